@@ -1,0 +1,68 @@
+"""What a row of the diagnosis table is, and what it is matched against."""
+
+import enum
+import re
+from typing import FrozenSet, NamedTuple, Optional, Tuple
+
+
+class Verdict(enum.Enum):
+    SKIP = "skip"
+    RETRY = "retry"
+    RESTART = "restart the process"
+    ROLL_BACK = "roll back"
+    STOP = "stop"
+
+
+class Phase(enum.Enum):
+    """What was being done. The same error can be bad data in one phase and a bug in another."""
+
+    EXAMPLE = "preparing an example"
+    READ = "reading a file"
+    CREATE = "creating the session"
+    STEP = "running a step"
+    SAVE = "saving a checkpoint"
+    EXIT = "running the process"
+
+
+class Symptom(NamedTuple):
+    """All that is known of a fault. Exception types go by name, so that no TensorFlow is needed to match them."""
+
+    phase: Phase
+    types: FrozenSet[str] = frozenset()
+    #: The exception's message, followed by native stderr where that was captured.
+    text: str = ""
+    #: Negative for a signal, as in ``subprocess``.
+    exit_status: Optional[int] = None
+    #: Whether the run has completed a step.
+    progressed: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException, phase: Phase, progressed: bool = False) -> "Symptom":
+        types = frozenset(
+            name for kind in type(error).__mro__ for name in (kind.__name__, kind.__module__ + "." + kind.__name__)
+        )
+        message = getattr(error, "message", None)
+        text = (message if isinstance(message, str) else str(error)) + "\n" + getattr(error, "native_stderr", "")
+        return cls(phase, types, text, None, progressed)
+
+
+class Rule(NamedTuple):
+    """One row. A condition that is left empty always holds."""
+
+    name: str
+    verdict: Verdict
+    advice: str = ""
+    phases: Tuple[Phase, ...] = ()
+    types: Tuple[str, ...] = ()
+    pattern: str = ""
+    exit_statuses: Tuple[int, ...] = ()
+    progressed: Optional[bool] = None
+
+    def matches(self, symptom: Symptom) -> bool:
+        return (
+            (not self.phases or symptom.phase in self.phases)
+            and (not self.types or not symptom.types.isdisjoint(self.types))
+            and (not self.exit_statuses or symptom.exit_status in self.exit_statuses)
+            and self.progressed in (None, symptom.progressed)
+            and re.search(self.pattern, symptom.text) is not None
+        )

@@ -1,0 +1,49 @@
+"""Why the harness stopped a run. Where another exception led to the stop, it is the ``__cause__``."""
+
+
+class ResilientTrainError(Exception):
+    """The harness stopped a run. The message says what happened, where, and what to do."""
+
+
+class TensorFlowMissingError(ResilientTrainError, ImportError):
+    """TensorFlow is not installed, or lacks a part that is needed."""
+
+
+class DataError(ResilientTrainError):
+    """The input cannot be trained on as it is."""
+
+
+class DataBudgetError(DataError):
+    """More of the input is bad than the policy allows."""
+
+
+class NoDataError(DataError):
+    """The input yields nothing."""
+
+
+class PairingError(DataError):
+    """A bad example cannot be skipped, because later examples would get the wrong partners."""
+
+
+class RecordTooLargeError(DataError):
+    """A record is larger than ``Policy.max_record_bytes``."""
+
+
+class CheckpointError(ResilientTrainError):
+    """No checkpoint can be restored, or one cannot be saved."""
+
+
+class ModelMismatchError(CheckpointError):
+    """The checkpoint is sound, but belongs to another model."""
+
+
+class RetriesExhaustedError(ResilientTrainError):
+    """A fault that can be transient did not go away."""
+
+
+class RestartRequiredError(ResilientTrainError):
+    """Only a new process can get past this fault."""
+
+
+class EvaluationError(ResilientTrainError):
+    """Evaluation failed. The checkpoints that training wrote are untouched."""

@@ -1,0 +1,108 @@
+"""The settings of a run."""
+
+import difflib
+import math
+import numbers
+from typing import Any, Callable, Dict, NamedTuple, Optional
+
+
+class Field(NamedTuple):
+    """A plain setting. The command line and the absl flags are made from these."""
+
+    name: str
+    kind: type
+    default: Any
+    help: str
+    minimum: float = 0
+    maximum: float = math.inf
+
+
+FIELDS = (
+    Field("max_bad_fraction", float, 0.05, "Share of the examples that may be bad. 0 stops at the first.", 0, 1),
+    Field("strict_eval", bool, False, "Stop at the first bad example in evaluation."),
+    Field("independent_streams", bool, False, "Streams that meet by position are unrelated, so one may skip alone."),
+    Field("max_record_bytes", int, 512 << 20, "Refuse a record larger than this.", 1, (1 << 32) - 1),
+    Field("max_quarantine_bytes", int, 256 << 20, "Keep copies of bad examples up to this total size."),
+    Field("max_attempts", int, 5, "Attempts in a row without progress before the run stops.", 1),
+    Field("backoff_secs", float, 1.0, "Wait before the first retry. It doubles with each further one."),
+    Field("max_backoff_secs", float, 60.0, "The longest wait between two attempts."),
+    Field("hang_timeout_secs", float, None, "Under a supervisor, relaunch after a stall of this length.", 0.001),
+)
+
+
+def _checked(field: Field, value: Any) -> Any:
+    if value is None and field.default is None:
+        return None
+    if field.kind is bool:
+        if not isinstance(value, bool):
+            raise TypeError("Policy.{} must be True or False, not {!r}.".format(field.name, value))
+        return value
+    noun = "a whole number" if field.kind is int else "a number"
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral if field.kind is int else numbers.Real):
+        raise TypeError("Policy.{} must be {}, not {!r}.".format(field.name, noun, value))
+    number = field.kind(value)
+    if not (math.isfinite(number) and field.minimum <= number <= field.maximum):
+        upper = "up" if field.maximum == math.inf else "to {:,}".format(field.maximum)
+        raise ValueError("Policy.{} must be {} from {} {}, not {}.".format(field.name, noun, field.minimum, upper, value))
+    return number
+
+
+class Policy:
+    """Immutable settings, checked when made. All are keyword arguments; ``docs/policy.md`` lists them.
+
+    >>> Policy(max_bad_fraction=0).replace(max_attempts=3)
+    Policy(max_bad_fraction=0.0, max_attempts=3)
+    """
+
+    max_bad_fraction: float
+    strict_eval: bool
+    independent_streams: bool
+    max_record_bytes: int
+    max_quarantine_bytes: int
+    max_attempts: int
+    backoff_secs: float
+    max_backoff_secs: float
+    hang_timeout_secs: Optional[float]
+    on_event: Optional[Callable[[Any], None]]
+
+    def __init__(self, *, on_event: Optional[Callable[[Any], None]] = None, **settings: Any) -> None:
+        if on_event is not None and not callable(on_event):
+            raise TypeError("Policy.on_event must be a function of one event, not {!r}.".format(on_event))
+        names = [field.name for field in FIELDS]
+        for name in settings:
+            if name not in names:
+                choices = difflib.get_close_matches(name, names, 1) or names
+                raise TypeError("Policy has no setting {!r}. Did you mean {}?".format(name, " or ".join(choices)))
+        vars(self).update({field.name: _checked(field, settings.get(field.name, field.default)) for field in FIELDS})
+        vars(self)["on_event"] = on_event
+
+    def replace(self, **changes: Any) -> "Policy":
+        """A copy with some settings changed."""
+        return Policy(**{**vars(self), **changes})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A Policy cannot be changed. Use policy.replace({}=...).".format(name))
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Policy) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(getattr(self, field.name) for field in FIELDS))
+
+    def __repr__(self) -> str:
+        return "Policy({})".format(", ".join("{}={!r}".format(*item) for item in changed_settings(self).items()))
+
+
+def changed_settings(policy: Policy) -> Dict[str, Any]:
+    """The plain settings that differ from their defaults."""
+    return {f.name: getattr(policy, f.name) for f in FIELDS if getattr(policy, f.name) != f.default}
+
+
+def resolve(policy: Optional[Policy]) -> Policy:
+    """The policy that a ``policy=`` argument stands for."""
+    if policy is not None and not isinstance(policy, Policy):
+        raise TypeError("policy must be a resilient_train.Policy or None, not {!r}.".format(policy))
+    return policy or Policy()

@@ -1,0 +1,120 @@
+"""The one retry loop."""
+
+import random
+import time
+from typing import Any, Callable, Optional, Tuple, TypeVar
+
+import tenacity
+
+from resilient_train._diagnosis import Phase, Rule, Symptom, Verdict, diagnose
+from resilient_train._errors import RetriesExhaustedError
+from resilient_train._policy import Policy
+from resilient_train._text import counted, describe_error
+
+T = TypeVar("T")
+
+#: Its own generator, since a draw from the global one would change the user's seeded run.
+_JITTER = random.Random()
+
+
+class Recovery:
+    """Calls a function until it works, a fault is not worth retrying, or the attempts run out.
+
+    Attempts are counted across calls, until ``refill`` reports progress.
+
+    Args:
+        policy: Gives the number of attempts and the backoff.
+        record: Is told of each retry. It is called like ``Ledger.record``.
+        sleep: Waits for a number of seconds.
+        verdicts: The verdicts that are answered with another attempt.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        record: Callable[..., Any],
+        sleep: Callable[[float], None] = time.sleep,
+        verdicts: Tuple[Verdict, ...] = (Verdict.RETRY,),
+    ) -> None:
+        self._policy = policy
+        self._record = record
+        self._sleep = sleep
+        self._verdicts = verdicts
+        self.failures = 0
+
+    def refill(self) -> None:
+        self.failures = 0
+
+    def call(
+        self,
+        action: Callable[[], T],
+        phase: Phase,
+        what: str = "",
+        symptom: Optional[Callable[[BaseException], Symptom]] = None,
+    ) -> T:
+        """Returns the result of ``action``. An error that is not retried comes through as it is.
+
+        Args:
+            action: One attempt.
+            phase: What the action does, for the diagnosis.
+            what: The same in words, as in "reading train.record".
+            symptom: Describes an error, where there is more to say than its phase.
+        """
+        try:
+            return action()  # Most calls end here, and each training step is one, so tenacity is set up only after.
+        except Exception as error:
+            pending = [error]
+
+        def attempt() -> T:
+            if pending:
+                raise pending.pop()
+            return action()
+
+        def rule_for(error: BaseException) -> Rule:
+            return diagnose(symptom(error) if symptom else Symptom.of(error, phase))
+
+        def before_sleep(state: Any) -> None:
+            error = state.outcome.exception()
+            self._announce(what or phase.value, error, rule_for(error), state.next_action.sleep)
+
+        def give_up(state: Any) -> None:
+            error = state.outcome.exception()
+            raise RetriesExhaustedError(
+                "Gave up {} after {} without progress. The last error was {}\n{} "
+                "To try for longer, raise Policy.max_attempts.".format(
+                    what or phase.value, counted(self.failures, "attempt"), describe_error(error), rule_for(error).advice
+                )
+            ) from error
+
+        retrying: Any = tenacity.Retrying
+        return retrying(
+            retry=tenacity.retry_if_exception(lambda error: self._spend(rule_for(error))),
+            stop=lambda _: self.failures >= self._policy.max_attempts,
+            wait=lambda _: self._backoff_secs(),
+            sleep=self._sleep,
+            before_sleep=before_sleep,
+            retry_error_callback=give_up,
+        )(attempt)
+
+    def _spend(self, rule: Rule) -> bool:
+        wanted = rule.verdict in self._verdicts
+        self.failures += wanted
+        return wanted
+
+    def _backoff_secs(self) -> float:
+        doubled = self._policy.backoff_secs * 2.0 ** min(self.failures - 1, 64)
+        return min(doubled, self._policy.max_backoff_secs) * _JITTER.uniform(0.75, 1)
+
+    def _announce(self, what: str, error: BaseException, rule: Rule, wait_secs: float) -> None:
+        self._record(
+            "retry",
+            "Attempt {} of {} failed while {}; trying again in {:.1f} s. {}\n{}".format(
+                self.failures, self._policy.max_attempts, what, wait_secs, rule.advice, describe_error(error, 600)
+            ),
+            what=what,
+            diagnosis=rule.name,
+            verdict=rule.verdict.value,
+            attempt=self.failures,
+            wait_secs=wait_secs,
+            error=describe_error(error),
+        )

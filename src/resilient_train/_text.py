@@ -1,0 +1,30 @@
+"""Turns numbers and users' data into text that is safe to print."""
+
+from typing import Union
+
+
+def printable(value: Union[str, bytes], limit: int = 2000, keep_newlines: bool = False) -> str:
+    """Escapes control characters and invalid UTF-8, and drops the middle of a text longer than ``limit``."""
+    text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else value
+    if len(text) > limit:
+        text = text[: limit * 3 // 4] + " [...] " + text[-(limit // 4) :]
+    return "".join(
+        char if char.isprintable() or (keep_newlines and char == "\n") else char.encode("unicode_escape").decode()
+        for char in text
+    )
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """``counted(1024, "record")`` is ``"1,024 records"``."""
+    return "{:,} {}".format(count, noun if count == 1 else plural or noun + "s")
+
+
+def describe_error(error: BaseException, limit: int = 2000) -> str:
+    """The type and message of an exception, without the stack of graph construction that TensorFlow appends."""
+    message = getattr(error, "message", None)
+    text = message if isinstance(message, str) else str(error)
+    if text.startswith("Graph execution error:"):  # TensorFlow 2 puts the stack first.
+        _, marker, rest = text.partition("\nNode: ")
+        text = rest.partition("\n")[2] if marker else text
+    text = text.partition("\n\nOriginal stack trace")[0]
+    return "{}: {}".format(type(error).__name__, printable(text.strip(), limit, keep_newlines=True))

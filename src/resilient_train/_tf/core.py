@@ -1,0 +1,49 @@
+"""Finds TensorFlow, and offers its version 1 API under one name."""
+
+import importlib
+import re
+from typing import Any
+
+from resilient_train._errors import TensorFlowMissingError
+
+_INSTALL = "Install tensorflow==2.15.1 on Python 3.9 to 3.11, or tensorflow==1.15.5 on Python 3.6 or 3.7."
+
+try:
+    import tensorflow
+except ImportError as error:
+    raise TensorFlowMissingError(
+        "This part of resilient_train needs TensorFlow, which cannot be imported ({}). {}".format(error, _INSTALL)
+    ) from error
+
+#: The major and the minor version.
+VERSION = tuple(int(number) for number in re.findall(r"\d+", tensorflow.__version__)[:2])
+
+tf: Any = tensorflow.compat.v1 if VERSION >= (1, 14) else tensorflow
+
+
+def internal(name: str) -> Any:
+    """A private module, as in ``internal("training.saver")``."""
+    return importlib.import_module("tensorflow.python." + name)
+
+
+def estimator_api() -> Any:
+    """``tf.estimator``."""
+    try:
+        tf.estimator.Estimator  # noqa: B018 (the module loads lazily)
+    except (AttributeError, ImportError) as error:
+        raise TensorFlowMissingError(
+            "TensorFlow {} has no Estimator; 2.15 is the last with it. {}".format(tensorflow.__version__, _INSTALL)
+        ) from error
+    return tf.estimator
+
+
+def executing_eagerly() -> bool:
+    return VERSION >= (1, 7) and tf.executing_eagerly()
+
+
+def outermost_graph() -> Any:
+    """The default graph or, while a function is traced, the graph that the function will belong to."""
+    graph = tf.get_default_graph()
+    while graph.building_function:
+        graph = getattr(graph, "outer_graph", None) or graph._outer_graph
+    return graph
