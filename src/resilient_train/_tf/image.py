@@ -1,0 +1,52 @@
+"""The image ops and shape queries that differ between TensorFlow's versions."""
+
+from typing import Any, Callable, List, Optional, TypeVar
+
+from resilient_train._tf.core import VERSION, tf
+
+Tensor = Any
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def without_autograph(function: _Function) -> _Function:
+    """Keeps ``Dataset.map`` from rewriting ``function`` and all that it calls, which is slow and, on 1.15, wrong."""
+    return tf.autograph.experimental.do_not_convert()(function) if VERSION >= (1, 14) else function
+
+
+def static_shape(tensor: Tensor) -> Optional[List[Optional[int]]]:
+    """The shape as far as the graph knows it, or None if even the rank is unknown."""
+    return None if tensor.shape.ndims is None else tensor.shape.as_list()
+
+
+def static_value(tensor: Tensor) -> Any:
+    """The value as a NumPy array, or None if it is known only at run time."""
+    from tensorflow.python.framework import tensor_util  # Public only from 1.13 on.
+
+    return tensor_util.constant_value(tensor)
+
+
+def bytes_of(contents: Tensor) -> Tensor:
+    """A string as a vector of uint8."""
+    if VERSION >= (1, 12):
+        return tf.reshape(tf.decode_raw(contents, tf.uint8), [-1])
+    # For an empty string, 1.4 returns one byte of uninitialised memory.
+    return tf.reshape(tf.decode_raw(tf.string_join([contents, " "]), tf.uint8), [-1])[:-1]
+
+
+def resize_bilinear(image: Tensor, size: Tensor) -> Tensor:
+    """Resizes ``[height, width, channels]`` to float32, with the centres of the pixels aligned.
+
+    Before 1.14 TensorFlow aligns their top left corners, which moves the picture away from its boxes.
+    """
+    if VERSION >= (1, 14):
+        return tf.image.resize_bilinear(image[None], size, half_pixel_centers=True)[0]
+    for axis, weight_shape in enumerate(([-1, 1, 1], [1, -1, 1])):
+        old = tf.cast(tf.shape(image)[axis], tf.float32)
+        centres = tf.cast(tf.range(size[axis]), tf.float32) + 0.5
+        source = tf.clip_by_value(centres * (old / tf.cast(size[axis], tf.float32)) - 0.5, 0.0, old - 1)
+        low, high = (
+            tf.cast(tf.gather(image, tf.cast(index, tf.int32), axis=axis), tf.float32)
+            for index in (tf.floor(source), tf.ceil(source))
+        )
+        image = low + (high - low) * tf.reshape(source - tf.floor(source), weight_shape)
+    return image
