@@ -6,24 +6,32 @@ import itertools
 import numpy as np
 import pytest
 
-from resilient_train._tf import tf
+from resilient_train._tf import VERSION, tf
 
 IMAGE = (tf.uint8, [None, None, 3])
 MASK = (tf.int32, [None, None])
 BOXES = (tf.float32, [None, 4])
 
 
-def compiled(build, *inputs):
+def compiled(build, *inputs, optimized=True):
     """Builds ``build`` on placeholders in a graph of its own, and returns a function that runs it on arrays."""
+    config = tf.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
+    if not optimized and VERSION >= (1, 12):
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.Graph().as_default():
         placeholders = [tf.placeholder(dtype, shape) for dtype, shape in inputs]
         outputs = build(*placeholders)
-        session = tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1))
+        session = tf.Session(config=config)
     return lambda *values: session.run(outputs, {placeholders[i]: value for i, value in enumerate(values)})
 
 
 def on_examples(op, *args, **kwargs):
-    return compiled(lambda image, mask, boxes: op(image, *args, mask=mask, boxes=boxes, **kwargs), IMAGE, MASK, BOXES)
+    """Skips the graph optimizer, which takes longer than the test. The conformance tests run each op with it."""
+
+    def build(image, mask, boxes):
+        return op(image, *args, mask=mask, boxes=boxes, **kwargs)
+
+    return compiled(build, IMAGE, MASK, BOXES, optimized=False)
 
 
 def failure(run, *values):
