@@ -26,6 +26,11 @@ __all__ = ["Policy"]
 #: The names that need TensorFlow, each with its module. They are imported on first use.
 _LAZY = {
     "augment": "augment",
+    "data": "data",
+    "hooks": "hooks",
+    "guard_input_fn": "_estimator",
+    "train": "_estimator",
+    "train_and_evaluate": "_estimator",
 }
 
 

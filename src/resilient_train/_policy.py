@@ -43,7 +43,9 @@ def _checked(field: Field, value: Any) -> Any:
     number = field.kind(value)
     if not (math.isfinite(number) and field.minimum <= number <= field.maximum):
         upper = "up" if field.maximum == math.inf else "to {:,}".format(field.maximum)
-        raise ValueError("Policy.{} must be {} from {} {}, not {}.".format(field.name, noun, field.minimum, upper, value))
+        raise ValueError(
+            "Policy.{} must be {} from {} {}, not {}.".format(field.name, noun, field.minimum, upper, value)
+        )
     return number
 
 

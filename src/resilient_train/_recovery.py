@@ -82,7 +82,10 @@ class Recovery:
             raise RetriesExhaustedError(
                 "Gave up {} after {} without progress. The last error was {}\n{} "
                 "To try for longer, raise Policy.max_attempts.".format(
-                    what or phase.value, counted(self.failures, "attempt"), describe_error(error), rule_for(error).advice
+                    what or phase.value,
+                    counted(self.failures, "attempt"),
+                    describe_error(error),
+                    rule_for(error).advice,
                 )
             ) from error
 

@@ -2,9 +2,11 @@
 
 import importlib
 import re
-from typing import Any
+from typing import Any, Callable, TypeVar
 
 from resilient_train._errors import TensorFlowMissingError
+
+T = TypeVar("T")
 
 _INSTALL = "Install tensorflow==2.15.1 on Python 3.9 to 3.11, or tensorflow==1.15.5 on Python 3.6 or 3.7."
 
@@ -38,7 +40,13 @@ def estimator_api() -> Any:
 
 
 def executing_eagerly() -> bool:
-    return VERSION >= (1, 7) and tf.executing_eagerly()
+    """Whether there is no graph to build, functions aside."""
+    return VERSION >= (1, 15) and internal("framework.ops").executing_eagerly_outside_functions()
+
+
+def constant_value(tensor: Any) -> Any:
+    """The value of a tensor if it is known without a session, or None."""
+    return internal("framework.tensor_util").constant_value(tensor)
 
 
 def outermost_graph() -> Any:
@@ -47,3 +55,10 @@ def outermost_graph() -> Any:
     while graph.building_function:
         graph = getattr(graph, "outer_graph", None) or graph._outer_graph
     return graph
+
+
+def kept_on(graph: Any, name: str, make: Callable[[], T]) -> T:
+    """An attribute of a graph, which is made on first use."""
+    if getattr(graph, name, None) is None:
+        setattr(graph, name, make())
+    return getattr(graph, name)

@@ -1,0 +1,156 @@
+"""Takes the events of a run, and passes them to the log, the files, the report and the user's callback."""
+
+import re
+import threading
+import time
+import uuid
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple, TypeVar
+
+from resilient_train._files import LOCAL, FileSystem
+from resilient_train._ledger.events import Event, content_key, encode
+from resilient_train._ledger.log import LOGGER, EventLog
+from resilient_train._ledger.report import Report, ReportBuilder
+from resilient_train._ledger.store import Store
+from resilient_train._policy import Policy
+from resilient_train._text import describe_error
+
+T = TypeVar("T")
+
+_COUNTS_INTERVAL_SECS = 60
+
+
+class Ledger:
+    """One writer. It is safe to call from any thread, and never raises because of its storage.
+
+    Args:
+        policy: Gives the cap of the quarantine and the callback.
+        model_dir: Where the files go. With None, nothing is stored until ``store_in`` is called.
+        fs: The file system that ``model_dir`` is on.
+        role: Names the writer's files, as in "chief-0" or "supervisor".
+        clock: Gives seconds since the epoch.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        model_dir: Optional[str] = None,
+        fs: FileSystem = LOCAL,
+        role: str = "train",
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._policy = policy
+        self._clock = clock
+        self._lock = threading.RLock()
+        self._log = EventLog(clock)
+        self._builder = ReportBuilder()
+        self._store: Optional[Store] = None
+        self._repeats: Dict[str, int] = {}
+        self._counted_at = clock()
+        self._warned: List[str] = []
+        started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(clock()))
+        self.writer = "{}-{}-{}".format(started, re.sub(r"[^\w-]", "_", role), uuid.uuid4().hex[:8])
+        self.model_dir: Optional[str] = None
+        if model_dir is not None:
+            self.store_in(model_dir, fs)
+
+    def store_in(self, model_dir: str, fs: FileSystem) -> None:
+        """Starts to write, beginning with the events so far. A ledger that has a directory keeps it."""
+        with self._lock:
+            if self._store is None:
+                store = self._store = Store(fs, model_dir, self.writer, self._policy.max_quarantine_bytes)
+                self.model_dir = model_dir
+                backlog = b"".join(encode(event) for event in self._builder.events)
+                if backlog:
+                    self._safely("write the ledger", lambda: store.append(backlog))
+
+    def knows(self, key: str) -> Optional[Event]:
+        with self._lock:
+            return self._builder.find(key)
+
+    def record(
+        self,
+        kind: str,
+        message: str,
+        key: Optional[str] = None,
+        copies: Sequence[Tuple[str, bytes]] = (),
+        **details: Any,
+    ) -> Event:
+        """Records an event. One whose ``key`` was recorded before only raises that one's count.
+
+        Args:
+            kind: One of those in ``docs/ledger.md``.
+            message: What, where, the consequence, and what to do.
+            key: Identifies a fault that can recur; see ``content_key``.
+            copies: For the quarantine: each a file name's ending and the bytes.
+            **details: JSON values.
+        """
+        with self._lock:
+            known = self._builder.find(key) if key else None
+            if known and key:
+                self._builder.repeat(key, 1)
+                self._repeats[key] = self._repeats.get(key, 0) + 1
+                if self._clock() - self._counted_at > _COUNTS_INTERVAL_SECS:
+                    self.flush()
+                return known
+            if copies:
+                details["quarantine"] = [path for path in map(self._quarantine, copies) if path]
+            event = Event(kind, message, self._clock(), details, key, writer=self.writer)
+            self._builder.add(event)
+            self._write(event)
+            self._log.write(event)
+            callback = self._policy.on_event
+            if callback:
+                self._safely("call Policy.on_event", lambda: callback(event))
+            return event
+
+    def warn_once(self, message: str) -> None:
+        key = content_key(message.encode("utf-8", "backslashreplace"))
+        if not self.knows(key):
+            self.record("warning", message, key)
+
+    def flush(self) -> None:
+        """Writes how often known faults were met again."""
+        with self._lock:
+            if self._repeats and self._store:
+                self._write(Event("counts", "", self._clock(), {"repeats": self._repeats}))
+                self._repeats = {}
+            self._counted_at = self._clock()
+
+    def end_run(self, error: Optional[BaseException], reason: str, **facts: Any) -> Report:
+        """Records the end of a run, with the summary as its message."""
+        with self._lock:
+            self.flush()
+            facts.update(outcome="stopped" if error else "finished", reason=describe_error(error) if error else reason)
+            summary = self.report().ended(facts).summary()
+            self.record("run_ended", summary, **facts)
+            return self.report()
+
+    def report(self) -> Report:
+        with self._lock:
+            return self._builder.build(self.model_dir)
+
+    def _write(self, event: Event) -> None:
+        store = self._store
+        if store:
+            self._safely("write the ledger", lambda: store.append(encode(event)))
+
+    def _quarantine(self, copy: Tuple[str, bytes]) -> Optional[str]:
+        store, (ending, data) = self._store, copy
+        if store is None:
+            return None
+        path = self._safely("write the quarantine", lambda: store.quarantine(content_key(data) + ending, data) or "")
+        if path == "":
+            self.warn_once(
+                "The quarantine has no room for some copies. Those examples are still named in the ledger. To keep "
+                "more, raise Policy.max_quarantine_bytes."
+            )
+        return path
+
+    def _safely(self, what: str, action: Callable[[], T]) -> Optional[T]:
+        try:
+            return action()
+        except Exception as error:
+            if what not in self._warned:
+                self._warned.append(what)
+                LOGGER.warning("Could not %s; training goes on. %s", what, describe_error(error))
+            return None

@@ -1,0 +1,65 @@
+"""Events in the log."""
+
+import logging
+import sys
+from typing import Callable, Dict
+
+from resilient_train._ledger.events import Event
+from resilient_train._text import counted, printable
+
+LOGGER = logging.getLogger("resilient_train")
+
+_LEVELS = {
+    "run_started": logging.DEBUG,
+    "counts": logging.DEBUG,
+    "checkpoint_saved": logging.DEBUG,
+    "evaluated": logging.DEBUG,
+    "resumed": logging.INFO,
+    "run_ended": logging.INFO,
+}
+_NAMED_FAULTS = 20
+_INTERVAL_SECS = 30
+
+
+class _Fallback(logging.Handler):
+    """Prints what no handler of the program's would. Python's own fallback leaves out the summary of a good run."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if LOGGER.handlers == [self] and not (LOGGER.propagate and logging.getLogger().handlers):
+            try:
+                print("{}:resilient_train: {}".format(record.levelname, record.getMessage()), file=sys.stderr)
+            except (OSError, ValueError):
+                self.handleError(record)
+
+
+LOGGER.addHandler(_Fallback())
+if LOGGER.level == logging.NOTSET:
+    LOGGER.setLevel(logging.INFO)
+
+
+class EventLog:
+    """Logs events. After the first faults in the data, it names one in each interval and counts the others."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._faults = 0
+        self._unnamed = 0
+        self._named_at = 0.0
+
+    def write(self, event: Event) -> None:
+        message = printable(event.message, limit=8000, keep_newlines=True)
+        if event.key:
+            self._faults += 1
+            if self._faults > _NAMED_FAULTS and self._clock() - self._named_at < _INTERVAL_SECS:
+                self._unnamed += 1
+                return
+            if self._unnamed:
+                message += "\n({} since the last one named.)".format(counted(self._unnamed, "more fault"))
+            elif self._faults == _NAMED_FAULTS:
+                message += "\n(From here on, one fault in {} s is named. The ledger has all.)".format(_INTERVAL_SECS)
+            self._named_at, self._unnamed = self._clock(), 0
+        LOGGER.log(_level(event.kind, event.details), "%s", message)
+
+
+def _level(kind: str, details: Dict[str, object]) -> int:
+    return logging.ERROR if details.get("outcome") == "stopped" else _LEVELS.get(kind, logging.WARNING)

@@ -1,0 +1,182 @@
+"""Puts the guards into the ``tf.data`` calls that the user's code makes."""
+
+import inspect
+import sys
+from typing import Any, Callable, Dict, List, Optional
+
+from resilient_train._patching.patch import Patch, Substitute
+from resilient_train._tf import datasets, tf
+from resilient_train._tf.core import executing_eagerly
+from resilient_train.data import _transforms
+from resilient_train.data._blocks import supported
+from resilient_train.data._lineage import attach, lineage_of
+from resilient_train.data._monitor import Monitor
+from resilient_train.data._validation import checked
+
+Original = Callable[..., Any]
+
+_BATCHERS = ("batch", "padded_batch", "bucket_by_sequence_length", "group_by_window", "ragged_batch", "sparse_batch")
+_WRAPPERS = ("tensorflow.python.autograph", "tensorflow.python.util", "resilient_train._patching.patch")
+
+
+class IteratorIsSaved(Exception):
+    """The pipeline's iterator goes into checkpoints, which one with guards cannot."""
+
+
+class InputScope:
+    """One ``input_fn`` call, or one protected block.
+
+    Args:
+        monitor: Gives the monitor of the graph that is being built.
+        validate: Checks each example before it is batched.
+    """
+
+    def __init__(self, monitor: Callable[[], Monitor], validate: Optional[Callable[..., Any]] = None) -> None:
+        self.monitor = monitor
+        self.validate = validate
+        self.has_validated = False
+
+    def validated(self, dataset: Any) -> Any:
+        if self.validate is None or lineage_of(dataset).batched:
+            return dataset
+        self.has_validated = True
+        check = checked(datasets.as_stock_would_call(self.validate), type(datasets.spec_of(dataset)) is tuple)
+        stock = dataset.map(datasets.without_autograph(check))
+        return _transforms.mapped(self.monitor(), dataset, stock)
+
+    def finished(self, dataset: Any) -> Any:
+        """The dataset that an iterator is about to be made of."""
+        return _transforms.judged_at_end(self.monitor(), dataset if self.has_validated else self.validated(dataset))
+
+
+def _called_by_user() -> bool:
+    """TensorFlow builds on its own ``map`` and ``zip`` in ways that a skip would break, and so do the guards."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_WRAPPERS):
+        frame = frame.f_back
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in ("tensorflow", "tensorflow_core", "tensorflow_estimator", "keras", "resilient_train")
+
+
+def _for_user(replacement: Original, any_caller: bool = False) -> Original:
+    def choose(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:
+        if (any_caller or _called_by_user()) and not executing_eagerly() and supported(scope.monitor()):
+            return replacement(scope, original, *args, **kwargs)
+        return original(*args, **kwargs)
+
+    return choose
+
+
+def _map(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return _transforms.mapped(scope.monitor(), dataset, original(dataset, *args, **kwargs))
+
+
+def _filter(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return _transforms.filtered(scope.monitor(), dataset, original(dataset, *args, **kwargs))
+
+
+def _expand(scope: InputScope, original: Original, dataset: Any, map_func: Any, *args: Any, **kwargs: Any) -> Any:
+    def transform(source: Any, function: Any) -> Any:
+        return original(source, function, *args, **kwargs)
+
+    return _transforms.expanded(scope.monitor(), dataset, map_func, transform)
+
+
+def _zip(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:
+    stock = original(*args, **kwargs)
+    return _transforms.zipped(scope.monitor(), datasets.inputs_of(stock), stock)
+
+
+def _batch(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(scope.validated(dataset), *args, **kwargs)
+
+
+def _shard(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    """Carries the tags through a ``shard`` that TensorFlow 1.12 builds of other transformations."""
+    stock, before = original(dataset, *args, **kwargs), lineage_of(dataset)
+    twin = before.twin
+    if datasets.kind_of(stock) == "Shard" or twin is None:
+        return stock
+
+    def sharded() -> Any:
+        return datasets.to_stream(original(datasets.flat_dataset(twin()), *args, **kwargs))
+
+    return attach(stock, before._replace(twin=sharded, segment=None))
+
+
+def _ignore_errors(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return _transforms.ignoring_errors(scope.monitor(), dataset, lambda source: original(source, *args, **kwargs))
+
+
+def _apply(scope: InputScope, original: Original, dataset: Any, transformation_func: Any) -> Any:
+    """TensorFlow's transformations for ``apply`` are closures, which say what they are by name and what they got."""
+    maker, _, inner = getattr(transformation_func, "__qualname__", "").partition(".<locals>.")
+    if not (inner and transformation_func.__module__.startswith("tensorflow")):
+        return original(dataset, transformation_func)
+    given: Dict[str, Any] = dict(inspect.getclosurevars(transformation_func).nonlocals)
+    if maker.startswith("map_and_batch"):
+        method = dataset.map_with_legacy_function if "legacy" in maker else dataset.map
+        stock = method(given["map_func"], tf.cast(given["num_parallel_calls"], tf.int32))
+        examples = scope.validated(_transforms.mapped(scope.monitor(), dataset, stock))
+        return examples.batch(given["batch_size"], given["drop_remainder"])
+    if maker == "parallel_interleave":
+        function = given.pop("map_func")
+
+        def transform(source: Any, replacement: Any) -> Any:
+            return original(source, transformation_func.__globals__[maker](replacement, **given))
+
+        return _transforms.expanded(scope.monitor(), dataset, function, transform)
+    if maker == "ignore_errors":
+        return _ignore_errors(scope, original, dataset, transformation_func)
+    if maker == "enumerate_dataset":
+        return _zip(scope, original, dataset, transformation_func)
+    is_batcher = "batch" in maker or maker in _BATCHERS
+    return original(scope.validated(dataset) if is_batcher else dataset, transformation_func)
+
+
+def _records(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> None:
+    original(reader, *args, **kwargs)
+    guarded = _transforms.records(scope.monitor(), reader, reader._num_parallel_reads)
+    datasets.adopt(reader, guarded)
+    attach(reader, lineage_of(guarded))
+
+
+def _iterator(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(scope.finished(dataset), *args, **kwargs)
+
+
+def _saveable(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:
+    if scope.monitor().has_guards:
+        raise IteratorIsSaved()
+    return original(*args, **kwargs)
+
+
+def _substitutes() -> List[Substitute]:
+    methods: Dict[str, Original] = {
+        "map": _map,
+        "map_with_legacy_function": _map,
+        "filter": _filter,
+        "filter_with_legacy_function": _filter,
+        "flat_map": _expand,
+        "interleave": _expand,
+        "zip": _zip,
+        "enumerate": _zip,
+        "shard": _shard,
+        "ignore_errors": _ignore_errors,
+        "apply": _apply,
+    }
+    methods.update(dict.fromkeys(_BATCHERS, _batch))
+    found = [
+        Substitute(owner, name, _for_user(replacement))
+        for owner in datasets.DATASET_CLASSES
+        for name, replacement in methods.items()
+        if name in vars(owner)
+    ]
+    found.append(Substitute(datasets.record_reader_class(), "__init__", _for_user(_records, any_caller=True)))
+    if datasets.SUPPORTED:
+        found.append(Substitute(datasets.iterator_saveable_class(), "__init__", _saveable))
+        found += [Substitute(*maker, _for_user(_iterator, any_caller=True)) for maker in datasets.iterator_makers()]
+    return found
+
+
+DATASETS: Patch[InputScope] = Patch(_substitutes)

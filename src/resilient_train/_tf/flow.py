@@ -1,0 +1,106 @@
+"""Follows a guard's examples through the graph, to see what a skip would do further on.
+
+This reads the finished graph, so it sees stock and substituted code alike, and it costs nothing until a first fault.
+"""
+
+from typing import Any, Dict, Iterable, List, NamedTuple, Set
+
+from resilient_train._tf.core import tf
+from resilient_train._tf.functions import OWN, called_names
+
+_PULLS = ("IteratorGetNext", "QueueDequeue", "ReaderRead")
+
+
+class Downstream(NamedTuple):
+    #: Where the examples meet another stream by position; empty if nowhere.
+    meets: str = ""
+    #: Whether they meet themselves, as in ``zip((ds.map(f), ds.map(g)))``. Both sides then skip alike.
+    meets_itself: bool = False
+    #: Whether the user's own ``ignore_errors`` follows.
+    errors_ignored: bool = False
+
+
+def mark(name: str) -> Any:
+    """Leaves a node by which ``follow`` finds the place."""
+    return tf.constant(0, name=OWN + name + "_")
+
+
+def follow(graph: Any, name: str) -> Downstream:
+    """What lies downstream of the nodes that ``mark(name)`` left."""
+    graph_def = graph.as_graph_def()
+    library = {function.signature.name: list(function.node_def) for function in graph_def.library.function}
+    marker = OWN + name + "_"
+    holders: Set[str] = set()  # The functions that the marked examples come out of.
+
+    def carries(node: Any) -> bool:
+        return marker in node.name or not holders.isdisjoint(called_names(node))
+
+    while True:
+        more = {key for key, nodes in library.items() if key not in holders and any(map(carries, nodes))}
+        if not more:
+            break
+        holders |= more
+
+    meets, meets_itself, errors_ignored = "", False, False
+    for nodes in [list(graph_def.node)] + [library[key] for key in sorted(holders)]:
+        body = _Body(nodes)
+        marked = {node.name for node in nodes if carries(node)}
+        reached = body.reached_from(marked)
+        for node in (body.nodes[key] for key in sorted(reached) if OWN not in key):
+            errors_ignored |= node.op.endswith("IgnoreErrorsDataset")
+            if node.op == "ZipDataset" and len(_inputs(node)) > 1 and not _is_shard(node, body, library):
+                if reached.issuperset(_inputs(node)):
+                    meets_itself = True
+                else:
+                    meets = "Dataset.zip"
+        meets = meets or _other_stream(body, marked, reached)
+    return Downstream(meets, meets_itself, errors_ignored)
+
+
+def _inputs(node: Any) -> List[str]:
+    return [name.partition(":")[0] for name in node.input if not name.startswith("^")]
+
+
+class _Body:
+    """The nodes of a graph or a function, with the edges along which examples travel."""
+
+    def __init__(self, nodes: List[Any]) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        self.consumers: Dict[str, List[str]] = {}
+        for node in nodes:
+            inputs = [] if node.op == "MergeSummary" else _inputs(node)
+            for name in inputs:
+                self.consumers.setdefault(name, []).append(node.name)
+            if node.op == "MakeIterator":
+                self.consumers.setdefault(node.name, []).append(inputs[1])
+            elif node.op.startswith("QueueEnqueue"):
+                self.consumers.setdefault(node.name, []).append(inputs[0])
+
+    def reached_from(self, names: Iterable[str]) -> Set[str]:
+        reached = set(names)
+        pending = list(reached)
+        while pending:
+            fresh = set(self.consumers.get(pending.pop(), ())) - reached
+            reached |= fresh
+            pending.extend(fresh)
+        return reached
+
+
+def _is_shard(node: Any, body: _Body, library: Dict[str, List[Any]]) -> bool:
+    """TensorFlow 1.12 shards by zipping with a range, and filtering on the remainder."""
+    consumers = [body.nodes[name] for name in body.consumers.get(node.name, ())]
+    return bool(consumers) and all(
+        consumer.op == "FilterDataset"
+        and {"FloorMod", "Equal"} <= {inner.op for inner in library[consumer.attr["predicate"].func.name]}
+        for consumer in consumers
+    )
+
+
+def _other_stream(body: _Body, marked: Set[str], reached: Set[str]) -> str:
+    """Another iterator, queue or reader, whose values are computed together with the marked examples."""
+    for node in body.nodes.values():
+        if node.op.startswith(_PULLS) and node.name not in reached:
+            fed = body.reached_from([node.name])
+            if marked.isdisjoint(fed) and not reached.isdisjoint(fed):
+                return "the separate stream " + node.name
+    return ""

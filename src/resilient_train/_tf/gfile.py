@@ -1,0 +1,101 @@
+"""The file system for URLs, on TensorFlow's own."""
+
+import contextlib
+import errno
+import io
+from typing import Any, BinaryIO, Iterator, List, cast
+
+from resilient_train._files import LOCAL, FileSystem, Stat, is_url
+from resilient_train._tf.core import internal, tf
+
+_io = internal("lib.io.file_io")
+
+
+@contextlib.contextmanager
+def _as_os_error(path: str) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.NotFoundError as error:
+        raise FileNotFoundError(errno.ENOENT, error.message, path) from error
+    except (tf.errors.PermissionDeniedError, tf.errors.UnauthenticatedError) as error:
+        raise PermissionError(errno.EACCES, error.message, path) from error
+    except (tf.errors.UnimplementedError, tf.errors.InvalidArgumentError) as error:
+        raise OSError(errno.EINVAL, error.message, path) from error
+    except tf.errors.OpError as error:
+        raise ConnectionError(errno.EIO, error.message, path) from error
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+        self._file = _io.FileIO(path, "rb")
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        with _as_os_error(self._path):
+            self._file.seek(offset)
+        return offset
+
+    def readinto(self, buffer: Any) -> int:
+        with _as_os_error(self._path):
+            data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class GFileSystem(FileSystem):
+    is_local = False
+
+    def stat(self, path: str) -> Stat:
+        with _as_os_error(path):
+            found = _io.stat(path)
+        return Stat(found.length, found.mtime_nsec, found.is_directory)
+
+    def exists(self, path: str) -> bool:
+        with _as_os_error(path):
+            return _io.file_exists(path)
+
+    def listdir(self, path: str) -> List[str]:
+        try:
+            with _as_os_error(path):
+                return sorted(name.rstrip("/") for name in _io.list_directory(path) if name.rstrip("/"))
+        except FileNotFoundError:
+            return []
+
+    def open(self, path: str) -> BinaryIO:
+        return cast(BinaryIO, _Reader(path))
+
+    def read(self, path: str) -> bytes:
+        size = self.stat(path).size
+        with _as_os_error(path):
+            data = _io.read_file_to_string(path, binary_mode=True)
+        if len(data) < size:
+            raise ConnectionError(errno.EIO, "the read ended at byte {:,} of {:,}".format(len(data), size), path)
+        return data
+
+    def write(self, path: str, data: bytes) -> None:
+        with _as_os_error(path), _io.FileIO(path, "wb") as file:  # An object appears whole, or not at all.
+            file.write(data)
+
+    def makedirs(self, path: str) -> None:
+        with _as_os_error(path):
+            _io.recursive_create_dir(path)
+
+    def move(self, source: str, target: str) -> None:
+        with _as_os_error(source):
+            _io.rename(source, target, True)
+
+    def link(self, source: str, target: str) -> None:
+        raise OSError(errno.EPERM, "This file system has no links", source)
+
+    def copy(self, source: str, target: str) -> None:
+        with _as_os_error(source):
+            _io.copy(source, target, True)
+
+    def remove_tree(self, path: str) -> None:
+        with _as_os_error(path):
+            _io.delete_recursively(path)
+
+
+def file_system(path: str) -> FileSystem:
+    return GFileSystem() if is_url(path) else LOCAL

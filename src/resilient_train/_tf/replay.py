@@ -1,0 +1,81 @@
+"""Runs a piece of a pipeline in a session of its own, to learn the error that ``ignore_errors`` swallowed."""
+
+import ctypes
+from typing import Any, List, Optional, Sequence, Tuple
+
+from resilient_train._text import printable
+from resilient_train._tf.core import VERSION, internal, tf
+
+
+def side_session(graph: Any) -> Any:
+    """A CPU session with its own threads, since the caller may be holding one of the shared ones."""
+    config = tf.ConfigProto(device_count={"GPU": 0}, use_per_session_threads=True, allow_soft_placement=True)
+    config.inter_op_parallelism_threads = 2
+    return tf.Session(graph=graph, config=config)
+
+
+def error_of(session: Any, op: Any) -> Optional[Exception]:
+    """Runs an op, and returns its error. The message may quote binary data, which ``session.run`` does not survive."""
+    if (1, 8) <= VERSION < (2, 0):
+        return _run_through_c_api(session, op)
+    try:
+        session.run(op)
+    except UnicodeDecodeError as error:
+        return tf.errors.InvalidArgumentError(None, None, printable(error.object, keep_newlines=True))
+    except tf.errors.OpError as error:
+        return error
+    return None
+
+
+def _run_through_c_api(session: Any, op: Any) -> Optional[Exception]:
+    """The Python wrapper segfaults on a message that is not UTF-8."""
+    library = ctypes.CDLL(internal("pywrap_tensorflow_internal")._pywrap_tensorflow_internal.__file__)
+    library.TF_NewStatus.restype = ctypes.c_void_p
+    library.TF_Message.restype = ctypes.c_char_p
+    session._extend_graph()
+    status = ctypes.c_void_p(library.TF_NewStatus())
+    try:
+        target = ctypes.c_void_p(int(op._c_op))
+        handle = ctypes.c_void_p(int(session._session))
+        library.TF_SessionRun(handle, None, None, None, 0, None, None, 0, ctypes.byref(target), 1, None, status)
+        code, message = library.TF_GetCode(status), library.TF_Message(status)
+    finally:
+        library.TF_DeleteStatus(status)
+    if not code:
+        return None
+    return tf.errors.exception_type_from_error_code(code)(None, None, printable(message, keep_newlines=True))
+
+
+def _outermost(tensor: Any) -> Any:
+    """The tensor that a function's captured input stands for, through any depth of functions."""
+    while getattr(getattr(tensor, "graph", None), "building_function", False):
+        graph = tensor.graph
+        if hasattr(graph, "extra_args"):
+            pairs = zip(graph.extra_inputs, graph.extra_args)
+        else:
+            pairs = zip(graph.external_captures, graph.internal_captures)
+        outer = [external for external, inside in pairs if inside is tensor]
+        if not outer:
+            raise LookupError("{} is made inside a function, so it cannot be made again".format(tensor.name))
+        tensor = outer[0]
+    return tensor
+
+
+def copy_resources(tensors: Sequence[Any]) -> Tuple[List[Any], List[Any]]:
+    """Copies tables and variables into the default graph. Returns the copies, and the ops that initialise them."""
+    if not tensors:
+        return [], []
+    originals = [_outermost(tensor) for tensor in tensors]
+    graph = originals[0].graph
+    wanted = {tensor.op for tensor in originals}
+    variables = graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES) + graph.get_collection(tf.GraphKeys.LOCAL_VARIABLES)
+    initializers = graph.get_collection(tf.GraphKeys.TABLE_INITIALIZERS) + [v.initializer for v in variables]
+    ops = [getattr(op, "op", op) for op in initializers]
+    names = [tensor.name for tensor in originals] + [op.name for op in ops if wanted & {t.op for t in op.inputs}]
+    extract = internal("framework.graph_util_impl").extract_sub_graph
+    graph_def = extract(graph.as_graph_def(), [name.partition(":")[0] for name in names])
+    graph_def.ClearField("library")
+    for node in graph_def.node:
+        node.device = ""
+    copies = tf.import_graph_def(graph_def, return_elements=names)
+    return copies[: len(originals)], copies[len(originals) :]

@@ -1,0 +1,80 @@
+"""The guards for ``tf.data`` as plain functions, for code that wants no substitution."""
+
+import os
+from typing import Any, Callable, Optional
+
+from resilient_train._errors import ResilientTrainError
+from resilient_train._files import PathLike
+from resilient_train._policy import Policy
+from resilient_train._tf import datasets, tf
+from resilient_train._tf.core import executing_eagerly
+from resilient_train.data import _transforms
+from resilient_train.data._lineage import lineage_of
+from resilient_train.data._monitor import Monitor
+
+
+def supported(monitor: Monitor) -> bool:
+    """Whether ``tf.data`` can be guarded on this runtime. If not, says so once."""
+    if not datasets.SUPPORTED:
+        monitor.ledger.warn_once(
+            "tf.data is not guarded on this TensorFlow: that needs 1.12, or 1.15 to 2.15. A fault in it stops the run."
+        )
+    return datasets.SUPPORTED
+
+
+def graph_monitor(policy: Optional[Policy], model_dir: Optional[PathLike]) -> Monitor:
+    if executing_eagerly():
+        raise ResilientTrainError(
+            "The guards work in graph mode. Call this inside an input_fn, or inside `with tf.Graph().as_default():`."
+        )
+    return Monitor.of_graph(policy, None if model_dir is None else os.fsdecode(model_dir))
+
+
+@datasets.without_autograph
+def TFRecordDataset(
+    filenames: Any,
+    compression_type: Any = None,
+    buffer_size: Any = None,
+    num_parallel_reads: Any = None,
+    *,
+    model_dir: Optional[PathLike] = None,
+    policy: Optional[Policy] = None,
+) -> Any:
+    """``tf.data.TFRecordDataset`` that delivers every intact record of a damaged file, and reports the rest.
+
+    Args:
+        filenames: As for TensorFlow's; path objects work too.
+        compression_type: Accepted and not needed: the compression is recognised for each file.
+        buffer_size: Accepted and not needed.
+        num_parallel_reads: As for TensorFlow's.
+        model_dir: Where the ledger goes. Without one, here or on a ``DataBudgetHook``, faults are only logged.
+        policy: For all guards of this graph.
+    """
+    monitor = graph_monitor(policy, model_dir)
+    if isinstance(filenames, (list, tuple, os.PathLike)):
+        names = [filenames] if isinstance(filenames, os.PathLike) else filenames
+        filenames = [os.fspath(name) if isinstance(name, os.PathLike) else name for name in names]
+    if not supported(monitor):
+        return tf.data.TFRecordDataset(filenames, compression_type, buffer_size)
+    stock = tf.data.TFRecordDataset(filenames, compression_type, buffer_size, num_parallel_reads)
+    return stock if lineage_of(stock).raw_records else _transforms.records(monitor, stock, num_parallel_reads)
+
+
+@datasets.without_autograph
+def guard_map(
+    dataset: Any,
+    map_func: Callable[..., Any],
+    num_parallel_calls: Any = None,
+    *,
+    model_dir: Optional[PathLike] = None,
+    policy: Optional[Policy] = None,
+) -> Any:
+    """``dataset.map(map_func, num_parallel_calls)`` that skips, names and quarantines an element with a data error.
+
+    ``model_dir`` and ``policy`` are as for ``TFRecordDataset``.
+    """
+    if not datasets.is_dataset(dataset):
+        raise TypeError("guard_map takes the dataset first and the function second, but got {!r}.".format(dataset))
+    monitor = graph_monitor(policy, model_dir)
+    stock = dataset.map(map_func, num_parallel_calls)
+    return _transforms.mapped(monitor, dataset, stock) if supported(monitor) else stock

@@ -1,0 +1,109 @@
+"""What is known of a dataset's elements, and the twin of a dataset that says where each of them came from.
+
+A tag is two tensors in front of an element: a record's file and offset, or the texts that the element began as and -1.
+The user never sees a tag. A twin is built only when a guard further down asks for it.
+"""
+
+import os
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from resilient_train._tf import datasets, tf
+from resilient_train._tf.core import constant_value, internal
+from resilient_train._tf.functions import Layout
+from resilient_train._tf.streams import Stream
+
+TAG_LENGTH = 2
+
+_ATTRIBUTE = "_resilient_train_lineage"
+#: These pass elements on unchanged, whatever they hold.
+_TRANSPARENT = frozenset(["Shuffle", "Repeat", "ShuffleAndRepeat", "Take", "Skip", "Shard", "Prefetch", "Options"])
+#: These fail only for a reason that ends the run.
+_STEADY = _TRANSPARENT | {"TensorSlice", "Tensor", "Range", "Zip", "Concatenate", "TextLine", "FixedLengthRecord"}
+
+
+class Lineage(NamedTuple):
+    #: Builds the twin. None if there are no tags.
+    twin: Optional[Callable[[], Stream]] = None
+    #: The number of guards that the elements have passed.
+    level: int = 0
+    #: Whether reading ahead is harmless: nothing upstream has side effects, or errors that the user may ignore.
+    steady: bool = False
+    batched: bool = False
+    endless: bool = False
+    #: Whether the elements are records as they were read.
+    raw_records: bool = False
+    #: The number of elements in a pass, or more, once that is known.
+    size: Callable[[], Optional[int]] = lambda: None
+    #: The files that the elements name, or that the records come from, as far as that is known without a session.
+    paths: Callable[[], Sequence[str]] = tuple
+    #: For the output of a guard that further work can join: its ``Segment``.
+    segment: Optional[Any] = None
+
+
+def attach(dataset: Any, lineage: Lineage) -> Any:
+    vars(datasets.unwrapped(dataset))[_ATTRIBUTE] = lineage
+    return dataset
+
+
+def lineage_of(dataset: Any) -> Lineage:
+    attributes = vars(datasets.unwrapped(dataset))
+    if _ATTRIBUTE not in attributes:
+        attributes[_ATTRIBUTE] = _derive(dataset)
+    return attributes[_ATTRIBUTE]
+
+
+def _derive(dataset: Any) -> Lineage:
+    """The lineage of a stock dataset, from its kind and its inputs."""
+    kind = datasets.kind_of(dataset)
+    if kind == "TensorSlice":
+        tensors = datasets.sliced_tensors(dataset)
+        length = tensors[0].shape.as_list()[0] if tensors[0].shape.ndims else None
+        return Lineage(steady=True, size=lambda: length, paths=lambda: _paths_in(tensors))
+    inputs = [lineage_of(parent) for parent in datasets.inputs_of(dataset)]
+    lineage = Lineage(
+        level=max((parent.level for parent in inputs), default=0),
+        steady=kind in _STEADY and all(parent.steady for parent in inputs),
+        batched=kind != "Unbatch" and ("Batch" in kind or any(parent.batched for parent in inputs)),
+        endless=datasets.is_endless_repeat(dataset) or (kind != "Take" and any(parent.endless for parent in inputs)),
+    )
+    transparent = kind in _TRANSPARENT or (kind == "Cache" and datasets.caches_in_memory(dataset))
+    if transparent:
+        lineage = lineage._replace(raw_records=inputs[0].raw_records, size=inputs[0].size, paths=inputs[0].paths)
+    twins = [parent.twin for parent in inputs if parent.twin]
+    if (transparent or kind in ("Batch", "Concatenate")) and len(twins) == len(inputs):
+        return lineage._replace(twin=lambda: _twin_through(dataset, [twin() for twin in twins], kind == "Batch"))
+    return lineage
+
+
+def _twin_through(dataset: Any, sources: List[Stream], batches: bool) -> Stream:
+    tag = (sources[0].batch(1) if batches else sources[0]).layout.part(0, TAG_LENGTH)
+    return datasets.reapplied(dataset, sources, tag.then(datasets.layout_of(datasets.spec_of(dataset))))
+
+
+def _paths_in(tensors: Sequence[Any]) -> List[str]:
+    tensor = tensors[0]
+    while tensor.op.type in ("Identity", "Reshape", "RandomShuffle"):
+        tensor = tensor.op.inputs[0]
+    is_pattern = tensor.op.type == "MatchingFiles"
+    value = constant_value(tensor.op.inputs[0] if is_pattern else tensor)
+    if len(tensors) > 1 or tensor.dtype != tf.string or value is None:
+        return []
+    names = [os.fsdecode(name) for name in np.ravel(np.array(value, object))]
+    try:
+        return internal("lib.io.file_io").get_matching_files(names) if is_pattern else names
+    except tf.errors.OpError:
+        return []
+
+
+def new_tag(element: Sequence[Any], layout: Layout, rank: int = 0) -> List[Any]:
+    """The tag for an element that has none, or with ``rank=1`` for each in a block of them."""
+    texts = [t for t, dtype, shape in zip(element, *layout) if dtype == tf.string and shape.ndims in (0, None)][:4]
+    shape = tf.shape(element[0])[:1] if rank else []
+    source = tf.fill(shape, "")
+    for text in texts:
+        # The cut keeps a whole image or record from living on in a shuffle buffer.
+        first = text if text.shape.ndims is not None else tf.concat([tf.reshape(text, [-1]), [""]], 0)[0]
+        source = tf.string_join([source, tf.substr(tf.string_join([first, "\0"]), 0, 1026)])
+    return [source, tf.fill(shape, tf.constant(-1, tf.int64))]

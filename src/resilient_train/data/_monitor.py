@@ -1,0 +1,191 @@
+"""The state that the guards of one graph share: its policy, its budget and its ledger."""
+
+import itertools
+import threading
+from typing import Any, Dict, Hashable, NamedTuple, NoReturn, Optional, Sequence, Set, Tuple
+
+from resilient_train._errors import PairingError
+from resilient_train._ledger import Ledger, content_key
+from resilient_train._ledger.budget import Budget
+from resilient_train._policy import Policy, resolve
+from resilient_train._recovery import Recovery
+from resilient_train._tf import flow
+from resilient_train._tf.core import kept_on, outermost_graph
+from resilient_train._tf.gfile import file_system
+
+_places = itertools.count()
+
+
+class Fault(NamedTuple):
+    """Something in the input that cannot be used."""
+
+    kind: str
+    #: The file or the example.
+    name: str
+    #: What is wrong with it.
+    problem: str
+    #: The bytes that make it the same fault the next time.
+    content: Sequence[bytes]
+    details: Dict[str, Any]
+    copies: Sequence[Tuple[str, bytes]] = ()
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return "{}: {}".format(self.name, self.problem)
+
+
+class Place:
+    """Where in the graph a guard is."""
+
+    def __init__(self, monitor: "Monitor") -> None:
+        monitor.has_guards = True
+        self._graph = outermost_graph()
+        self._name = "place{}".format(next(_places))
+        self._downstream: Optional[flow.Downstream] = None
+
+    def mark(self) -> Any:
+        return flow.mark(self._name)
+
+    @property
+    def downstream(self) -> flow.Downstream:
+        if self._downstream is None:
+            self._downstream = flow.follow(self._graph, self._name)
+        return self._downstream
+
+
+class Monitor:
+    """Is told what the guards read and lose, from TensorFlow's threads, and stops the input when it must."""
+
+    def __init__(self) -> None:
+        self.policy = Policy()
+        self.mode = "train"
+        self.budget = Budget(self.policy.max_bad_fraction)
+        #: Why the input was stopped. From then on, each guard raises this.
+        self.failure: Optional[BaseException] = None
+        #: The record files that the input is known to name.
+        self.expected_files: Set[str] = set()
+        #: Whether a run owns the ledger, and will write its summary.
+        self.managed = False
+        self.has_guards = False
+        self.lock = threading.RLock()
+        self._ledger: Optional[Ledger] = None
+        self._model_dir: Optional[str] = None
+
+    @classmethod
+    def of_graph(cls, policy: Optional[Policy] = None, model_dir: Optional[str] = None) -> "Monitor":
+        """The monitor of the graph that is being built. A policy or a directory that is given takes effect."""
+        monitor = kept_on(outermost_graph(), "_resilient_train_monitor", cls)
+        if policy is not None:
+            monitor.policy = resolve(policy)
+            monitor.set_mode(monitor.mode)
+        monitor._model_dir = model_dir or monitor._model_dir
+        return monitor
+
+    def set_mode(self, mode: str) -> None:
+        self.mode = mode
+        strict = mode == "eval" and self.policy.strict_eval
+        self.budget.max_bad_fraction = 0 if strict else self.policy.max_bad_fraction
+        self.budget.switch = "Policy.strict_eval" if strict else "Policy.max_bad_fraction"
+
+    def join_run(self, ledger: Ledger) -> None:
+        self._ledger, self.managed = ledger, True
+
+    @property
+    def model_dir(self) -> Optional[str]:
+        return self._ledger.model_dir if self._ledger and self._ledger.model_dir else self._model_dir
+
+    @property
+    def ledger(self) -> Ledger:
+        with self.lock:
+            self._ledger = self._ledger or Ledger(self.policy, role=self.mode)
+            if self._model_dir and not self._ledger.model_dir:
+                self._ledger.store_in(self._model_dir, file_system(self._model_dir))
+            return self._ledger
+
+    def recovery(self) -> Recovery:
+        return Recovery(self.policy, self.ledger.record)
+
+    def check(self) -> None:
+        if self.failure is not None:
+            self.stop(self.failure)
+
+    def stop(self, error: BaseException, cause: Optional[BaseException] = None) -> NoReturn:
+        with self.lock:
+            if self.failure is None:
+                error.__cause__ = cause or error.__cause__
+                self.failure = error
+            failure = self.failure
+        raise failure
+
+    def read(self, level: int, count: int) -> None:
+        self.check()
+        with self.lock:
+            self.budget.read[level] += count
+            self._enforce(self.budget.judge() if self.budget.distinct or self.budget.unreadable_files else None)
+
+    def skip(
+        self,
+        fault: Fault,
+        place: Place,
+        level: int,
+        position: Hashable,
+        cause: Optional[BaseException] = None,
+        same_every_time: bool = True,
+        **counts: int,
+    ) -> None:
+        """Records a fault. Returns if it may be skipped. ``counts`` are those of ``Budget.lose``."""
+        with self.lock:
+            self.check()
+            paired = self._pairing_error(fault, place, same_every_time)
+            verdict = paired or self.budget.lose(level, (self._key(fault), position), str(fault), **counts)
+            self._record(fault, skipped=verdict is None)
+            self._enforce(verdict, cause)
+
+    def skip_file(self, fault: Fault, place: Optional[Place]) -> None:
+        with self.lock:
+            self.check()
+            verdict = (place and self._pairing_error(fault, place, True)) or self.budget.lose_file(
+                fault.name, "{} {}".format(fault, fault.advice)
+            )
+            file_count = len(self.expected_files | self.budget.files)
+            if not verdict and self.expected_files and self.budget.too_many_unreadable(file_count):
+                verdict = self.budget.unreadable_error(file_count)
+            self._record(fault, skipped=not verdict)
+            self._enforce(verdict)
+
+    def note(self, fault: Fault) -> None:
+        """Records a fault that cost nothing."""
+        self._record(fault, skipped=False)
+
+    def end_of_input(self) -> None:
+        self.check()
+        with self.lock:
+            self.ledger.flush()
+            self._enforce(self.budget.end_of_input())
+
+    def _enforce(self, verdict: Optional[BaseException], cause: Optional[BaseException] = None) -> None:
+        if verdict:
+            self.stop(verdict, cause)
+
+    def _key(self, fault: Fault) -> str:
+        return content_key(fault.kind.encode(), self.mode.encode(), *fault.content)
+
+    def _record(self, fault: Fault, skipped: bool) -> None:
+        consequence = "It is skipped{}.".format(" in evaluation" if self.mode == "eval" else "") if skipped else ""
+        message = "\n".join(filter(None, [str(fault), " ".join(filter(None, [consequence, fault.advice]))]))
+        details = dict(fault.details, name=fault.name, mode=self.mode)
+        self.ledger.record(fault.kind, message, self._key(fault), fault.copies, **details)
+
+    def _pairing_error(self, fault: Fault, place: Place, same_every_time: bool) -> Optional[PairingError]:
+        if self.policy.independent_streams:
+            return None
+        meets = place.downstream.meets or (
+            "Dataset.zip" if place.downstream.meets_itself and not same_every_time else ""
+        )
+        if not meets:
+            return None
+        return PairingError(
+            "{}\nIt cannot be skipped: this stream is paired by position with another ({}), so each later example "
+            "would get the wrong partner. Mend the data, or zip the streams before anything can fail. If the streams "
+            "are unrelated, set Policy.independent_streams.".format(fault, meets)
+        )

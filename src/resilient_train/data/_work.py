@@ -1,0 +1,106 @@
+"""The user's functions between two points of a pipeline, in a form that can be run on any stream of inputs."""
+
+import os
+from typing import Any, Callable, List, NamedTuple, Sequence, Union
+
+from resilient_train._tf.core import constant_value
+from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout, nodes_of, stateful_ops, with_lasting_state
+from resilient_train._tf.streams import Stream
+
+_MAX_PARALLEL_CALLS = 64
+#: Ops that TensorFlow calls stateful, but whose results do not depend on the order of the calls.
+_ORDER_FREE = frozenset(["Assert", "If", "While", "Case", "StatefulPartitionedCall", "ReadFile", "Print", "PrintV2"])
+_ORDER_FREE_PREFIXES = ("TensorArray", "LookupTableFind", "LookupTableSize", "HashTable", "Stack")
+#: A function with one of these takes its data from elsewhere than its argument. Running it twice would lose some.
+_PULLS = ("QueueDequeue", "IteratorGetNext", "ReaderRead")
+
+
+class UserFunction:
+    """One function of the user's, as stock TensorFlow traced it."""
+
+    def __init__(self, function: Function, inputs: Layout, num_parallel_calls: Any, ends_on_stop: bool = False) -> None:
+        self.nodes = nodes_of(function)
+        ops = {node.op for node in self.nodes}
+        self.has_python = not ops.isdisjoint(PY_FUNC_OPS)
+        self.pulls_data = any(op.startswith(_PULLS) for op in ops)
+        stateful = stateful_ops(self.nodes) - _ORDER_FREE
+        self.order_matters = self.has_python or any(not op.startswith(_ORDER_FREE_PREFIXES) for op in stateful)
+        #: Whether ``StopIteration`` in a ``py_func`` is how this function ends the data.
+        self.ends_on_stop = ends_on_stop and self.has_python
+        self.parallel = _parallelism(num_parallel_calls)
+        self.function = with_lasting_state(function, inputs)
+
+
+def _parallelism(num_parallel_calls: Any) -> int:
+    if num_parallel_calls is None:
+        return 0
+    value = constant_value(num_parallel_calls)
+    if value is None or value < 1:  # AUTOTUNE does not reach into short-lived inner datasets.
+        value = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(int(value), _MAX_PARALLEL_CALLS)
+
+
+class Input(NamedTuple):
+    """Some of the input's flat tensors."""
+
+    start: int
+    stop: int
+
+
+class Call(NamedTuple):
+    function: UserFunction
+    argument: Any
+
+
+class Together(NamedTuple):
+    parts: Sequence[Any]
+
+
+Work = Union[Input, Call, Together]
+
+
+def functions_of(work: Work) -> List[UserFunction]:
+    if isinstance(work, Input):
+        return []
+    if isinstance(work, Call):
+        return functions_of(work.argument) + [work.function]
+    return [function for part in work.parts for function in functions_of(part)]
+
+
+def shifted(work: Work, by: int) -> Work:
+    """The same work, for an input with ``by`` more tensors in front."""
+    if isinstance(work, Input):
+        return Input(work.start + by, work.stop + by)
+    if isinstance(work, Call):
+        return Call(work.function, shifted(work.argument, by))
+    return Together([shifted(part, by) for part in work.parts])
+
+
+def parallelism(work: Work) -> int:
+    """How many examples may go through all of the work at once; 0 for one after the other."""
+    functions = functions_of(work)
+    if any(function.order_matters and not function.parallel for function in functions):
+        return 0
+    return max((function.parallel for function in functions), default=0)
+
+
+def run(
+    work: Work,
+    source: Callable[[slice], Stream],
+    parallel: bool = False,
+    bind: Callable[[Function], Function] = lambda function: function,
+) -> Stream:
+    """One result, or one error, for each input.
+
+    Args:
+        work: What to run.
+        source: Makes a stream of some of the input's tensors.
+        parallel: Whether each function gets the parallel calls that the user asked for.
+        bind: Can replace the tensors that a function captures.
+    """
+    if isinstance(work, Input):
+        return source(slice(work.start, work.stop))
+    if isinstance(work, Call):
+        calls = work.function.parallel if parallel else 0
+        return run(work.argument, source, parallel, bind).apply(bind(work.function.function), calls)
+    return Stream.zip([run(part, source, parallel, bind) for part in work.parts])
