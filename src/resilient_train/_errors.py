@@ -47,3 +47,7 @@ class RestartRequiredError(ResilientTrainError):
 
 class EvaluationError(ResilientTrainError):
     """Evaluation failed. The checkpoints that training wrote are untouched."""
+
+
+class NonFiniteError(ResilientTrainError):
+    """The loss or the weights have turned NaN or infinite."""

@@ -26,6 +26,8 @@ FIELDS = (
     Field("max_attempts", int, 5, "Attempts in a row without progress before the run stops.", 1),
     Field("backoff_secs", float, 1.0, "Wait before the first retry. It doubles with each further one."),
     Field("max_backoff_secs", float, 60.0, "The longest wait between two attempts."),
+    Field("grace_secs", float, 30.0, "After SIGTERM or Ctrl-C, the time in which to finish the step and save."),
+    Field("max_catch_up_secs", float, 60.0, "After a recovery, the time in which to bring the input to its position."),
     Field("hang_timeout_secs", float, None, "Under a supervisor, relaunch after a stall of this length.", 0.001),
 )
 
@@ -64,6 +66,8 @@ class Policy:
     max_attempts: int
     backoff_secs: float
     max_backoff_secs: float
+    grace_secs: float
+    max_catch_up_secs: float
     hang_timeout_secs: Optional[float]
     on_event: Optional[Callable[[Any], None]]
 

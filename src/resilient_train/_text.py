@@ -1,6 +1,6 @@
 """Turns numbers and users' data into text that is safe to print."""
 
-from typing import Union
+from typing import Sequence, Union
 
 
 def printable(value: Union[str, bytes], limit: int = 2000, keep_newlines: bool = False) -> str:
@@ -17,6 +17,12 @@ def printable(value: Union[str, bytes], limit: int = 2000, keep_newlines: bool =
 def counted(count: int, noun: str, plural: str = "") -> str:
     """``counted(1024, "record")`` is ``"1,024 records"``."""
     return "{:,} {}".format(count, noun if count == 1 else plural or noun + "s")
+
+
+def listed(names: Sequence[str], limit: int = 5) -> str:
+    """``listed("abc", 2)`` is ``"a, b and 1 more"``."""
+    rest = " and {:,} more".format(len(names) - limit) if len(names) > limit else ""
+    return ", ".join(printable(name, 200) for name in names[:limit]) + rest
 
 
 def describe_error(error: BaseException, limit: int = 2000) -> str:
