@@ -1,6 +1,6 @@
 """Tells what a file is from its first bytes."""
 
-import codecs
+import json
 import re
 import zlib
 from typing import NamedTuple, Optional
@@ -20,6 +20,8 @@ class Kind(NamedTuple):
     advice: str = _NARROW
     #: Records found inside an archive are never used: they may be any files, or parts of them.
     is_archive: bool = False
+    #: Whether it can be a file that a person typed.
+    is_plain_text: bool = False
 
 
 _SIGNATURES = (
@@ -35,6 +37,9 @@ _SIGNATURES = (
     (rb"\xff\xd8\xff", Kind("a JPEG image")),
     (rb"\x89PNG\r\n", Kind("a PNG image")),
     (rb"GIF8[79]a", Kind("a GIF image")),
+    (rb"(?s)BM.{4}\0\0\0\0.{5}\0\0\0", Kind("a BMP image")),
+    (rb"(?s)RIFF.{4}WEBP", Kind("a WebP image")),
+    (rb"II\*\0|MM\0\*", Kind("a TIFF image")),
     (rb"\x93NUMPY", Kind("a NumPy array")),
     (rb"\x89HDF\r\n", Kind("an HDF5 file")),
 )
@@ -46,13 +51,14 @@ _TEXTS = (
     ),
     (
         r"(\s|#.*\n)*item\s*:?\s*\{",
-        Kind("a label map", "Check that the input path and the label map's are not swapped."),
+        Kind("a label map", "Check that the input path and the label map's are not swapped.", is_plain_text=True),
     ),
     (r"\s*<", Kind("an XML file")),
-    (r"", Kind("a text file")),
+    (r"", Kind("a text file", is_plain_text=True)),
 )
 
 EMPTY = Kind("empty", "Its writer was probably not closed, or wrote nothing. Write it again, or leave it out.")
+RECORDS = Kind("a TFRecord file")
 DIRECTORY = Kind("a directory", "Name the files inside it.")
 
 
@@ -86,11 +92,18 @@ def recognise(head: bytes) -> Optional[Kind]:
     for pattern, kind in _SIGNATURES:
         if re.match(pattern, head):
             return kind
-    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = head.decode(encoding, "replace")
+    text = head.decode(json.detect_encoding(head), "replace")
     if re.search(r"[\0-\x08\x0e-\x1a]", text) or text.count("\ufffd") > len(text) // 4:
         return None
     return next(kind for pattern, kind in _TEXTS if re.match(pattern, text))
+
+
+def identify(head: bytes) -> Kind:
+    """The kind of any file."""
+    entry = compression_entry(head)
+    if framing.payload_length(head) is not None or (entry and _starts_with_record(entry, head)):
+        return RECORDS
+    return recognise(head) or Kind("binary data")
 
 
 def unrecognised(head: bytes) -> Kind:
