@@ -12,6 +12,8 @@ class Plan(NamedTuple):
     target: Optional[int]
     #: Whether an earlier launch completed the call.
     done: bool = False
+    #: Where an earlier launch began the call, if this launch takes it up again.
+    start: Optional[int] = None
 
 
 class Link:

@@ -1,0 +1,71 @@
+"""The start of a supervised child: it runs the script as Python would, under ``protect()``."""
+
+import builtins
+import faulthandler
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from typing import Any
+
+from resilient_train._files import FileSystem
+from resilient_train._supervisor import link, stacks
+from resilient_train._supervisor.channel import Channel
+from resilient_train._supervisor.job import Job
+from resilient_train._supervisor.supervised import SupervisedLink
+
+
+def main(channel_directory: str) -> None:
+    # Python has put the working directory first, unless it was told to put nothing there.
+    extends_path = sys.path[:1] == [""]
+    del sys.path[:extends_path]
+    from resilient_train._protect import protect
+
+    channel = Channel(channel_directory)
+    supervisor = SupervisedLink(channel, _file_system)
+    link.install(supervisor)
+    faulthandler.enable()
+    stacks.serve(channel)
+    job = supervisor.job
+    sys.argv = [job.target, *job.arguments, *(job.relaunch_arguments if supervisor.relaunched else ())]
+    try:
+        with protect(job.policy, model_dir=job.model_dir):
+            _run_as_main(job, extends_path)
+    except BaseException as error:
+        supervisor.failed(error)
+        raise
+    finally:
+        supervisor.ended()
+
+
+def _file_system(url: str) -> FileSystem:
+    from resilient_train._tf.gfile import file_system  # A script that has come to a model directory has TensorFlow.
+
+    return file_system(url)
+
+
+def _run_as_main(job: Job, extends_path: bool) -> None:
+    """``runpy.run_path`` would take ``__main__`` away again, from under the script's threads and exit handlers."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    run_module: Any = vars(runpy)["_run_module_as_main"]  # What the interpreter itself calls for -m.
+    path = os.path.join(os.getcwd(), job.target) if sys.version_info >= (3, 9) else job.target
+    if job.is_module:
+        sys.path[:0] = [os.getcwd() if sys.version_info >= (3, 7) else ""] * extends_path
+        sys.argv[0] = "-m"
+        run_module(job.target)
+    elif pkgutil.get_importer(path) is not None:  # A directory or a zip file.
+        sys.path.insert(0, path)
+        run_module("__main__", alter_argv=False)
+    else:
+        sys.path[:0] = [os.path.dirname(os.path.realpath(path))] * extends_path
+        if path.endswith(".pyc"):
+            loader: Any = importlib.machinery.SourcelessFileLoader("__main__", path)
+            code = loader.get_code("__main__")
+        else:
+            loader = importlib.machinery.SourceFileLoader("__main__", path)
+            code = compile(loader.get_data(path), path, "exec", dont_inherit=True)
+        vars(module).update(__file__=path, __cached__=None, __loader__=loader)
+        exec(code, vars(module))

@@ -1,0 +1,93 @@
+"""Turns the end of a child into a symptom for the diagnosis table."""
+
+import re
+import signal
+from typing import List, NamedTuple, Optional
+
+from resilient_train._diagnosis import Phase, Symptom
+from resilient_train._errors import ResilientTrainError, RestartRequiredError
+from resilient_train._text import describe_error, printable
+
+#: TensorFlow's fatal log line, the C++ runtime's and Python's, in the order of how much they tell.
+_LAST_WORDS = (r"(?m)^(?:.*: )?F[ \d].*\] .*", r"(?m)^ *what\(\):.*", r"Fatal Python error:.*")
+
+
+class Failure(NamedTuple):
+    """An exception in the child, as JSON values."""
+
+    types: List[str]
+    #: What the table may match.
+    text: str
+    description: str
+    #: The steps that the launch had completed. If it completes more, the script has got over the exception.
+    steps: int
+
+    @property
+    def wants_restart(self) -> bool:
+        return "RestartRequiredError" in self.types
+
+
+def failure_of(error: BaseException, steps: int) -> Failure:
+    link: Optional[BaseException] = error
+    for _ in range(20):  # A launcher may have wrapped the request in an exception of its own.
+        if isinstance(link, RestartRequiredError):
+            causes = [link] + ([link.__cause__] if link.__cause__ else [])
+            text = "\n".join(Symptom.of(cause, Phase.EXIT).text for cause in causes)
+            return Failure(["RestartRequiredError"], text, describe_error(causes[-1], 600), steps)
+        if link is None or isinstance(link, ResilientTrainError):
+            break
+        link = link.__cause__ or link.__context__
+    symptom = Symptom.of(error, Phase.EXIT)
+    text = symptom.text if "OpError" in symptom.types else ""  # No wording makes an ordinary exception a GPU fault.
+    return Failure(sorted(symptom.types), text, describe_error(error, 600), steps)
+
+
+class Ending(NamedTuple):
+    """How a launch ended."""
+
+    #: Negative for a signal.
+    status: int
+    #: What the child wrote since about its last step.
+    stderr: str = ""
+    failure: Optional[Failure] = None
+    #: Whether the script had returned or raised.
+    script_ended: bool = False
+    #: Why the watchdog ended it, if it did.
+    hang: str = ""
+
+    @property
+    def exit_code(self) -> int:
+        """As a shell reports it."""
+        return 128 - self.status if self.status < 0 else self.status
+
+    @property
+    def is_native(self) -> bool:
+        """Whether Python had no say in it."""
+        return not (self.script_ended or (self.status > 0 and self.failure and self.failure.wants_restart))
+
+    def symptom(self, progressed: bool, memory_growth: bool) -> Symptom:
+        marks = ["MemoryGrowth"] if memory_growth else []
+        if self.hang:
+            return Symptom(Phase.EXIT, frozenset(["Hang"]), "", None, progressed)
+        if self.is_native:
+            return Symptom(Phase.EXIT, frozenset(marks), self.stderr, self.status, progressed)
+        types, text = self.failure[:2] if self.failure else ([], "")
+        return Symptom(Phase.EXIT, frozenset(types + marks), text and text + "\n" + self.stderr, None, progressed)
+
+    def describe(self) -> str:
+        if self.hang:
+            return self.hang
+        if self.failure and not self.is_native:
+            return "The script failed with " + self.failure.description
+        how = "exited with code {}".format(self.status) if self.status >= 0 else "died of " + signal_name(-self.status)
+        if self.script_ended:
+            return "The process {}{}.".format(how, " after the script had ended" if self.status < 0 else "")
+        words = next(filter(None, (re.findall(pattern, self.stderr) for pattern in _LAST_WORDS)), None)
+        return "The process {}{}".format(how, ": " + printable(words[-1].strip(), 600) if words else ".")
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return "signal {}".format(number)

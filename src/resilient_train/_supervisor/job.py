@@ -1,0 +1,52 @@
+"""What is to be run, and the command lines that run it."""
+
+import json
+import os
+import subprocess
+import sys
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+
+from resilient_train._policy import Policy
+
+#: The working directory is off the path while this library loads, since a file there could hide a module it needs.
+_BOOTSTRAP = (
+    "import sys; path = sys.path[:]; sys.path[:] = [entry for entry in path if entry] + [{root!a}]; "
+    "from resilient_train.{module} import main; sys.path[:] = path; main(sys.argv[1])"
+)
+_RANK_VARIABLES = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK")
+
+
+class Job(NamedTuple):
+    """Everything in it is a JSON value."""
+
+    #: The path of a script, or the name of a module.
+    target: str
+    is_module: bool
+    arguments: Sequence[str]
+    #: The fields of the policy.
+    settings: Dict[str, Any]
+    model_dir: Optional[str] = None
+    relaunch_arguments: Sequence[str] = ()
+    #: Whether the script leaves out the training calls that it has completed.
+    script_resumes: bool = False
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(**self.settings)
+
+
+def python_command(module: str, argument: str) -> List[str]:
+    """Calls ``main(argument)`` of one of this package's modules, in this interpreter and with its options."""
+    root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    options: List[str] = getattr(subprocess, "_args_from_interpreter_flags", list)()
+    # Unbuffered, so that output is live through a pipe too, and an abort loses none.
+    return [sys.executable, *options, "-u", "-c", _BOOTSTRAP.format(root=root, module=module), argument]
+
+
+def expected_role() -> Optional[str]:
+    """The role that the environment gives this task, or None if the script has yet to work it out from a rank."""
+    try:
+        task = json.loads(os.environ["TF_CONFIG"])["task"]
+        return "{}-{}".format(task["type"], task.get("index", 0))
+    except (KeyError, TypeError, ValueError):
+        return "chief-0" if all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES) else None

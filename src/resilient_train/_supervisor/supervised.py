@@ -1,0 +1,209 @@
+"""The link of a child that has a supervisor."""
+
+import contextlib
+import os
+import threading
+import time
+from typing import Any, Callable, Dict, Iterator, Optional, Sequence, Set, Tuple
+
+from resilient_train._errors import CheckpointError, ResilientTrainError, RestartRequiredError
+from resilient_train._files import FileSystem, is_url
+from resilient_train._ledger.log import LOGGER
+from resilient_train._supervisor import death, events
+from resilient_train._supervisor.calls import Planner
+from resilient_train._supervisor.channel import Channel, Message
+from resilient_train._supervisor.history import Call, Checkpoint, History, canonical
+from resilient_train._supervisor.job import Job
+from resilient_train._supervisor.link import Link, Plan
+from resilient_train._supervisor.position import current_position
+from resilient_train._supervisor.pulse import STEP, STEPS, WARM, Activities
+from resilient_train._text import describe_error, printable
+
+_REPLY_POLLS, _REPLY_POLL_SECS = 6000, 0.01
+
+
+class SupervisedLink(Link):
+    """The methods are described in ``Link``.
+
+    Args:
+        channel: Its first message is the supervisor's briefing.
+        file_system: Gives the file system of a URL, for which the supervisor has none.
+    """
+
+    supervised = True
+
+    def __init__(self, channel: Channel, file_system: Callable[[str], FileSystem]) -> None:
+        (briefing,) = channel.receive()
+        self.job = Job(*briefing["job"])
+        self.relaunched = briefing["relaunched"]
+        self._kept: Dict[str, Sequence[str]] = briefing["kept"]
+        self._past = History.from_json(briefing["history"])
+        self._channel = channel
+        self._file_system = file_system
+        self._cells = channel.pulse.cells
+        self._activities = Activities(channel.pulse)
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._roles: Set[Tuple[str, str]] = set()
+        self._directory = ""
+        #: The checkpoints of earlier launches from which this one has yet to resume, and lower ones reported since.
+        self._expected = dict(self._past.checkpoints)
+        self._held_back: Dict[str, Checkpoint] = {}
+        self._planners: Dict[str, Planner] = {}
+        self._planner: Optional[Planner] = None
+        self._has_skipped = self._has_failed_to_send = False
+
+    def enter(self, model_dir: str, role: str) -> None:
+        directory = canonical(model_dir)
+        with self._lock:
+            if (directory, role) not in self._roles and os.getpid() == self._pid:
+                self._check_directory(directory)
+                reply = self._ask("enter", directory=directory, role=role)
+                if reply.get("refusal"):
+                    raise ResilientTrainError(reply["refusal"])
+                if reply.get("events"):
+                    events.write(self._file_system(directory), directory, *reply["events"])
+                self._roles.add((directory, role))
+            self._directory = directory
+
+    @contextlib.contextmanager
+    def activity(self, name: str) -> Iterator[None]:
+        thread = self._activities.push(name)
+        try:
+            yield
+        finally:
+            self._activities.pop(thread, name)
+
+    def stepped(self, step: Optional[int]) -> None:
+        cells = self._cells
+        if step is not None:
+            cells[STEP] = int(step)
+        cells[STEPS] += 1
+        cells[WARM] = 1
+
+    def devices(self, has_gpu: bool) -> None:
+        if has_gpu:
+            self._send("gpu")
+        elif self._past.had_gpu:
+            error = RestartRequiredError(
+                "An earlier launch had a GPU, and this process finds none. Training does not go on on the CPU alone."
+            )
+            self.failed(error)
+            raise error
+
+    def checkpoint(self, prefix: str, step: int, files: Sequence[str]) -> None:
+        prefix, *paths = (path if is_url(path) else os.path.abspath(path) for path in [prefix, *files])
+        found = Checkpoint(prefix, int(step), paths)
+        with self._lock:
+            directory = canonical(os.path.dirname(prefix))
+            if self._directory and all(directory != entered for entered, _ in self._roles):
+                directory = self._directory
+            expected = self._expected.get(directory)
+            if expected and found.step < expected.step:
+                if self._cells[STEPS] and directory not in self._held_back:
+                    self._send("started_over", directory=directory, step=found.step, earlier_step=expected.step)
+                self._held_back[directory] = found  # It must not displace the one that is protected.
+            else:
+                self._send("checkpoint", directory=directory, checkpoint=found)
+
+    def begin_training(
+        self, model_dir: str, step: int, steps: Optional[int], max_steps: Optional[int], fell_back: bool = False
+    ) -> Plan:
+        directory = canonical(model_dir)
+        steps, max_steps = (None if limit is None else int(limit) for limit in (steps, max_steps))
+        with self._lock:
+            self._check_step(directory, int(step), fell_back)
+            self._activities.cool()
+            if directory not in self._planners:
+                self._planners[directory] = Planner(
+                    self._past.calls.get(directory, []),
+                    self.job.script_resumes,
+                    lambda index, call: self._send("call", directory=directory, index=index, call=call),
+                )
+            self._planner = self._planners[directory]
+            plan = self._planner.begin(Call(steps, max_steps, *current_position(), int(step)))
+            if plan.done and not self._has_skipped:
+                self._has_skipped = True
+                LOGGER.info(
+                    "Skipping the training calls that were complete before the relaunch. If the script leaves those "
+                    "out by itself, give --script-resumes."
+                )
+            return plan
+
+    def end_training(self, step: int) -> None:
+        with self._lock:
+            if self._planner:
+                self._planner.end(int(step))
+
+    def resumed(self, step: int, fell_back: bool = False) -> None:
+        with self._lock:
+            self._check_step(self._directory, int(step), fell_back)
+
+    def failed(self, error: BaseException) -> None:
+        if not isinstance(error, SystemExit):
+            self._send("failed", failure=death.failure_of(error, self._cells[STEPS]))
+
+    def ended(self) -> None:
+        """Reports that the script has returned or raised. A crash from here on is none of the training's."""
+        self._send("ended")
+
+    def _check_directory(self, directory: str) -> None:
+        known = self._past.directories
+        entered = {name for name, _ in self._roles}
+        if known and directory not in known and known[-1] not in entered:
+            reason = (
+                "The relaunched script uses the model directory {}, where it used {} before. It would train from the "
+                "start again, so the run stops. Give the script a fixed directory, with no time or random part in its "
+                "name.".format(printable(directory), printable(next(name for name in known if name not in entered)))
+            )
+            self._send("stop", reason=reason, step_fell=False)
+            raise ResilientTrainError(reason)
+
+    def _check_step(self, directory: str, step: int, fell_back: bool) -> None:
+        expected = self._expected.get(directory)
+        if expected and step < expected.step:
+            if not fell_back:
+                copy = next(filter(os.path.isdir, self._kept.get(directory, ())), None)
+                reason = (
+                    "{}: the relaunched script starts at step {:,}, but step {:,} had been saved. It has cleared the "
+                    "directory or does not restore, so the run stops. {} Make the script resume; --relaunch-args can "
+                    "give it a flag for that.".format(
+                        printable(directory),
+                        step,
+                        expected.step,
+                        "That checkpoint is kept in {}.".format(printable(copy)) if copy else "No copy could be kept.",
+                    )
+                )
+                self._send("stop", reason=reason, step_fell=True)
+                raise CheckpointError(reason)
+            self._send("fell_back", directory=directory)
+        self._expected.pop(directory, None)
+        if directory in self._held_back:
+            self._send("checkpoint", directory=directory, checkpoint=self._held_back.pop(directory))
+        self._cells[STEP] = step
+
+    def _send(self, kind: str, **fields: Any) -> bool:
+        if os.getpid() != self._pid:
+            return False
+        try:
+            self._channel.send(dict(fields, kind=kind))
+        except OSError as error:
+            if not self._has_failed_to_send:
+                self._has_failed_to_send = True
+                LOGGER.warning(
+                    "Could not report to the supervisor. Training goes on, but a relaunch may repeat steps. Make room "
+                    "in the temporary directory. %s",
+                    describe_error(error),
+                )
+            return False
+        return True
+
+    def _ask(self, kind: str, **fields: Any) -> Message:
+        """The reply, which is empty if none comes. Training is not held up for good by a busy supervisor."""
+        with self.activity("waiting"):
+            for _ in range(_REPLY_POLLS if self._send(kind, **fields) else 0):
+                for reply in self._channel.receive():
+                    if reply["to"] == dict(fields, kind=kind):
+                        return reply
+                time.sleep(_REPLY_POLL_SECS)
+        return {}

@@ -1,0 +1,225 @@
+"""Launches a script until it ends in a way that another launch would not change."""
+
+import json
+import os
+import sys
+import time
+from typing import Any, Callable, Dict, Optional
+
+from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
+from resilient_train._errors import ResilientTrainError, RetriesExhaustedError
+from resilient_train._recovery import Recovery
+from resilient_train._supervisor.channel import Message
+from resilient_train._supervisor.claims import Claims
+from resilient_train._supervisor.death import Ending, signal_name
+from resilient_train._supervisor.events import Events
+from resilient_train._supervisor.history import History, canonical
+from resilient_train._supervisor.job import Job, expected_role
+from resilient_train._supervisor.keeper import Keeper
+from resilient_train._supervisor.launch import POLL_SECS, Launch
+from resilient_train._supervisor.relay import Relay
+from resilient_train._supervisor.watchdog import Watchdog
+from resilient_train._text import counted, describe_error, printable
+
+_GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
+#: Only a chief saves checkpoints. For any other task, a launch that lasts this long is progress.
+_STEADY_SECS = 600
+
+
+class _Died(Exception):
+    """A launch failed."""
+
+
+class _Interrupted(Exception):
+    """A signal came while no child was running."""
+
+
+class Supervisor:
+    """One run. It takes over the process's signals and orphans, so it belongs in a process of its own."""
+
+    def __init__(self, job: Job, clock: Callable[[], float] = time.monotonic) -> None:
+        self._job = job
+        self._clock = clock
+        self._events = Events(job.policy)
+        self._claims = Claims(job, self._events.ledger.warn_once)
+        self._keeper = Keeper(self._events.ledger.warn_once)
+        self._watchdog = Watchdog(job.policy.hang_timeout_secs)
+        self._recovery = Recovery(job.policy, self._announce, self._wait, (Verdict.RESTART,))
+        self._history = History()
+        self._environment = dict(os.environ)
+        self._role = expected_role() or "worker"
+        self._highest_steps: Dict[str, int] = {}
+        self._launches = 0
+        self._progressed = self._step_fell = self._refused = False
+        #: Why the run must not go on, whatever the exit status says.
+        self._stop_reason = ""
+        self._step: Optional[int] = None
+        self._ending = Ending(1)
+
+    def run(self) -> int:
+        """Returns the exit code."""
+        refusal = self._claims.foresee()
+        if refusal:
+            raise ResilientTrainError(refusal)
+        self._relay = Relay()
+        code = 1
+        try:
+            code = self._run()
+            return code
+        except OSError as error:
+            raise ResilientTrainError(
+                "Could not launch the script. Check that the temporary directory has room, and that there is memory "
+                "for a new process. {}".format(describe_error(error))
+            ) from error
+        finally:
+            self._keeper.close(self._history.checkpoints, code == 0, self._step_fell)
+            self._events.close(canonical(self._job.model_dir) if self._job.model_dir and not self._refused else None)
+            self._claims.close()
+            self._relay.close()
+
+    def _run(self) -> int:
+        try:
+            self._recovery.call(self._launch, Phase.EXIT, symptom=self._symptom)
+        except _Interrupted:
+            number = self._relay.stop_signal or 0
+            self._end("{} came before the next launch.".format(signal_name(number)))
+            return 128 + number
+        except RetriesExhaustedError:
+            self._end(
+                "Gave up after {} without progress. {} To try for longer, raise Policy.max_attempts.".format(
+                    counted(self._recovery.failures, "launch", "launches"), self._explanation()
+                )
+            )
+        except _Died as death:
+            # A script that ended by itself has said why, on stderr and in its own ledger.
+            if self._ending.status < 0 or self._ending.is_native or diagnose(self._symptom(death)).advice:
+                self._end(self._explanation())
+        else:
+            if self._stop_reason:
+                self._end(self._stop_reason)
+                return self._ending.exit_code or 1
+            if self._ending.status < 0:
+                self._end("{} It was asked to end, so it is not relaunched.".format(self._ending.describe()))
+            elif self._ending.status == 0:
+                self._end_well()
+        return self._ending.exit_code
+
+    def _launch(self) -> None:
+        if self._relay.stop_signal is not None:
+            raise _Interrupted()
+        briefing = {
+            "job": self._job,
+            "relaunched": self._launches > 0,
+            "history": vars(self._history),
+            "kept": self._keeper.places,
+        }
+        self._launches += 1
+        started = self._clock()
+        launch = Launch(self._job, self._relay, self._watchdog, self._events, self._handle, self._clock)
+        self._ending = launch.run(briefing, self._environment)
+        self._claims.end_launch()
+        self._step = launch.reading.step
+        # Parameter servers and evaluators never take a step, so they have no first one to fail at.
+        self._progressed |= launch.reading.steps > 0 or self._role.startswith(("ps", "evaluator"))
+        if not self._role.startswith(("chief", "master")) and self._clock() - started > _STEADY_SECS:
+            self._recovery.refill()
+        if self._ending.status and not self._stop_reason and self._relay.stop_signal is None:
+            raise _Died()
+
+    def _handle(self, message: Message) -> Optional[Message]:
+        if message["kind"] == "enter":
+            refusal = self._claims.claim(message["directory"], message["role"])
+            if refusal:
+                self._stop_reason, self._refused = refusal, True
+                return {"refusal": refusal}
+            self._role = self._role if self._history.directories else message["role"]
+            self._history.apply(message)
+            return {"events": self._events.enter(message["directory"])}
+        self._history.apply(message)
+        if message["kind"] == "stop":
+            self._stop_reason, self._step_fell = message["reason"], message["step_fell"]
+        elif message["kind"] == "started_over":
+            self._events.record(
+                "warning",
+                "{}: the relaunched script has saved step {step:,}, after step {earlier_step:,} in an earlier launch. "
+                "It seems to train from the start again. Make it restore its checkpoint.".format(
+                    printable(message["directory"]), **message
+                ),
+                step=message["step"],
+            )
+        elif message["kind"] == "checkpoint":
+            step = self._history.checkpoints[message["directory"]].step
+            if step > self._highest_steps.get(message["directory"], 0):
+                self._highest_steps[message["directory"]] = step
+                self._recovery.refill()
+        return None
+
+    def _symptom(self, error: BaseException) -> Symptom:
+        if not isinstance(error, _Died):
+            return Symptom(Phase.EXIT)
+        return self._ending.symptom(self._progressed, self._environment.get(_GROWTH_VARIABLE) == "true")
+
+    def _explanation(self) -> str:
+        description = self._ending.describe().replace("\n", " ")
+        advice = diagnose(self._symptom(_Died())).advice
+        return "{}{} {}".format(description, "" if description.endswith(".") else ".", advice).strip()
+
+    def _announce(self, _kind: str, _message: str, **retry: Any) -> None:
+        explanation, growth = self._explanation(), retry["diagnosis"] == "cudnn_start"
+        if growth:
+            self._environment[_GROWTH_VARIABLE] = "true"
+        self._events.record(
+            "relaunch",
+            "{}\nRelaunching in {:.1f} s{}, as attempt {} of {}.".format(
+                explanation,
+                retry["wait_secs"],
+                " with {}=true".format(_GROWTH_VARIABLE) if growth else "",
+                retry["attempt"] + 1,
+                self._job.policy.max_attempts,
+            ),
+            step=self._step,
+            exit_status=self._ending.status,
+            error=self._ending.describe(),
+            stderr=self._ending.stderr[-4000:],
+            **{name: retry[name] for name in ("diagnosis", "attempt", "wait_secs")},
+        )
+        for directory, checkpoint in self._history.checkpoints.items():
+            self._keeper.protect(directory, checkpoint)
+
+    def _wait(self, secs: float) -> None:
+        end = self._clock() + secs
+        while self._clock() < end and self._relay.stop_signal is None:
+            time.sleep(min(secs, POLL_SECS))
+
+    def _end(self, reason: str) -> None:
+        self._events.record(
+            "run_ended",
+            "Stopped: " + reason,
+            outcome="stopped",
+            reason=reason,
+            step=self._step,
+            exit_status=self._ending.status,
+            launches=self._launches,
+        )
+
+    def _end_well(self) -> None:
+        failure = self._ending.failure
+        if failure and (failure.wants_restart or "ResilientTrainError" in failure.types):
+            self._events.ledger.warn_once(
+                "The script exited with code 0, but its last protected call had failed, so training may be "
+                "incomplete. " + failure.description
+            )
+        elif self._launches > 1 and self._relay.stop_signal is None:
+            reason = "the script ended after " + counted(self._launches - 1, "relaunch", "relaunches")
+            message = "Finished: {}.".format(reason)
+            self._events.record(
+                "run_ended", message, outcome="finished", reason=reason, step=self._step, launches=self._launches
+            )
+
+
+def main(job: str) -> None:
+    """The process that ``app.run`` turns into. The job is in JSON."""
+    try:
+        sys.exit(Supervisor(Job(*json.loads(job))).run())
+    except ResilientTrainError as error:
+        sys.exit("resilient-train: {}".format(error))

@@ -1,0 +1,128 @@
+"""However a script arranges its training calls, a relaunch ends at the step that a healthy run ends at."""
+
+import pytest
+
+from resilient_train._supervisor.calls import Planner
+from resilient_train._supervisor.history import Call, History
+from resilient_train._supervisor.position import current_position
+
+pytestmark = pytest.mark.no_tensorflow
+
+
+class Killed(Exception):
+    pass
+
+
+class Run:
+    """Is killed once at each of some moments: after a step, or after the call that ends at a step."""
+
+    def __init__(self, kills, script_resumes=False):
+        self.kills, self.script_resumes = set(kills), script_resumes
+        self.history = History()
+        self.step = 0
+
+    def finish(self, script):
+        while True:
+            self.planner = Planner(self.history.calls.get("", []), self.script_resumes, self.report)
+            try:
+                script(self)
+                return self.step
+            except Killed:
+                continue
+
+    def report(self, index, call):
+        self.history.apply({"kind": "call", "index": index, "call": call})
+
+    def train(self, steps=None, max_steps=None):
+        plan = self.planner.begin(Call(steps, max_steps, *current_position(), self.step))
+        if not plan.done:
+            start = self.step if plan.start is None else plan.start
+            while self.step < (start + 4 if plan.target is None else plan.target):
+                self.step += 1
+                self.pass_by(self.step)
+            self.planner.end(self.step)
+            self.pass_by(self.step + 0.5)
+
+    def pass_by(self, moment):
+        if moment in self.kills:
+            self.kills.remove(moment)
+            raise Killed()
+
+
+def one_call(run):
+    run.train(12)
+
+
+def epochs(run):
+    for _epoch in range(3):
+        run.train(4)
+
+
+def epochs_without_a_limit(run):
+    for _name in "abc":
+        run.train()
+
+
+def rising_max_steps(run):
+    for _index, limit in enumerate([4, 8, 12]):
+        run.train(max_steps=limit)
+
+
+def the_rest(run):
+    run.train(12 - run.step)
+
+
+def the_rest_in_pieces(run):
+    while run.step < 12:
+        run.train(min(4, 12 - run.step))
+
+
+def the_remaining_epochs(run):
+    for _epoch in range(run.step // 4, 3):
+        run.train(4)
+
+
+def two_phases(run):
+    if run.step < 4:
+        run.train(4)
+    run.train(4)
+    run.train(4)
+
+
+def a_count_of_the_remaining_epochs(run):
+    for _ in "x" * (3 - run.step // 4):
+        run.train(4)
+
+
+MOMENTS = [1, 3, 4, 4.5, 5, 8, 8.5, 11, 12, 12.5]
+KILLS = [{first, second} for first in MOMENTS for second in MOMENTS] + [set(MOMENTS)]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [one_call, epochs, epochs_without_a_limit, rising_max_steps, the_rest, the_rest_in_pieces, the_remaining_epochs]
+    + [two_phases],
+)
+def test_the_last_step_is_exact_wherever_the_kills_fall(script):
+    for kills in KILLS:
+        run = Run(kills)
+        assert run.finish(script) == 12, kills
+        assert all(moment % 1 for moment in run.kills)
+
+
+def test_a_script_whose_place_cannot_be_seen_needs_the_option():
+    assert Run({5}).finish(a_count_of_the_remaining_epochs) == 8
+    for kills in KILLS:
+        assert Run(kills, script_resumes=True).finish(a_count_of_the_remaining_epochs) == 12, kills
+
+
+@pytest.mark.parametrize("script", [epochs, epochs_without_a_limit])
+def test_a_completed_call_whose_checkpoint_is_lost_is_run_again(script):
+    run = Run({9})
+
+    def falling_back(run):
+        run.step = min(run.step, 6)
+        script(run)
+
+    assert run.finish(falling_back) == 12
+    assert [call.end for call in run.history.calls[""]] == [4, 8, 12]

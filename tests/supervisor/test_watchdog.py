@@ -1,0 +1,154 @@
+"""What is a stall, and what is done about one."""
+
+import os
+import sys
+import threading
+
+import pytest
+
+from resilient_train._supervisor import stacks
+from resilient_train._supervisor.channel import Channel
+from resilient_train._supervisor.pulse import STEPS, WARM, Activities, Pulse
+from resilient_train._supervisor.watchdog import Watchdog
+from tests.supervisor.support import RUN_HURRIED, until
+
+pytestmark = pytest.mark.no_tensorflow
+
+
+class Scene:
+    """A pulse and its watchdog, which looks once in each second of a clock of the test's own."""
+
+    def __init__(self, path, timeout_secs):
+        self.pulse = Pulse(str(path / "pulse"), create=True)
+        self.activities = Activities(self.pulse)
+        self.watchdog = Watchdog(timeout_secs)
+        self.now = 0
+        self.activities.push("training")
+
+    def step(self):
+        self.pulse.cells[STEPS] += 1
+        self.pulse.cells[WARM] = 1
+
+    def look(self, after_secs=1):
+        self.now += after_secs
+        return self.watchdog.look(self.pulse.read(), self.now)
+
+    def wait(self, secs):
+        """The first stall within that time, as its length and whether it is a hang."""
+        stall = next(filter(None, (self.look() for _ in range(secs))), None)
+        return stall and stall[:2]
+
+
+def test_without_a_timeout_a_stall_is_judged_by_the_runs_own_steps_and_named_once(tmp_path):
+    scene = Scene(tmp_path, None)
+    scene.step()
+    assert scene.wait(31) is None
+    scene.step()
+    assert scene.wait(1000) == (300, False)
+    assert scene.wait(10000) is None
+
+
+@pytest.mark.parametrize("name", ["starting", "saving", "evaluating", "waiting"])
+def test_other_work_is_no_hang(tmp_path, name):
+    scene = Scene(tmp_path, 5)
+    scene.step()
+    thread = scene.activities.push(name)
+    assert scene.wait(10000) is None
+    scene.activities.pop(thread, name)
+    assert scene.wait(100) == (50 if name == "starting" else 5, True)
+
+
+def test_the_scripts_own_code_is_no_hang(tmp_path):
+    scene = Scene(tmp_path, 5)
+    scene.step()
+    scene.activities.pop(threading.get_ident(), "training")
+    assert scene.wait(10000) is None
+
+
+def test_saves_on_another_thread_pause_the_count_but_do_not_hide_a_hang(tmp_path):
+    scene = Scene(tmp_path, 20)
+    scene.step()
+    assert scene.wait(15) is None
+    saver = threading.Thread(target=scene.activities.push, args=("saving",))
+    saver.start(), saver.join()
+    assert scene.wait(1000) is None
+    scene.activities.pop(saver.ident, "saving")
+    assert scene.wait(15) == (20, True)
+
+
+def test_a_first_step_gets_longer_and_twice_that_in_the_next_launch(tmp_path):
+    scene = Scene(tmp_path, 5)
+    assert scene.wait(1000) == (50, True)
+    scene.watchdog.start(scene.now)
+    assert scene.wait(1000) == (100, True)
+
+
+def test_a_suspended_job_has_not_hung(tmp_path):
+    scene = Scene(tmp_path, 20)
+    scene.step()
+    assert scene.wait(2) is None
+    assert scene.look(after_secs=86400) is None
+
+
+STUCK = """
+    import ctypes
+    def stuck_here():
+        note("stuck")
+        while True:
+            ctypes.{}(None).sleep(100)
+"""
+
+
+@pytest.mark.parametrize("library", ["CDLL", "PyDLL"], ids=["lock released", "lock held"])
+def test_a_hang_in_c_code_is_dumped_and_relaunched(bench, library):
+    source = """
+    link.enter("model", "chief-0")
+    if first_time():
+        with link.activity("training"):
+            link.stepped(7)
+            stuck_here()
+    """
+    assert bench.run(STUCK.format(library) + source, "--hang-timeout-secs=30", command=RUN_HURRIED).code == 0
+    (stall,) = bench.report().of_kind("stall")
+    assert "stuck_here" in stall.details["stacks"] and stall.details["step"] == 7
+    assert bench.details("relaunch", "diagnosis") == ["hang"]
+
+
+def test_without_a_timeout_the_stalled_child_is_left_to_finish(bench):
+    source = """
+        import threading
+        def loader():
+            wait_for("go")
+        threading.Thread(target=loader).start()
+        link.enter("model", "chief-0")
+        with link.activity("training"):
+            link.stepped(None)
+            wait_for("go")
+    """
+    bench.write(source)
+    process = bench.start(command=RUN_HURRIED)
+    until(lambda: list(bench.path.glob("model/resilient/*supervisor*.jsonl")))
+    bench.touch("go")
+    result = bench.finish(process)
+    assert result.code == 0 and "give --hang-timeout-secs" in result.err
+    (dump,) = bench.details("stall", "stacks")
+    assert "in loader" in dump and "in <module>" in dump
+    assert bench.report().of_kind("relaunch") == ()
+
+
+@pytest.mark.parametrize("library", ["CDLL", "PyDLL"], ids=["lock released", "lock held"])
+def test_stacks_are_dumped_where_there_is_no_signal_for_it(bench, monkeypatch, library):
+    source = """
+    from resilient_train._supervisor import channel, stacks
+    stacks.SIGNAL, stacks._LOCKED_OUT_SECS = None, {}
+    stacks.serve(channel.Channel(sys.argv[1]))
+    time.sleep(0.1)
+    stuck_here()
+    """.format(0.5 if library == "PyDLL" else 1000)
+    bench.write(STUCK.format(library) + source)
+    monkeypatch.setattr(stacks, "SIGNAL", None)
+    channel = Channel(str(bench.temp), is_supervisor=True)
+    process = bench.spawn([sys.executable, "script.py", os.fspath(bench.temp)])
+    until(lambda: bench.notes)
+    assert "stuck_here" in stacks.collect(channel, process.pid)
+    channel.remove()
