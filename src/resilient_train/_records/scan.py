@@ -56,6 +56,11 @@ class RecordFile:
     def compressed(self) -> bool:
         return self._inflated is not None
 
+    @property
+    def stored_position(self) -> int:
+        """About how far the file itself has been read, whether or not it is compressed."""
+        return self._file.position
+
     def record_at(self, offset: int) -> Optional[bytes]:
         """The payload of the record at ``offset``, if it is intact."""
         records = self._intact(offset, max_bytes=1).records

@@ -24,6 +24,8 @@ class Kind(NamedTuple):
     is_plain_text: bool = False
 
 
+LABEL_MAP = Kind("a label map", "Check that the input path and the label map's are not swapped.", is_plain_text=True)
+
 _SIGNATURES = (
     (rb"PK(\x03\x04|\x05\x06|\x07\x08)", Kind("a zip archive", _UNPACK, True)),
     (rb"(?s).{257}ustar[\0 ]", Kind("a tar archive", _UNPACK, True)),
@@ -49,10 +51,7 @@ _TEXTS = (
         r"(?is)\s*(<!--.*?-->\s*|<\?xml[^>]*>\s*)*<(!doctype\s+html|html|head|body)",
         Kind("an HTML page", "A download probably saved a web page in its place. Download the raw file."),
     ),
-    (
-        r"(\s|#.*\n)*item\s*:?\s*\{",
-        Kind("a label map", "Check that the input path and the label map's are not swapped.", is_plain_text=True),
-    ),
+    (r"(\s|#.*\n)*item\s*:?\s*\{", LABEL_MAP),
     (r"\s*<", Kind("an XML file")),
     (r"", Kind("a text file", is_plain_text=True)),
 )

@@ -13,7 +13,7 @@ from resilient_train._text import printable
 
 #: The last bytes of a checkpoint's index, and of a checkpoint in the old format of one file.
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
-_CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _ANY_RECORD_BYTES = 2**32
 
 
@@ -96,7 +96,7 @@ class _Checker:
         return Input(reader.role, files, self._label_maps[reader.label_map_path])
 
     def checkpoint(self, prefix: str) -> Optional[str]:
-        fs, meant = file_system(prefix), _CHECKPOINT_PART.sub("", prefix)
+        fs, meant = file_system(prefix), CHECKPOINT_PART.sub("", prefix)
         table = prefix + ".index" if fs.exists(prefix + ".index") else prefix
         if meant != prefix and fs.exists(meant + ".index"):
             problem = "it is one file of a checkpoint. Give the prefix: {}".format(printable(meant))
@@ -105,7 +105,7 @@ class _Checker:
             return None
         elif fs.stat(table).is_dir:
             problem = "it is a directory. Give the prefix of a checkpoint." + _prefixes_in(prefix)
-        elif not _is_table(table):
+        elif not is_checkpoint_table(table):
             problem = "{} is {}, not a whole checkpoint. Download and unpack it again.".format(
                 printable(os.path.basename(table)), sniff.identify(read_head(table)).what
             )
@@ -174,7 +174,7 @@ def _not_records(path: str) -> Tuple[NotRecords, ...]:
     return (first,) if isinstance(first, NotRecords) else ()
 
 
-def _is_table(path: str) -> bool:
+def is_checkpoint_table(path: str) -> bool:
     fs = file_system(path)
     with fs.open(path) as file:
         file.seek(max(0, fs.stat(path).size - len(_TABLE_MAGIC)))

@@ -1,0 +1,130 @@
+"""Takes each target to its check."""
+
+from typing import Dict, List, Sequence, Set, Tuple
+
+from resilient_train._check import image_files, record_files, targets
+from resilient_train._check.examples import Judge
+from resilient_train._check.findings import Finding, Result, Subject
+from resilient_train._check.image_files import Item
+from resilient_train._check.path_lists import IMAGE_ENDING
+from resilient_train._check.reading import READ_ERRORS, unreadable
+from resilient_train._check.settings import Progress, Settings, UsageError, no_progress
+from resilient_train._check.targets import Target
+from resilient_train._errors import CheckpointError
+from resilient_train._integrations import detection
+from resilient_train._integrations.detection.preflight import wrong_encoding
+from resilient_train._integrations.files import UnreadableFileError, file_system
+from resilient_train._records import patterns
+from resilient_train._text import counted, printable
+
+_NEEDS_TENSORFLOW = {"images": "images", "pairs": "images", "list": "a list of images"}
+_NEEDS_TENSORFLOW.update(model_dir="a model directory", checkpoint="a checkpoint")
+
+
+class Checker:
+    """Changes nothing. After ``run``, ``result`` holds the findings and ``record_checks`` the verdict on each file."""
+
+    def __init__(self, settings: Settings, progress: Progress = no_progress) -> None:
+        self.result = Result(settings.max_listed)
+        self.record_checks: List[record_files.RecordCheck] = []
+        self._settings = settings
+        self._progress = progress
+        self._judges: Dict[Settings, Judge] = {}
+        self._done: Set[Tuple[Target, Settings]] = set()
+
+    def run(self, wanted: Sequence[Target]) -> Result:
+        if self._settings.framing_only:
+            wanted = _with_framing(wanted)
+        if self._settings.label_map and self._settings.label_map.odd_encoding:
+            message = wrong_encoding(self._settings.label_map.odd_encoding)
+            self.result.add([Finding("label_map_encoding", self._settings.label_map.path, message)])
+        for target in wanted:
+            try:
+                getattr(self, "_check_" + target.type)(target)
+            except UnreadableFileError as error:
+                line = "line {}".format(error.line) if error.line else None
+                self.result.add([Finding(target.type, error.path, error.problem, name=line)])
+            except CheckpointError as error:
+                self.result.add([Finding("unreadable", target.name, str(error))])
+            except READ_ERRORS as error:
+                self.result.add([unreadable(target.name, error)])
+        self.result.add(record_files.contrasts(self.record_checks))
+        return self.result
+
+    def _judge(self, settings: Settings) -> Judge:
+        return self._judges.setdefault(settings, Judge(settings))
+
+    def _check_records(self, target: Target) -> None:
+        missing = patterns.missing_shards(file_system(target.paths[0]), target.paths)
+        self.result.add(Finding("missing_shard", path, "the other shards' names call for it") for path in missing)
+        self._read_records(target, self._settings)
+
+    def _read_records(self, target: Target, settings: Settings) -> None:
+        if (target, settings) not in self._done:  # A config often gives training and evaluation the same file.
+            self._done.add((target, settings))
+            check = record_files.RecordCheck(target.name, target.paths, settings, self._judge(settings), self.result)
+            check.run(self._progress)
+            self.record_checks.append(check)
+
+    def _check_images(self, target: Target) -> None:
+        self._decode(target, [Item((path,)) for path in target.paths])
+
+    def _check_pairs(self, target: Target) -> None:
+        images, labels = target.paths
+        pictures = list(filter(IMAGE_ENDING.search, targets.files_under(images)))
+        if not pictures:
+            self.result.add([Finding("unpaired", images, "this folder holds no image")])
+        self._decode(
+            target, image_files.pair_up((images, labels), pictures, list(targets.files_under(labels)), self.result)
+        )
+
+    def _check_list(self, target: Target) -> None:
+        self._decode(target, image_files.listed_in(target.name, self.result))
+
+    def _decode(self, target: Target, items: List[Item]) -> None:
+        judge = self._judge(self._settings)
+        image_files.check_images(target.type, target.name, items, self._settings, judge, self.result, self._progress)
+
+    def _check_model_dir(self, target: Target) -> None:
+        from resilient_train._check import model_dirs  # It imports TensorFlow.
+
+        model_dirs.check_model_dir(target.name, self.result)
+
+    def _check_checkpoint(self, target: Target, kind: str = "") -> None:
+        from resilient_train._check import model_dirs
+
+        model_dirs.check_checkpoint(target.name, self.result, kind)
+
+    def _check_label_map(self, target: Target) -> None:
+        label_map = detection.read_label_map(target.name)
+        if label_map.odd_encoding:
+            self.result.add([Finding("label_map_encoding", target.name, wrong_encoding(label_map.odd_encoding))])
+        count = len(set(label_map.names_by_id()) - {0})
+        self.result.subjects.append(Subject("label_map", target.name, counted(count, "class", "classes"), {}))
+
+    def _check_config(self, target: Target) -> None:
+        config = detection.read_pipeline_config(target.name)
+        preflight = detection.check_paths(config)
+        summary = "{}, num_classes {}".format(
+            counted(len(config.readers), "input reader"), config.num_classes or "unset"
+        )
+        self.result.subjects.append(Subject("config", target.name, summary, {"num_classes": config.num_classes}))
+        for problem in dict.fromkeys(problem._replace(role="") for problem in preflight.problems):
+            is_harmless = not problem.is_fatal and problem.kind in ("config", "num_classes")
+            self.result.add([Finding(problem.kind, problem.path, problem.message, is_harmless=is_harmless)])
+        if preflight.fine_tune_checkpoint and not self._settings.framing_only:
+            self._check_checkpoint(Target("checkpoint", preflight.fine_tune_checkpoint), "fine_tune_checkpoint")
+        for reader, found in zip(config.readers, preflight.inputs):
+            is_blind = bool(reader.label_map_path) and not found.label_map  # The label map's fault is reported.
+            classes = None if is_blind else config.num_classes
+            settings = self._settings._replace(label_map=found.label_map, num_classes=classes, is_detection=True)
+            for records in targets.record_sets(found.files):
+                self._read_records(records, settings)
+
+
+def _with_framing(wanted: Sequence[Target]) -> List[Target]:
+    kept = [target for target in wanted if target.type not in _NEEDS_TENSORFLOW]
+    if not kept:
+        message = "--framing-only is for record files, and {} is {}. Leave the option out."
+        raise UsageError(message.format(printable(wanted[0].name), _NEEDS_TENSORFLOW[wanted[0].type]))
+    return kept

@@ -1,0 +1,85 @@
+"""Checks checkpoints and model directories, and mends a directory, with the code that a run uses."""
+
+import os
+from typing import Any, Dict, List
+
+from resilient_train import _checkpoints
+from resilient_train._check.findings import Finding, Result, Subject
+from resilient_train._check.reading import patiently
+from resilient_train._errors import CheckpointError
+from resilient_train._files import join
+from resilient_train._integrations.files import file_system
+from resilient_train._ledger import Ledger
+from resilient_train._policy import Policy
+from resilient_train._text import counted, printable
+
+_STATE_FAULTS = {
+    "missing": "it is missing, so stock TensorFlow would start from step 0 and then delete these checkpoints",
+    "garbled": "it is garbled, so stock TensorFlow would fail, or start from step 0",
+    "moved": "it points to where this directory was moved or copied from, and stock TensorFlow would resume there",
+}
+
+
+def check_checkpoint(prefix: str, result: Result, kind: str = "") -> None:
+    found = patiently(lambda: _checkpoints.verify(prefix))
+    result.add([] if found.good else [_as_finding(found, kind)])
+    summary = "readable and finite" if found.good else "cannot be used"
+    result.subjects.append(Subject("checkpoint", prefix, summary + _at_step(found), _facts(found)))
+
+
+def check_model_dir(path: str, result: Result) -> None:
+    survey = patiently(lambda: _checkpoints.survey(path))
+    result.add(_as_finding(found) for found in survey.findings if not found.good)
+    if survey.hopeless:
+        result.add([Finding("no_good_checkpoint", path, "there has been training here, but no checkpoint is usable")])
+    if survey.state.condition != "sound" and (survey.resume or survey.hopeless):
+        result.add([Finding("state_file", join(path, "checkpoint"), _STATE_FAULTS[survey.state.condition])])
+    good = sum(found.good for found in survey.findings)
+    summary = "{}, {:,} good; a run would {}".format(counted(len(survey.findings), "checkpoint"), good, _start(survey))
+    facts = {
+        "state_file": survey.state.condition,
+        "resume_from": survey.resume.prefix if survey.resume else None,
+        "checkpoints": [_facts(found) for found in survey.findings],
+    }
+    result.subjects.append(Subject("model_dir", path, summary, facts))
+
+
+def repair_model_dir(path: str, dry_run: bool) -> List[str]:
+    """What was done, or would be. Raises ``CheckpointError`` where a run would stop, and changes nothing then."""
+    if dry_run:
+        survey = patiently(lambda: _checkpoints.survey(path, everything=False))
+        if survey.hopeless:
+            raise CheckpointError("{} holds no checkpoint that a run can resume from.".format(printable(path)))
+    else:
+        survey = _checkpoints.prepare(path, Ledger(Policy(), path, file_system(path), role="repair"), Policy())
+    aside, write = ("would set aside", "would write") if dry_run else ("set aside", "wrote")
+    steps = ["{} {}: {}".format(aside, _name(found), found.problem) for found in survey.rejected]
+    if survey.resume and (survey.rejected or survey.state.condition != "sound"):
+        steps.append(
+            "{} the state file again (it was {})".format(write, survey.state.condition.replace("sound", "stale"))
+        )
+    return (steps or ["nothing to mend"]) + ["a run would " + _start(survey)]
+
+
+def _start(survey: _checkpoints.Survey) -> str:
+    if survey.resume:
+        return "resume from " + _name(survey.resume) + _at_step(survey.resume)
+    return "stop" if survey.hopeless else "start from step 0"
+
+
+def _name(found: _checkpoints.Finding) -> str:
+    return printable(os.path.basename(found.prefix))
+
+
+def _at_step(found: _checkpoints.Finding) -> str:
+    return "" if found.step is None else " (step {:,})".format(found.step)
+
+
+def _as_finding(found: _checkpoints.Finding, kind: str = "") -> Finding:
+    return Finding(
+        kind or ("non_finite_checkpoint" if found.non_finite else "bad_checkpoint"), found.prefix, found.problem
+    )
+
+
+def _facts(found: _checkpoints.Finding) -> Dict[str, Any]:
+    return {"prefix": found.prefix, "step": found.step, "good": found.good, "problem": found.problem or None}

@@ -1,0 +1,182 @@
+"""Works out what each path on the command line is."""
+
+import collections
+import os
+import re
+from typing import Callable, Dict, Iterator, List, NamedTuple, Sequence, Tuple
+
+from resilient_train._check.path_lists import IMAGE_ENDING
+from resilient_train._check.settings import UsageError
+from resilient_train._files import is_url, join
+from resilient_train._integrations.detection.preflight import CHECKPOINT_PART, is_checkpoint_table
+from resilient_train._integrations.files import file_system, read_head
+from resilient_train._records import patterns, sniff
+from resilient_train._text import printable
+
+_RECORD_NAME = re.compile(r"(?i)\.(tf_?)?rec(ords?)?(\.(gz|gzip|z|zz|zlib))?$|\d-of-\d+(\.gz)?$")
+_LIST_NAME = re.compile(r"(?i)\.(csv|tsv|txt|lst|list)$")
+#: In a folder, these are not opened to see whether they hold records.
+_OTHER_NAME = re.compile(r"(?i)\.(xml|json|jsonl|txt|csv|md|py|pbtxt|config|ya?ml)$|tfevents")
+_HIDDEN = re.compile(r"(?i)\.|thumbs\.db$|desktop\.ini$|__MACOSX$")
+_CONFIG_TEXT = re.compile(rb"(?m)^\s*(model|train_config|train_input_reader)\s*:?\s*\{")
+_PAIR = ("images", "labels")
+
+
+class Target(NamedTuple):
+    #: "records", "images", "pairs", "list", "model_dir", "checkpoint", "config" or "label_map".
+    type: str
+    name: str
+    #: The files of "records" and of "images"; the two folders of "pairs".
+    paths: Tuple[str, ...] = ()
+
+
+def resolve(arguments: Sequence[str]) -> List[Target]:
+    """Raises ``UsageError`` for an argument that names nothing to check."""
+    found: Dict[str, Target] = {}
+    for argument in arguments:
+        for target in _of_argument(argument):
+            found.setdefault(target.type + os.path.abspath(target.name), target)
+    targets = list(found.values())
+    singles = {kind: [t.name for t in targets if t.type == kind] for kind in ("record_file", "image_file")}
+    targets = _join_pairs([target for target in targets if target.type not in singles])
+    if singles["image_file"]:
+        targets.append(Target("images", _common_name(singles["image_file"]), tuple(singles["image_file"])))
+    return targets + record_sets(singles["record_file"])
+
+
+def record_sets(paths: Sequence[str]) -> List[Target]:
+    """Files whose paths differ only in their digits belong together."""
+    sets: Dict[str, List[str]] = collections.defaultdict(list)
+    for path in paths:
+        sets[re.sub(r"\d+", "0", path)].append(path)
+    return [Target("records", _common_name(files), tuple(files)) for files in sets.values()]
+
+
+def files_under(directory: str) -> Iterator[str]:
+    for _, files in _walk(directory, lambda names: False):
+        yield from files
+
+
+def _of_argument(argument: str) -> List[Target]:
+    fs = file_system(argument)
+    if fs.exists(argument + ".index") and not fs.exists(argument):
+        return [Target("checkpoint", argument)]
+    paths = patterns.expand(fs, argument)
+    if not paths:
+        if patterns.expand(fs, argument + ".data-?????-of-?????"):
+            return [Target("checkpoint", argument)]
+        shards = patterns.as_glob(argument)
+        raise UsageError(
+            "{} matches no file.".format(printable(argument + " ({})".format(shards) * (shards != argument)))
+        )
+    targets = [target for path in paths for target in (_of_directory(path) if _is_dir(path) else [_of_file(path)])]
+    if not targets:
+        raise UsageError("{} holds no record files, images or checkpoints.".format(printable(argument)))
+    if len(paths) > 1 and any(target.type == "record_file" and target.name in paths for target in targets[:1000]):
+        return [Target("record_file", path) for path in paths]  # A run would read every match as records.
+    return targets
+
+
+def _of_file(path: str) -> Target:
+    directory, name = os.path.split(path)
+    if name == "checkpoint":
+        return Target("model_dir", directory or ".")
+    if CHECKPOINT_PART.search(name):
+        return Target("checkpoint", CHECKPOINT_PART.sub("", path))
+    if IMAGE_ENDING.search(name):
+        return Target("image_file", path)
+    if file_system(path).is_local and not os.path.isfile(path):
+        raise UsageError("{} is no regular file. A check has to seek in it.".format(printable(path)))
+    try:
+        head = read_head(path)
+        kind = sniff.identify(head)
+        if kind is not sniff.RECORDS and is_checkpoint_table(path):
+            return Target("checkpoint", path)
+    except OSError:
+        return Target("record_file", path)  # Reading it again reports why.
+    if kind is sniff.RECORDS or _RECORD_NAME.search(name):
+        return Target("record_file", path)
+    if kind.what.endswith(" image"):
+        return Target("image_file", path)
+    if kind is not sniff.LABEL_MAP and (name.endswith(".config") or _CONFIG_TEXT.search(head.replace(b"\0", b""))):
+        return Target("config", path)
+    if kind is sniff.LABEL_MAP or name.endswith(".pbtxt"):
+        return Target("label_map", path)
+    return Target("list" if _LIST_NAME.search(name) else "record_file", path)
+
+
+def _of_directory(root: str) -> Iterator[Target]:
+    images: List[str] = []
+    for directory, files in _walk(root, lambda names: _is_pair(names) or _is_model_dir(names)):
+        names = file_system(directory).listdir(directory)
+        if _is_model_dir(names):
+            yield Target("model_dir", directory)
+        elif _is_pair(names):
+            yield Target("pairs", directory, tuple(join(directory, name) for name in _PAIR))
+        for path in files:
+            name = os.path.basename(path)
+            if IMAGE_ENDING.search(name):
+                images.append(path)
+            elif not (_OTHER_NAME.search(name) or CHECKPOINT_PART.search(name)) and _holds_records(path):
+                yield Target("record_file", path)
+    if images:
+        yield Target("images", root, tuple(images))
+
+
+def _walk(root: str, is_leaf: Callable[[List[str]], bool]) -> Iterator[Tuple[str, List[str]]]:
+    """Each directory with its files. Links are followed, but no directory is entered twice."""
+    waiting, seen = [root], set()
+    while waiting:
+        directory = waiting.pop()
+        if os.path.realpath(directory) not in seen:
+            seen.add(os.path.realpath(directory))
+            names = [name for name in file_system(directory).listdir(directory) if not _HIDDEN.match(name)]
+            is_dir = {join(directory, name): _is_dir(join(directory, name)) for name in names}
+            yield directory, [path for path in is_dir if not is_dir[path]]
+            claimed = _PAIR if _is_pair(names) else names
+            skipped = {join(directory, name) for name in claimed} if is_leaf(names) else set()
+            waiting += reversed([path for path in is_dir if is_dir[path] and path not in skipped])
+
+
+def _is_dir(path: str) -> bool:
+    try:
+        return file_system(path).stat(path).is_dir
+    except OSError:  # A link to nothing.
+        return False
+
+
+def _is_pair(names: List[str]) -> bool:
+    return all(name in names for name in _PAIR)
+
+
+def _is_model_dir(names: List[str]) -> bool:
+    parts = (re.search(r"\.data-\d{5}-of-\d{5}$|ckpt.*\.index$", name) for name in names)
+    return "checkpoint" in names or "resilient" in names or any(parts)
+
+
+def _holds_records(path: str) -> bool:
+    if _RECORD_NAME.search(path):
+        return True
+    try:
+        return (is_url(path) or os.path.isfile(path)) and sniff.identify(read_head(path)) is sniff.RECORDS
+    except OSError:
+        return False
+
+
+def _join_pairs(targets: List[Target]) -> List[Target]:
+    """``check images/ labels/`` means the pair."""
+    folders = {os.path.abspath(target.name): target for target in targets if target.type == "images"}
+    for path, images in folders.items():
+        labels = folders.get(os.path.join(os.path.dirname(path), _PAIR[1]))
+        if labels and os.path.basename(path) == _PAIR[0]:
+            pair = Target("pairs", "{} + {}".format(images.name, labels.name), (images.name, labels.name))
+            targets = [pair if target is images else target for target in targets if target is not labels]
+    return targets
+
+
+def _common_name(paths: Sequence[str]) -> str:
+    if len(paths) == 1:
+        return paths[0]
+    start = os.path.commonprefix(list(paths))
+    end = os.path.commonprefix([path[len(start) :][::-1] for path in paths])[::-1]
+    return start.rstrip("0123456789") + "*" + end.lstrip("0123456789")

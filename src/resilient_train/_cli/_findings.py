@@ -1,0 +1,70 @@
+"""The result of a check, as text and as JSON."""
+
+from typing import Any, Dict, Iterator, List
+
+from resilient_train._check.findings import Finding, Group, Result
+from resilient_train._text import counted, printable
+
+_BAR_WIDTH = 30
+_FILES_NAMED = 10
+
+
+def as_lines(result: Result) -> Iterator[str]:
+    for subject in result.subjects:
+        yield "{}: {}".format(subject.path, subject.summary)
+        yield from _histogram(subject.facts.get("classes", []))
+    for group in result.groups:
+        yield ""
+        yield "{} {} ({:,})".format("FAULT" if group.is_fault else "warning", group.kind.title, group.count)
+        yield from ("  {}: {}".format(_place(finding), finding.message) for finding in group.listed)
+        if group.count > len(group.listed):
+            yield "  ... and {:,} more; --max-listed shows them".format(group.count - len(group.listed))
+        yield "  Remedy: " + group.kind.remedy
+    if len(result.faults_by_file) > 1:
+        yield from ("", "Faults by file:")
+        yield from (
+            "  {:>7,}  {}".format(count, path) for path, count in result.faults_by_file.most_common(_FILES_NAMED)
+        )
+        if len(result.faults_by_file) > _FILES_NAMED:
+            yield "  ... and " + counted(len(result.faults_by_file) - _FILES_NAMED, "more file")
+    totals = [counted(result.faults, "fault") if result.faults else "No faults"]
+    yield from ("", ", ".join(totals + [counted(result.warnings, "warning")] * bool(result.warnings)) + ".")
+
+
+def as_json(result: Result) -> Dict[str, Any]:
+    return {
+        "faults": result.faults,
+        "warnings": result.warnings,
+        "checked": [
+            dict(type=each.type, path=each.path, summary=each.summary, **each.facts) for each in result.subjects
+        ],
+        "groups": [_group_as_json(group) for group in result.groups],
+    }
+
+
+def _group_as_json(group: Group) -> Dict[str, Any]:
+    return {
+        "kind": group.kind.code,
+        "severity": "fault" if group.is_fault else "warning",
+        "title": group.kind.title,
+        "remedy": group.kind.remedy,
+        "count": group.count,
+        "findings": [
+            {"path": each.path, "offset": each.offset, "name": each.name, "message": each.message}
+            for each in group.listed
+        ],
+    }
+
+
+def _place(finding: Finding) -> str:
+    has_offset = finding.offset is not None and finding.kind != "damaged_range"  # That one's message has the range.
+    at = " at byte {:,}".format(finding.offset) if has_offset else ""
+    return finding.path + at + (" ({})".format(printable(finding.name, 200)) if finding.name else "")
+
+
+def _histogram(classes: List[Dict[str, Any]]) -> Iterator[str]:
+    names = [printable(row["name"], 40) for row in classes]
+    width, most = max(map(len, names), default=0), max((row["boxes"] for row in classes), default=0)
+    for name, row in zip(names, classes):
+        bar = "#" * -(-_BAR_WIDTH * row["boxes"] // most) if row["boxes"] else "(no box)"
+        yield "  {:>4}  {:<{}}  {:>9,}  {}".format(row["id"], name, width, row["boxes"], bar)

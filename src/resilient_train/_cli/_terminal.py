@@ -1,0 +1,134 @@
+"""What ``check``, ``repair`` and ``report`` share: their options, their progress bar and their way to print."""
+
+import argparse
+import contextlib
+import functools
+import json
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import warnings
+from typing import Any, Callable, Iterable, Iterator, TextIO
+
+from resilient_train._check.parallel import core_count
+from resilient_train._check.settings import DEFAULT_MIN_SIZE, Progress, Settings, UsageError, no_progress
+from resilient_train._errors import TensorFlowMissingError
+from resilient_train._integrations.detection import read_label_map
+from resilient_train._integrations.files import UnreadableFileError
+from resilient_train._text import printable
+
+JSON_VERSION = 1
+_LOG_LEVEL, _QUIET = "TF_CPP_MIN_LOG_LEVEL", "3"
+_STDERR = 2
+_MISUSE, _INTERRUPTED = 2, 130
+
+Main = Callable[[argparse.Namespace], int]
+
+
+def at_least_one(text: str) -> int:
+    if not (text.isdecimal() and int(text) >= 1):
+        raise argparse.ArgumentTypeError("{} is no whole number of 1 or more".format(printable(text)))
+    return int(text)
+
+
+def add_check_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    number = functools.partial(add, type=at_least_one, metavar="N")
+    add("--label-map", metavar="FILE", help="check the classes of detection records against this, and count them")
+    number("--num-classes", help="the model's num_classes (default: the highest id in the label map)")
+    add("--framing-only", action="store_true", help="only the checksums of record files: fast, and needs no TensorFlow")
+    number("--min-size", help="least height and width (default: {} in files, 1 in records)".format(DEFAULT_MIN_SIZE))
+    number("--max-pixels", help="refuse, without decoding it, an image that declares more (default: 178,956,970)")
+    number("--max-record-bytes", default=Settings().max_record_bytes, help="largest record or image (default: 512 MiB)")
+    add("--varying", action="append", default=[], metavar="NAME", help="a feature that is optional or of any length")
+    number("--jobs", default=core_count(), help="cores to use (default: all)")
+
+
+def settings_of(options: argparse.Namespace, max_listed: int) -> Settings:
+    is_detection = bool(options.label_map or options.num_classes)
+    if options.framing_only and is_detection:
+        raise UsageError("--framing-only looks into no record, so it cannot check classes. Leave one option out.")
+    try:
+        label_map = read_label_map(options.label_map) if options.label_map else None
+    except UnreadableFileError as error:
+        raise UsageError("--label-map {}".format(error)) from error
+    return Settings(
+        framing_only=options.framing_only,
+        label_map=label_map,
+        num_classes=options.num_classes,
+        is_detection=is_detection,
+        min_size=options.min_size,
+        max_pixels=options.max_pixels,
+        max_record_bytes=options.max_record_bytes,
+        varying=frozenset(options.varying),
+        jobs=options.jobs,
+        max_listed=max_listed,
+    )
+
+
+def command(main: Main) -> Main:
+    """Keeps TensorFlow's chatter off the terminal, and gives misuse its own exit status."""
+
+    @functools.wraps(main)
+    def run(options: argparse.Namespace) -> int:
+        os.environ.setdefault(_LOG_LEVEL, _QUIET)
+        logging.disable(logging.WARNING)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return main(options)
+        except (UsageError, TensorFlowMissingError, OSError) as error:
+            hint = " Record files can be checked without it, with --framing-only." * isinstance(error, ImportError)
+            message = printable(str(error), keep_newlines=True)
+            print("resilient-train {}: {}{}".format(options.command, message, hint), file=sys.stderr)
+            return _MISUSE
+        except KeyboardInterrupt:
+            return _INTERRUPTED
+        finally:
+            logging.disable(logging.NOTSET)
+
+    return run
+
+
+@contextlib.contextmanager
+def working() -> Iterator[Progress]:
+    """Gives a progress bar on a terminal. Meanwhile it drops what the image decoders print, which names no file."""
+    with open(os.dup(_STDERR), "w", errors="backslashreplace") as stderr, open(os.devnull, "w") as nowhere:
+        if os.environ.get(_LOG_LEVEL) == _QUIET:
+            os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            yield functools.partial(_bar, stderr) if stderr.isatty() else no_progress
+        finally:
+            os.dup2(stderr.fileno(), _STDERR)
+
+
+@contextlib.contextmanager
+def _bar(terminal: TextIO, title: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+    import tqdm
+
+    title, is_bytes = printable(title, 40), unit == "B"
+    with tqdm.tqdm(
+        desc=title, total=total, unit=unit, unit_scale=is_bytes, leave=False, file=terminal, dynamic_ncols=True
+    ) as bar:
+        yield bar.update
+
+
+def show(lines: Iterable[str]) -> None:
+    """Escapes, line by line, what is not text or what the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "ascii"
+    try:
+        for line in lines:
+            print(printable(line, limit=sys.maxsize).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # As after "| head". The exit status still tells the result.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def show_json(**fields: Any) -> None:
+    show(json.dumps(dict(version=JSON_VERSION, **fields), indent=2, allow_nan=False).split("\n"))
+
+
+def command_line(*words: str) -> str:
+    """Quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else " ".join(map(shlex.quote, words))
