@@ -24,10 +24,10 @@ _TABLE = (
     Kind("damaged_range", "Damaged bytes", "Get the file again if you can. Otherwise keep its intact records."),
     Kind("record_too_large", "Record too large", "If records of that size are meant, raise --max-record-bytes."),
     Kind("not_example", "No Example or SequenceExample",
-         "If other messages are meant, check the file with --framing-only.", r"Could not parse example input"),
+         "Write the record again. For other messages, check has --framing-only.", r"Could not parse example input"),
     Kind("wrong_feature", "Feature missing, or of another type or length",
-         "Write every record in the same way. If a feature is meant to be optional or to vary in length, name it with "
-         "--varying.", r"is required but could not be found|Data types don't match|Can't parse serialized Example"),
+         "Write every record in the same way. If a feature is meant to be optional or to vary in length, tell check so "
+         "with --varying.", r"is required but could not be found|Data types don't match|Can't parse serialized Example"),
     Kind("box_not_finite", "Box with NaN or infinity",
          "Look for a division by a width or height of 0." + _CONVERTER, r"a coordinate is NaN"),
     Kind("box_in_pixels", "Box in pixels",
@@ -54,7 +54,7 @@ _TABLE = (
     Kind("undecodable_image", "Image that cannot be decoded", "Get the image again, convert it, or leave it out.",
          r"cannot decode the image|(?i:invalid (jpeg|png|gif)|jpeg::|unknown image file format|unable to decode bytes)"
          r"|Expected image \(|Input is empty|Input shorter than"),
-    Kind("too_small", "Image too small", "Leave the image out, or lower --min-size if the model can take it.",
+    Kind("too_small", "Image too small", "Leave the image out, or pad it. For check, the limit is --min-size.",
          r"must be at least \d+ pixels|paddings must be (less|no greater) than"),
     Kind("missing_file", "File that does not exist", "Correct the path, or take it off the list.",
          r"No such file or directory"),
@@ -113,6 +113,6 @@ def kind_of(error_message: str) -> Optional[Kind]:
 
 def gist(error_message: str) -> str:
     """An error of TensorFlow's without its type, the wrapping of an assertion, and the names of graph nodes."""
-    assertion = re.search(r"(?s)assertion failed: \[(.*?)\]\s*(\[\[|Error|$)", error_message)
+    assertion = re.search(r"assertion failed: \[(.*)\]", error_message)
     text = assertion.group(1) if assertion else re.sub(r"^\w+Error: ", "", error_message).partition("\n")[0]
     return re.sub(r"\{\{function_node \S+\}\}|Name: <unknown>, | \[\[.*", "", text).strip()
