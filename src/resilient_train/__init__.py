@@ -5,29 +5,25 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any, List
 
-from resilient_train._errors import (
-    CheckpointError,
-    DataBudgetError,
-    DataError,
-    EvaluationError,
-    ModelMismatchError,
-    NoDataError,
-    PairingError,
-    RecordTooLargeError,
-    ResilientTrainError,
-    RestartRequiredError,
-    RetriesExhaustedError,
-    TensorFlowMissingError,
-)
+from resilient_train._errors import (CheckpointError, DataBudgetError, DataError, EvaluationError, ModelMismatchError, NoDataError, NonFiniteError, PairingError, RecordTooLargeError, ResilientTrainError, RestartRequiredError, RetriesExhaustedError, TensorFlowMissingError,)
+from resilient_train._ledger import Event, Report
+from resilient_train._load import load_report
 from resilient_train._policy import Policy
+from resilient_train._protect import protect
 
-__all__ = ["Policy"]
+if TYPE_CHECKING:
+    from resilient_train import app, augment, data, hooks, slim
+    from resilient_train._estimator import guard_input_fn, train, train_and_evaluate
 
-#: The names that need TensorFlow, each with its module. They are imported on first use.
+__all__ = ['CheckpointError', 'DataBudgetError', 'DataError', 'EvaluationError', 'Event', 'ModelMismatchError', 'NoDataError', 'NonFiniteError', 'PairingError', 'Policy', 'RecordTooLargeError', 'Report', 'ResilientTrainError', 'RestartRequiredError', 'RetriesExhaustedError', 'TensorFlowMissingError', 'app', 'augment', 'data', 'guard_input_fn', 'hooks', 'load_report', 'protect', 'slim', 'train', 'train_and_evaluate']
+
+#: The names that need TensorFlow or absl, each with its module. They are imported on first use.
 _LAZY = {
+    "app": "app",
     "augment": "augment",
     "data": "data",
     "hooks": "hooks",
+    "slim": "slim",
     "guard_input_fn": "_estimator",
     "train": "_estimator",
     "train_and_evaluate": "_estimator",

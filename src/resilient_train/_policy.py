@@ -19,6 +19,7 @@ class Field(NamedTuple):
 
 FIELDS = (
     Field("max_bad_fraction", float, 0.05, "Share of the examples that may be bad. 0 stops at the first.", 0, 1),
+    Field("guard_input", bool, True, "Put guards into the input pipeline. Sessions and checkpoints keep theirs."),
     Field("strict_eval", bool, False, "Stop at the first bad example in evaluation."),
     Field("independent_streams", bool, False, "Streams that meet by position are unrelated, so one may skip alone."),
     Field("max_record_bytes", int, 512 << 20, "Refuse a record larger than this.", 1, (1 << 32) - 1),
@@ -28,6 +29,7 @@ FIELDS = (
     Field("max_backoff_secs", float, 60.0, "The longest wait between two attempts."),
     Field("grace_secs", float, 30.0, "After SIGTERM or Ctrl-C, the time in which to finish the step and save."),
     Field("max_catch_up_secs", float, 60.0, "After a recovery, the time in which to bring the input to its position."),
+    Field("save_interval_secs", float, None, "Replaces the save interval of a Slim loop.", 0.001),
     Field("hang_timeout_secs", float, None, "Under a supervisor, relaunch after a stall of this length.", 0.001),
 )
 
@@ -59,6 +61,7 @@ class Policy:
     """
 
     max_bad_fraction: float
+    guard_input: bool
     strict_eval: bool
     independent_streams: bool
     max_record_bytes: int
@@ -68,6 +71,7 @@ class Policy:
     max_backoff_secs: float
     grace_secs: float
     max_catch_up_secs: float
+    save_interval_secs: Optional[float]
     hang_timeout_secs: Optional[float]
     on_event: Optional[Callable[[Any], None]]
 

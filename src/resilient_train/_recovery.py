@@ -2,7 +2,7 @@
 
 import random
 import time
-from typing import Any, Callable, Optional, Tuple, TypeVar
+from typing import Any, Callable, Optional, Tuple, TypeVar, Union
 
 import tenacity
 
@@ -49,7 +49,7 @@ class Recovery:
         self,
         action: Callable[[], T],
         phase: Phase,
-        what: str = "",
+        what: Union[str, Callable[[], str]] = "",
         symptom: Optional[Callable[[BaseException], Symptom]] = None,
     ) -> T:
         """Returns the result of ``action``. An error that is not retried comes through as it is.
@@ -57,7 +57,7 @@ class Recovery:
         Args:
             action: One attempt.
             phase: What the action does, for the diagnosis.
-            what: The same in words, as in "reading train.record".
+            what: The same in words, as in "reading train.record", or a function that gives them.
             symptom: Describes an error, where there is more to say than its phase.
         """
         try:
@@ -70,19 +70,22 @@ class Recovery:
                 raise pending.pop()
             return action()
 
+        def doing() -> str:
+            return (what() if callable(what) else what) or phase.value
+
         def rule_for(error: BaseException) -> Rule:
             return diagnose(symptom(error) if symptom else Symptom.of(error, phase))
 
         def before_sleep(state: Any) -> None:
             error = state.outcome.exception()
-            self._announce(what or phase.value, error, rule_for(error), state.next_action.sleep)
+            self._announce(doing(), error, rule_for(error), state.next_action.sleep)
 
         def give_up(state: Any) -> None:
             error = state.outcome.exception()
             raise RetriesExhaustedError(
                 "Gave up {} after {} without progress. The last error was {}\n{} "
                 "To try for longer, raise Policy.max_attempts.".format(
-                    what or phase.value,
+                    doing(),
                     counted(self.failures, "attempt"),
                     describe_error(error),
                     rule_for(error).advice,

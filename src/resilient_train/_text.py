@@ -1,6 +1,10 @@
 """Turns numbers and users' data into text that is safe to print."""
 
+import re
 from typing import Sequence, Union
+
+#: Starts TensorFlow's list of the nodes that an error passed, innermost first.
+_NODE = re.compile(r"\s*\[\[(?:\{\{node |node |Node: )([^\s}\]]+)")
 
 
 def printable(value: Union[str, bytes], limit: int = 2000, keep_newlines: bool = False) -> str:
@@ -33,4 +37,7 @@ def describe_error(error: BaseException, limit: int = 2000) -> str:
         _, marker, rest = text.partition("\nNode: ")
         text = rest.partition("\n")[2] if marker else text
     text = text.partition("\n\nOriginal stack trace")[0]
+    node = _NODE.search(text)
+    if node:
+        text = "{} (at {})".format(text[: node.start()].strip(), node.group(1))
     return "{}: {}".format(type(error).__name__, printable(text.strip(), limit, keep_newlines=True))

@@ -19,7 +19,7 @@ _LITTER = re.compile(r"_temp(_[0-9a-f]+)?$|\.tempstate\d+$|\.tmp[0-9a-f]+$")
 
 
 def save_with_retries(
-    save: Callable[[], Optional[str]], saver: Any, save_path: str, recovery: Recovery, ledger: Ledger
+    save: Callable[[], Optional[str]], saver: Any, save_path: str, recovery: Recovery, ledger: Ledger, keeps_spare: bool = True
 ) -> Optional[str]:
     """Calls ``save``, which is ``saver.save`` for ``save_path``, until it works.
 
@@ -28,7 +28,7 @@ def save_with_retries(
     """
     fs = file_system(save_path)
     directory, basename = names.split(save_path)
-    if saver.saver_def is not None and saver.saver_def.max_to_keep == 1 and saver.last_checkpoints:
+    if keeps_spare and getattr(saver.saver_def, "max_to_keep", 0) == 1 and saver.last_checkpoints:
         try:
             spare.keep(fs, directory, saver.last_checkpoints[-1])
         except OSError as error:

@@ -50,6 +50,7 @@ class Ledger:
         started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(clock()))
         self.writer = "{}-{}-{}".format(started, re.sub(r"[^\w-]", "_", role), uuid.uuid4().hex[:8])
         self.model_dir: Optional[str] = None
+        self.on_first_write: Optional[Callable[[], None]] = None
         if model_dir is not None:
             self.store_in(model_dir, fs)
 
@@ -132,6 +133,9 @@ class Ledger:
     def _write(self, event: Event) -> None:
         store = self._store
         if store:
+            announce, self.on_first_write = self.on_first_write, None
+            if announce:
+                announce()
             self._safely("write the ledger", lambda: store.append(encode(event)))
 
     def _quarantine(self, copy: Tuple[str, bytes]) -> Optional[str]:

@@ -15,6 +15,7 @@ _LEVELS = {
     "checkpoint_saved": logging.DEBUG,
     "evaluated": logging.DEBUG,
     "resumed": logging.INFO,
+    "input_resumed": logging.INFO,
     "run_ended": logging.INFO,
 }
 _NAMED_FAULTS = 20

@@ -8,6 +8,7 @@ from resilient_train._ledger.events import DIRECTORY, Event, read_events
 from resilient_train._text import counted, printable
 
 _NAMES_IN_SUMMARY = 3
+_ROUTINE = ("run_started", "run_ended", "resumed", "input_resumed", "checkpoint_saved", "evaluated")
 
 
 def whole_number(value: Any, default: int = 0) -> int:
@@ -55,6 +56,11 @@ class Report(NamedTuple):
     def checkpoints_set_aside(self) -> Tuple[Event, ...]:
         return self.of_kind("checkpoint_set_aside")
 
+    @property
+    def fault_count(self) -> int:
+        """The events that a healthy run does not have."""
+        return sum(event.kind not in _ROUTINE for event in self.events)
+
     def of_kind(self, *kinds: str) -> Tuple[Event, ...]:
         return tuple(event for event in self.events if event.kind in kinds)
 
@@ -97,6 +103,7 @@ class Report(NamedTuple):
             (self.checkpoints_set_aside, "checkpoint", "", " set aside"),
             (self.of_kind("state_repaired"), "repair", "", " of the checkpoint state file"),
             (self.of_kind("rollback"), "rollback", "", ""),
+            (self.of_kind("skipped_batch"), "batch", "batches", " skipped for making the model non-finite"),
             (self.of_kind("relaunch"), "relaunch", "relaunches", ""),
             (self.of_kind("warning", "stall"), "warning", "", ""),
         )

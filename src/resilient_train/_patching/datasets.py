@@ -4,7 +4,8 @@ import inspect
 import sys
 from typing import Any, Callable, Dict, List, Optional
 
-from resilient_train._patching.patch import Patch, Substitute
+from resilient_train._errors import ResilientTrainError
+from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import executing_eagerly
 from resilient_train.data import _transforms
@@ -13,14 +14,18 @@ from resilient_train.data._lineage import attach, lineage_of
 from resilient_train.data._monitor import Monitor
 from resilient_train.data._validation import checked
 
-Original = Callable[..., Any]
-
 _BATCHERS = ("batch", "padded_batch", "bucket_by_sequence_length", "group_by_window", "ragged_batch", "sparse_batch")
 _WRAPPERS = ("tensorflow.python.autograph", "tensorflow.python.util", "resilient_train._patching.patch")
 
 
-class IteratorIsSaved(Exception):
-    """The pipeline's iterator goes into checkpoints, which one with guards cannot."""
+class IteratorIsSaved(ResilientTrainError):
+    """Where the input comes from an ``input_fn``, this is caught and the input is built again without guards."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "An iterator with guards cannot be saved in checkpoints. Either do not save it, since a protected run "
+            "restores the input's position itself, or turn Policy.guard_input off."
+        )
 
 
 class InputScope:
@@ -46,6 +51,8 @@ class InputScope:
 
     def finished(self, dataset: Any) -> Any:
         """The dataset that an iterator is about to be made of."""
+        if datasets.is_own(dataset):
+            return dataset
         return _transforms.judged_at_end(self.monitor(), dataset if self.has_validated else self.validated(dataset))
 
 
@@ -130,7 +137,7 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
         return _ignore_errors(scope, original, dataset, transformation_func)
     if maker == "enumerate_dataset":
         return _zip(scope, original, dataset, transformation_func)
-    is_batcher = "batch" in maker or maker in _BATCHERS
+    is_batcher = ("batch" in maker and maker != "unbatch") or maker in _BATCHERS
     return original(scope.validated(dataset) if is_batcher else dataset, transformation_func)
 
 
@@ -152,7 +159,7 @@ def _saveable(scope: InputScope, original: Original, *args: Any, **kwargs: Any) 
 
 
 def _substitutes() -> List[Substitute]:
-    methods: Dict[str, Original] = {
+    methods: Dict[str, Any] = {
         "map": _map,
         "map_with_legacy_function": _map,
         "filter": _filter,

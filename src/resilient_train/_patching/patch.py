@@ -7,6 +7,7 @@ import threading
 from typing import Any, Callable, Generic, Iterator, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
 
 S = TypeVar("S")
+Original = Callable[..., Any]
 
 _LOCK = threading.RLock()
 _ABSENT = object()
@@ -78,7 +79,7 @@ class Patch(Generic[S]):
                 setattr(owner, name, original)
 
     def _wrap(self, original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)  # With TensorFlow's module name, AutoGraph leaves the wrapper alone.
+        @functools.wraps(original, updated=())  # With TensorFlow's module name, AutoGraph leaves the wrapper alone.
         def substitute(*args: Any, **kwargs: Any) -> Any:
             scope = self.scope
             return original(*args, **kwargs) if scope is None else replacement(scope, original, *args, **kwargs)

@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Set, TypeVar
 
 from resilient_train._errors import TensorFlowMissingError
 
@@ -62,3 +62,8 @@ def kept_on(graph: Any, name: str, make: Callable[[], T]) -> T:
     if getattr(graph, name, None) is None:
         setattr(graph, name, make())
     return getattr(graph, name)
+
+
+def argument_names(function: Callable[..., Any]) -> Set[str]:
+    """The arguments that an Estimator would find in an ``input_fn``."""
+    return set(internal("util.function_utils" if VERSION >= (1, 9) else "estimator.util").fn_args(function))

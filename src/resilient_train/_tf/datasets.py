@@ -2,11 +2,11 @@
 
 import copy
 import functools
-from typing import Any, List, Optional, Sequence, Tuple
+from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from resilient_train._tf.core import VERSION, constant_value, internal, tf
-from resilient_train._tf.functions import Function, Layout
-from resilient_train._tf.streams import Stream
+from resilient_train._tf.functions import Function, Layout, py_call
+from resilient_train._tf.streams import INDEX, Stream
 
 _dataset_ops = internal("data.ops.dataset_ops")
 nest = internal("data.util.nest")
@@ -17,7 +17,7 @@ SUPPORTED = _HAS_SPECS or VERSION == (1, 12)
 _V2 = getattr(_dataset_ops, "DatasetV2", None)
 
 #: The classes that define the methods of a dataset.
-DATASET_CLASSES = (_V2, _dataset_ops.DatasetV1) if _HAS_SPECS else (_dataset_ops.Dataset,)
+DATASET_CLASSES: Any = (_V2, _dataset_ops.DatasetV1) if _HAS_SPECS else (_dataset_ops.Dataset,)
 
 _PY_FUNC_TYPES = frozenset(
     "string bool half float16 float32 float64 int8 int16 int32 int64 uint8 uint16 complex64 complex128".split()
@@ -104,7 +104,10 @@ def to_stream(dataset: Any) -> Stream:
     return Stream((lambda: dataset._variant_tensor) if _HAS_SPECS else dataset._as_variant_tensor, layout)
 
 
-class _FromStream(DATASET_CLASSES[0]):  # type: ignore[misc]
+_Base: Any = DATASET_CLASSES[0]
+
+
+class _FromStream(_Base):
     def __init__(self, stream: Stream, spec: Any, stands_for: Optional[Any]) -> None:
         self._stream, self._spec = stream, spec
         self._stands_for = [] if stands_for is None else [stands_for]
@@ -273,3 +276,22 @@ def iterator_saveable_class() -> Any:
 
 def initializable_iterator(dataset: Any) -> Any:
     return tf.data.make_initializable_iterator(dataset) if _HAS_SPECS else dataset.make_initializable_iterator()
+
+
+def as_own(dataset: Any) -> Any:
+    """Marks a dataset to which no guard is to be added."""
+    unwrapped(dataset)._resilient_train_own = True
+    return dataset
+
+
+def is_own(dataset: Any) -> bool:
+    return hasattr(unwrapped(dataset), "_resilient_train_own")
+
+
+def once_per_session(make: Callable[[], Any]) -> Any:
+    """An iterator that calls ``make`` once in each session, and then repeats the int64 that this returned."""
+
+    def repeated(_: Any) -> Any:
+        return tf.data.Dataset.from_tensors(py_call(make, [], INDEX)[0]).repeat()
+
+    return as_own(tf.data.Dataset.range(1).flat_map(without_autograph(lambda i: repeated(i)))).make_one_shot_iterator()

@@ -5,10 +5,8 @@ This reads the finished graph, so it sees stock and substituted code alike, and 
 
 from typing import Any, Dict, Iterable, List, NamedTuple, Set
 
-from resilient_train._tf.core import tf
 from resilient_train._tf.functions import OWN, called_names
-
-_PULLS = ("IteratorGetNext", "QueueDequeue", "ReaderRead")
+from resilient_train._tf.graphs import PULLS
 
 
 class Downstream(NamedTuple):
@@ -20,20 +18,19 @@ class Downstream(NamedTuple):
     errors_ignored: bool = False
 
 
-def mark(name: str) -> Any:
-    """Leaves a node by which ``follow`` finds the place."""
-    return tf.constant(0, name=OWN + name + "_")
+def marker(name: str) -> str:
+    """What a node's name must hold for ``follow`` to find it."""
+    return OWN + name + "_"
 
 
-def follow(graph: Any, name: str) -> Downstream:
-    """What lies downstream of the nodes that ``mark(name)`` left."""
+def follow(graph: Any, name: str, op_name: str = "") -> Downstream:
+    """What lies downstream of the nodes with ``marker(name)``, or of the one named ``op_name``."""
     graph_def = graph.as_graph_def()
     library = {function.signature.name: list(function.node_def) for function in graph_def.library.function}
-    marker = OWN + name + "_"
     holders: Set[str] = set()  # The functions that the marked examples come out of.
 
     def carries(node: Any) -> bool:
-        return marker in node.name or not holders.isdisjoint(called_names(node))
+        return marker(name) in node.name or node.name == op_name or not holders.isdisjoint(called_names(node))
 
     while True:
         more = {key for key, nodes in library.items() if key not in holders and any(map(carries, nodes))}
@@ -99,8 +96,11 @@ def _is_shard(node: Any, body: _Body, library: Dict[str, List[Any]]) -> bool:
 def _other_stream(body: _Body, marked: Set[str], reached: Set[str]) -> str:
     """Another iterator, queue or reader, whose values are computed together with the marked examples."""
     for node in body.nodes.values():
-        if node.op.startswith(_PULLS) and node.name not in reached:
+        if node.op.startswith(PULLS) and node.name not in reached:
             fed = body.reached_from([node.name])
-            if marked.isdisjoint(fed) and not reached.isdisjoint(fed):
+            joints = [body.nodes[name] for apart in fed - reached for name in body.consumers.get(apart, ())]
+            # In a queue or at a Merge, whole examples take turns.
+            joints = [n for n in joints if n.name in reached and not n.op.endswith(("Queue", "QueueV2", "Merge"))]
+            if joints and marked.isdisjoint(fed):
                 return "the separate stream " + node.name
     return ""

@@ -133,7 +133,7 @@ def stateful_ops(nodes: Sequence[Any]) -> Set[str]:
     return {op for op in {node.op for node in nodes} if getattr(lookup(op), "is_stateful", False)}
 
 
-def watch_py_funcs(nodes: Sequence[Any], on_error: Callable[[BaseException], None]) -> None:
+def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseException], None]) -> None:
     """Passes on each exception that the Python functions among ``nodes`` raise. TensorFlow keeps only its text."""
     scripts = internal("ops.script_ops")
     for node in nodes:
@@ -146,7 +146,8 @@ def watch_py_funcs(nodes: Sequence[Any], on_error: Callable[[BaseException], Non
                 registered._func = _watched(registered._func, on_error)
             else:
                 scripts._py_funcs._funcs[token] = watched = _watched(registered, on_error)
-                kept_on(outermost_graph(), "_py_funcs_used_in_graph", list).append(watched)
+                kept: List[Any] = kept_on(graph, "_py_funcs_used_in_graph", list)
+                kept.append(watched)
 
 
 def _watched(function: Callable[..., Any], on_error: Callable[[BaseException], None]) -> Callable[..., Any]:

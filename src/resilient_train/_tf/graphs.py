@@ -1,9 +1,12 @@
 """Looks at the ops of a graph."""
 
 import contextlib
+import os
 from typing import Any, Callable, Iterable, Iterator, List
 
-from resilient_train._tf.core import internal
+import numpy as np
+
+from resilient_train._tf.core import constant_value, internal, tf
 from resilient_train._tf.functions import OWN
 
 #: The ops that take an element from an input, and so must run once for it.
@@ -56,3 +59,18 @@ def unfinalized(graph: Any) -> Iterator[None]:
     finally:
         if was_finalized:
             graph.finalize()
+
+
+def file_names_behind(tensor: Any) -> List[str]:
+    """The names in a tensor of file names, if they are known without a session."""
+    while tensor.op.type in ("Identity", "Reshape", "RandomShuffle"):
+        tensor = tensor.op.inputs[0]
+    is_pattern = tensor.op.type == "MatchingFiles"
+    value = constant_value(tensor.op.inputs[0] if is_pattern else tensor) if tensor.dtype == tf.string else None
+    if value is None:
+        return []
+    names = [os.fsdecode(name) for name in np.ravel(np.array(value, object))]
+    try:
+        return internal("lib.io.file_io").get_matching_files(names) if is_pattern else names
+    except tf.errors.OpError:
+        return []

@@ -1,9 +1,9 @@
 """Runs a piece of a pipeline in a session of its own, to learn the error that ``ignore_errors`` swallowed."""
 
-import ctypes
-from typing import Any, List, Optional, Sequence, Tuple
+from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from resilient_train._text import printable
+from resilient_train._tf import c_api
 from resilient_train._tf.core import VERSION, internal, tf
 
 
@@ -14,12 +14,12 @@ def side_session(graph: Any) -> Any:
     return tf.Session(graph=graph, config=config)
 
 
-def error_of(session: Any, op: Any) -> Optional[Exception]:
+def error_of(session: Any, op: Any, feeds: Sequence[Tuple[Any, Any]] = ()) -> Optional[Exception]:
     """Runs an op, and returns its error. The message may quote binary data, which ``session.run`` does not survive."""
-    if (1, 8) <= VERSION < (2, 0):
-        return _run_through_c_api(session, op)
+    if (1, 8) <= VERSION < (2, 0) and isinstance(session, internal("client.session").BaseSession):
+        return c_api.run(session, op, feeds)
     try:
-        session.run(op)
+        session.run(op, {getattr(tensor, "name", tensor): value for tensor, value in feeds})
     except UnicodeDecodeError as error:
         return tf.errors.InvalidArgumentError(None, None, printable(error.object, keep_newlines=True))
     except tf.errors.OpError as error:
@@ -27,23 +27,8 @@ def error_of(session: Any, op: Any) -> Optional[Exception]:
     return None
 
 
-def _run_through_c_api(session: Any, op: Any) -> Optional[Exception]:
-    """The Python wrapper segfaults on a message that is not UTF-8."""
-    library = ctypes.CDLL(internal("pywrap_tensorflow_internal")._pywrap_tensorflow_internal.__file__)
-    library.TF_NewStatus.restype = ctypes.c_void_p
-    library.TF_Message.restype = ctypes.c_char_p
-    session._extend_graph()
-    status = ctypes.c_void_p(library.TF_NewStatus())
-    try:
-        target = ctypes.c_void_p(int(op._c_op))
-        handle = ctypes.c_void_p(int(session._session))
-        library.TF_SessionRun(handle, None, None, None, 0, None, None, 0, ctypes.byref(target), 1, None, status)
-        code, message = library.TF_GetCode(status), library.TF_Message(status)
-    finally:
-        library.TF_DeleteStatus(status)
-    if not code:
-        return None
-    return tf.errors.exception_type_from_error_code(code)(None, None, printable(message, keep_newlines=True))
+def fetcher(session: Any, tensors: List[Any]) -> Callable[[], List[Any]]:
+    return session.make_callable(tensors)
 
 
 def _outermost(tensor: Any) -> Any:

@@ -105,7 +105,11 @@ class Stream:
 
     def batch(self, size: Any) -> "Stream":
         shapes = [tf.TensorShape([None]).concatenate(shape) for shape in self.layout.shapes]
-        return self._derive(_ops.batch_dataset, size, layout=Layout(self.layout.types, shapes))
+
+        def batch(source: Any, length: Any, **attrs: Any) -> Any:
+            return _ops.batch_dataset_v2(source, length, False, **attrs)
+
+        return self._derive(batch, size, layout=Layout(self.layout.types, shapes))
 
     def ignore_errors(self) -> "Stream":
         return self._derive(_experimental("ignore_errors_dataset"), name=OWN + "ignore_errors")

@@ -1,4 +1,4 @@
-"""The guards for ``tf.data`` as plain functions, for code that wants no substitution."""
+"""The guards as plain functions, for code that wants no substitution."""
 
 import os
 from typing import Any, Callable, Optional
@@ -11,6 +11,7 @@ from resilient_train._tf.core import executing_eagerly
 from resilient_train.data import _transforms
 from resilient_train.data._lineage import lineage_of
 from resilient_train.data._monitor import Monitor
+from resilient_train.data._queue_reader import QueueReader
 
 
 def supported(monitor: Monitor) -> bool:
@@ -78,3 +79,24 @@ def guard_map(
     monitor = graph_monitor(policy, model_dir)
     stock = dataset.map(map_func, num_parallel_calls)
     return _transforms.mapped(monitor, dataset, stock) if supported(monitor) else stock
+
+
+class TFRecordReader(QueueReader):
+    """``tf.TFRecordReader`` that delivers every intact record of a damaged file, and reports the rest.
+
+    Args:
+        name: Accepted and not needed.
+        options: Accepted and not needed: the compression is recognised for each file.
+        model_dir: As for ``TFRecordDataset``.
+        policy: As for ``TFRecordDataset``.
+    """
+
+    def __init__(
+        self,
+        name: Optional[str] = None,
+        options: Any = None,
+        *,
+        model_dir: Optional[PathLike] = None,
+        policy: Optional[Policy] = None,
+    ) -> None:
+        super().__init__(graph_monitor(policy, model_dir))

@@ -35,6 +35,7 @@ class FileReader:
     def __init__(self, monitor: Monitor) -> None:
         self.place = Place(monitor)
         self._monitor = monitor
+        monitor.fast_forward.add_reader(lambda: self.place.downstream)
         self._record_counts: Dict[str, int] = {}
         self._passed = False
         self._records = self._bytes = self._barren_reads = 0
@@ -46,6 +47,8 @@ class FileReader:
     def sound_records(self, path: str) -> Tuple[int, int]:
         """The record count and the size of a file that TensorFlow's own reader may read. Otherwise zeros."""
         self._monitor.check()
+        if self._monitor.fast_forward.is_on:
+            return 0, 0
         try:
             stat = os.stat(path)
         except OSError:
@@ -63,7 +66,9 @@ class FileReader:
         try:
             for batch in self._salvage(path, offset):
                 count += len(batch.records)
-                yield batch
+                drop = monitor.fast_forward.take(len(batch.records), self.size)
+                if drop < len(batch.records):
+                    yield batch._replace(records=batch.records[drop:], offsets=batch.offsets[drop:]) if drop else batch
         except ResilientTrainError as error:
             monitor.stop(error)
         except OSError as error:
@@ -118,9 +123,8 @@ class FileReader:
                 [os.fsencode(path), str((damage.start, damage.end)).encode(), damage.sample],
                 dict(details, records_lost=lost, compressed=damage.compressed),
                 [(".damaged", damage.sample)],
-                "The file's intact records are in use. To write a clean copy: resilient-train repair {} -o fixed/".format(
-                    printable(shlex.quote(path))
-                ),
+                "The file's intact records are in use. To write a clean copy: "
+                "resilient-train repair {} -o fixed/".format(printable(shlex.quote(path))),
             )
             with self._monitor.lock:
                 self._monitor.budget.read[0] += lost

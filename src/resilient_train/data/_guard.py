@@ -20,7 +20,8 @@ from resilient_train._tf.functions import py_call
 from resilient_train._tf.streams import HAS_FAST_PATHS, INDEX, Counter, Stream, trace_stream
 from resilient_train.data._judge import END_OF_DATA, Judge
 from resilient_train.data._lineage import TAG_LENGTH, Lineage, new_tag
-from resilient_train.data._monitor import Monitor
+from resilient_train.data._monitor import Monitor, Place
+from resilient_train.data._second_look import SecondLook
 from resilient_train.data._work import Work, functions_of, parallelism, run
 
 _BLOCK_BYTES = 4 << 20
@@ -43,7 +44,9 @@ class Guard:
     def __init__(self, monitor: Monitor, segment: Segment) -> None:
         self._segment = segment
         self._width = len(segment.source.layout.types)
-        self.judge = Judge(monitor, segment.work, segment.spec, segment.lineage)
+        same_every_time = not any(function.order_matters for function in functions_of(segment.work))
+        second_look = SecondLook(segment.work, segment.spec)
+        self.judge = Judge(monitor, Place(monitor), second_look, segment.lineage, same_every_time)
 
     def stream(self, tagged: bool) -> Stream:
         """The results of the work on the good inputs; if ``tagged``, behind their tags."""

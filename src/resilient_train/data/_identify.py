@@ -11,7 +11,6 @@ from resilient_train._records.names import example_name
 from resilient_train._text import printable
 from resilient_train._tf.gfile import file_system
 
-_MAX_NAMES = 8
 _MAX_TEXT_BYTES = 1024
 _MAX_FILE_COPY_BYTES = 64 << 20
 
@@ -24,7 +23,7 @@ class Identity(NamedTuple):
 
 
 def identify(
-    source: Any, offset: Any, element: Sequence[Any], record_at: Callable[[str, int], Optional[bytes]], fallback: str
+    source: Any, offset: Any, element: Sequence[Any], record_at: Callable[[str, int], Optional[bytes]], fallback: str, max_names: int = 8
 ) -> Identity:
     """Args:
     source: From the example's tag: a record file, or the texts that the example began as, joined by NULs.
@@ -32,6 +31,7 @@ def identify(
     element: The values that went into the function that failed.
     record_at: Reads a record again.
     fallback: The name of an example that has no better one.
+    max_names: How many of its texts the name shows.
     """
     strings = [item for value in element for item in _strings(value)]
     origins = list(zip(np.ravel(np.array(source, object)), np.ravel(offset)))
@@ -49,19 +49,19 @@ def identify(
     began_as = [item for text, at in origins if at < 0 for item in text.split(b"\0")]
     record_files = _unique([os.fsdecode(path) for path, at in origins if at >= 0])
     texts = _unique([example_name(item) or _text(item) for item in (began_as if any(began_as) else strings)])
-    files = {text: _file_content(text) for text in texts[:_MAX_NAMES]}
+    files = {text: _file_content(text) for text in texts[:max_names]}
     copies = [(_ending(path), data) for path, data in files.items() if data is not None] if len(origins) == 1 else []
     paths = [path for path, data in files.items() if data is not None]
-    shown = [printable(text, 200) for text in paths or texts[:_MAX_NAMES]] + ["..."] * (len(texts) > _MAX_NAMES)
+    shown = [printable(text, 200) for text in paths or texts[:max_names]] + ["..."] * (len(texts) > max_names)
     title = ", ".join(shown) or fallback
     if record_files:
-        title += " (from {})".format(printable(", ".join(record_files[:_MAX_NAMES])))
+        title += " (from {})".format(printable(", ".join(record_files[:max_names])))
     copies = copies or _copies(element)
     # What a later stage gets may differ from epoch to epoch, so a name counts for more than the values do.
     content = [text.encode("utf-8", "backslashreplace") for text in texts]
     if paths or not any(began_as):
         content += [data for _, data in copies]
-    details = {"path": (paths or record_files or [None])[0], "example_name": texts[0] if texts else None}
+    details = {"path": next(iter(paths or record_files), None), "example_name": texts[0] if texts else None}
     return Identity(title, content, copies, details)
 
 

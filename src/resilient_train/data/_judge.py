@@ -1,6 +1,6 @@
 """The Python side of a guard: decides what becomes of an example that failed."""
 
-from typing import Any, Callable, Iterator, List, Optional, Sequence
+from typing import Any, Callable, Generator, List, Optional, Sequence
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from resilient_train.data._files import open_records
 from resilient_train.data._identify import Identity, identify
 from resilient_train.data._lineage import Lineage
 from resilient_train.data._monitor import Fault, Monitor, Place
-from resilient_train.data._second_look import SecondLook
-from resilient_train.data._work import Work, functions_of
 
 TRY_AGAIN, END_OF_DATA = 0, 1
 
@@ -24,19 +22,20 @@ _MAX_COMPRESSED_LOOKUP = 64 << 20
 class Judge:
     """Args:
     monitor: Of the graph.
-    work: What the guard runs.
-    spec: The structure of the work's input.
-    lineage: What is known of that input.
+    place: Where the guard is.
+    second_look: Runs the guard's work again, as ``SecondLook`` does.
+    lineage: What is known of the work's input.
+    same_every_time: Whether the work fails on the same inputs wherever it is run.
     """
 
-    def __init__(self, monitor: Monitor, work: Work, spec: Any, lineage: Lineage) -> None:
-        self.place = Place(monitor)
-        self.second_look = SecondLook(work, spec)
+    def __init__(self, monitor: Monitor, place: Place, second_look: Any, lineage: Lineage, same_every_time: bool) -> None:
+        self.place = place
+        self.second_look = second_look
         #: Is told how many inputs there have been, before each further one.
         self.on_admit: Callable[[int], None] = lambda count: None
         self._monitor = monitor
         self._lineage = lineage
-        self._same_every_time = not any(function.order_matters for function in functions_of(work))
+        self._same_every_time = same_every_time
         self._admitted = 0
         self._streak = Streak()
 
@@ -48,10 +47,10 @@ class Judge:
             self._admitted += int(count)
             return np.int64(self._admitted - count)
 
-    def verdicts(self, serial: int, source: Any, offset: Any, *values: Any) -> Iterator[List[Any]]:
+    def verdicts(self, serial: int, source: Any, offset: Any, *values: Any) -> Generator[List[Any], None, None]:
         """Yields ``TRY_AGAIN`` while there is hope. It ends when the example is skipped, and raises to stop the run."""
         self._monitor.check()
-        if self.second_look.take_stop_iteration() and self.second_look.bug is None:
+        if self.second_look.python.take_stop_iteration() and self.second_look.python.bug is None:
             yield [np.int64(END_OF_DATA)]
             return
         element = self.second_look.element_of(values)
@@ -76,7 +75,7 @@ class Judge:
 
         def attempt() -> Optional[BaseException]:
             lenient = self.place.downstream.errors_ignored
-            error = (None if lenient else self.second_look.bug) or self.second_look.error_for(values)
+            error = (None if lenient else self.second_look.python.bug) or self.second_look.error_for(values)
             if error is None or lenient or diagnose(Symptom.of(error, Phase.EXAMPLE)).verdict is Verdict.SKIP:
                 return error
             raise error

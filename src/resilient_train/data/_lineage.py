@@ -4,14 +4,11 @@ A tag is two tensors in front of an element: a record's file and offset, or the 
 The user never sees a tag. A twin is built only when a guard further down asks for it.
 """
 
-import os
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
-import numpy as np
-
 from resilient_train._tf import datasets, tf
-from resilient_train._tf.core import constant_value, internal
 from resilient_train._tf.functions import Layout
+from resilient_train._tf.graphs import file_names_behind
 from resilient_train._tf.streams import Stream
 
 TAG_LENGTH = 2
@@ -60,7 +57,7 @@ def _derive(dataset: Any) -> Lineage:
     if kind == "TensorSlice":
         tensors = datasets.sliced_tensors(dataset)
         length = tensors[0].shape.as_list()[0] if tensors[0].shape.ndims else None
-        return Lineage(steady=True, size=lambda: length, paths=lambda: _paths_in(tensors))
+        return Lineage(steady=True, size=lambda: length, paths=lambda: file_names_behind(tensors[0]) if len(tensors) == 1 else [])
     inputs = [lineage_of(parent) for parent in datasets.inputs_of(dataset)]
     lineage = Lineage(
         level=max((parent.level for parent in inputs), default=0),
@@ -80,21 +77,6 @@ def _derive(dataset: Any) -> Lineage:
 def _twin_through(dataset: Any, sources: List[Stream], batches: bool) -> Stream:
     tag = (sources[0].batch(1) if batches else sources[0]).layout.part(0, TAG_LENGTH)
     return datasets.reapplied(dataset, sources, tag.then(datasets.layout_of(datasets.spec_of(dataset))))
-
-
-def _paths_in(tensors: Sequence[Any]) -> List[str]:
-    tensor = tensors[0]
-    while tensor.op.type in ("Identity", "Reshape", "RandomShuffle"):
-        tensor = tensor.op.inputs[0]
-    is_pattern = tensor.op.type == "MatchingFiles"
-    value = constant_value(tensor.op.inputs[0] if is_pattern else tensor)
-    if len(tensors) > 1 or tensor.dtype != tf.string or value is None:
-        return []
-    names = [os.fsdecode(name) for name in np.ravel(np.array(value, object))]
-    try:
-        return internal("lib.io.file_io").get_matching_files(names) if is_pattern else names
-    except tf.errors.OpError:
-        return []
 
 
 def new_tag(element: Sequence[Any], layout: Layout, rank: int = 0) -> List[Any]:

@@ -9,9 +9,10 @@ from resilient_train._ledger import Ledger, content_key
 from resilient_train._ledger.budget import Budget
 from resilient_train._policy import Policy, resolve
 from resilient_train._recovery import Recovery
-from resilient_train._tf import flow
+from resilient_train._tf import flow, tf
 from resilient_train._tf.core import kept_on, outermost_graph
 from resilient_train._tf.gfile import file_system
+from resilient_train.data._fast_forward import FastForward
 
 _places = itertools.count()
 
@@ -37,27 +38,37 @@ class Fault(NamedTuple):
 class Place:
     """Where in the graph a guard is."""
 
-    def __init__(self, monitor: "Monitor") -> None:
+    def __init__(self, monitor: "Monitor", op: Any = None) -> None:
+        """``op`` is the place, in a graph that is finished. Otherwise ``mark`` is, or an op with ``marker`` in its name."""
         monitor.has_guards = True
-        self._graph = outermost_graph()
+        self._graph = outermost_graph() if op is None else op.graph
+        self._op_name = "" if op is None else op.name
         self._name = "place{}".format(next(_places))
         self._downstream: Optional[flow.Downstream] = None
 
+    @property
+    def marker(self) -> str:
+        return flow.marker(self._name)
+
     def mark(self) -> Any:
-        return flow.mark(self._name)
+        return tf.constant(0, name=self.marker)
 
     @property
     def downstream(self) -> flow.Downstream:
         if self._downstream is None:
-            self._downstream = flow.follow(self._graph, self._name)
+            self._downstream = flow.follow(self._graph, self._name, self._op_name)
         return self._downstream
 
 
 class Monitor:
     """Is told what the guards read and lose, from TensorFlow's threads, and stops the input when it must."""
 
+    ATTRIBUTE = "_resilient_train_monitor"
+
     def __init__(self) -> None:
         self.policy = Policy()
+        self._has_own_policy = False
+        self.fast_forward = FastForward()
         self.mode = "train"
         self.budget = Budget(self.policy.max_bad_fraction)
         #: Why the input was stopped. From then on, each guard raises this.
@@ -67,6 +78,8 @@ class Monitor:
         #: Whether a run owns the ledger, and will write its summary.
         self.managed = False
         self.has_guards = False
+        #: Whether the input is to be built without guards.
+        self.stands_down = False
         self.lock = threading.RLock()
         self._ledger: Optional[Ledger] = None
         self._model_dir: Optional[str] = None
@@ -74,9 +87,9 @@ class Monitor:
     @classmethod
     def of_graph(cls, policy: Optional[Policy] = None, model_dir: Optional[str] = None) -> "Monitor":
         """The monitor of the graph that is being built. A policy or a directory that is given takes effect."""
-        monitor = kept_on(outermost_graph(), "_resilient_train_monitor", cls)
+        monitor = kept_on(outermost_graph(), cls.ATTRIBUTE, cls)
         if policy is not None:
-            monitor.policy = resolve(policy)
+            monitor.policy, monitor._has_own_policy = resolve(policy), True
             monitor.set_mode(monitor.mode)
         monitor._model_dir = model_dir or monitor._model_dir
         return monitor
@@ -87,8 +100,30 @@ class Monitor:
         self.budget.max_bad_fraction = 0 if strict else self.policy.max_bad_fraction
         self.budget.switch = "Policy.strict_eval" if strict else "Policy.max_bad_fraction"
 
-    def join_run(self, ledger: Ledger) -> None:
+    def join_run(self, ledger: Ledger, policy: Policy, mode: str) -> None:
+        """From now on the run's ledger is used, and its policy unless the guards were given one."""
         self._ledger, self.managed = ledger, True
+        self.mode = mode
+        self.adopt(policy)
+
+    def adopt(self, policy: Policy) -> None:
+        self.policy = self.policy if self._has_own_policy else policy
+        self.set_mode(self.mode)
+
+    @property
+    def records_read(self) -> int:
+        return self.budget.read.get(0, 0) - self.fast_forward.dropped
+
+    def hurry(self, records: int, secs: float) -> bool:
+        """Has the reader drop records, if that can neither lose one for good nor change a pairing."""
+        return self.fast_forward.start(records, secs)
+
+    def raise_for(self, error: BaseException) -> None:
+        """Raises the reason behind an error of the session, if it lies with the guards."""
+        if self.failure is None and isinstance(error, tf.errors.OutOfRangeError) and self.has_guards:
+            self.end_of_input()
+        if self.failure is not None and self.failure is not error:
+            raise self.failure from self.failure.__cause__
 
     @property
     def model_dir(self) -> Optional[str]:

@@ -1,14 +1,13 @@
 """Runs a failed example again, alone, and says why it fails."""
 
-import collections
 import threading
-from typing import Any, Deque, List, Optional, Sequence
+from typing import Any, List, Optional, Sequence
 
-from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
-from resilient_train._text import printable
 from resilient_train._tf import datasets, replay, tf
-from resilient_train._tf.functions import Function, Layout, py_call, watch_py_funcs
+from resilient_train._tf.core import outermost_graph
+from resilient_train._tf.functions import Function, Layout, py_call
 from resilient_train._tf.streams import Stream
+from resilient_train.data._python_errors import PythonErrors
 from resilient_train.data._work import Work, functions_of, run
 
 
@@ -25,11 +24,10 @@ class SecondLook:
         self._lock = threading.Lock()
         self._session: Any = None
         self._values: Sequence[Any] = ()
-        self._raised: Deque[BaseException] = collections.deque(maxlen=32)
-        #: The first exception from a ``py_func`` that no second look can excuse.
-        self.bug: Optional[BaseException] = None
-        for user in functions_of(work):
-            watch_py_funcs(user.nodes, self._on_python_error)
+        self._ended = True
+        users = functions_of(work)
+        nodes = [node for user in users for node in user.nodes]
+        self.python = PythonErrors(outermost_graph(), nodes, any(user.ends_on_stop for user in users))
 
     def arguments(self, element: Sequence[Any]) -> List[Any]:
         """The tensors whose values ``error_for`` needs: the element's, then the captured ones."""
@@ -39,13 +37,6 @@ class SecondLook:
 
     def element_of(self, values: Sequence[Any]) -> Sequence[Any]:
         return values[: len(values) - len(self._by_value)]
-
-    def take_stop_iteration(self) -> bool:
-        """Whether a ``py_func`` has raised ``StopIteration`` since the last call."""
-        stops = [error for error in list(self._raised) if isinstance(error, StopIteration)]
-        if stops:
-            self._raised.clear()
-        return bool(stops)
 
     def error_for(self, values: Sequence[Any]) -> Optional[BaseException]:
         """What the work raises for these values. For a ``py_func``, that is its own exception."""
@@ -57,19 +48,7 @@ class SecondLook:
                 self._session.run(self._initializer)
             error = replay.error_of(self._session, self._step)
             self._values, self._ended = (), isinstance(error, tf.errors.OutOfRangeError)
-        if error is None:
-            return None
-        text = getattr(error, "message", "")
-        for raised in reversed(list(self._raised)):
-            if type(raised).__name__ in text and printable(str(raised).partition("\n")[0][:80]) in text:
-                return raised
-        return error
-
-    def _on_python_error(self, error: BaseException) -> None:
-        self._raised.append(error)
-        ends = isinstance(error, StopIteration) and any(user.ends_on_stop for user in functions_of(self._work))
-        if not ends and diagnose(Symptom.of(error, Phase.EXAMPLE)).verdict is Verdict.STOP:
-            self.bug = self.bug or error
+        return self.python.behind(error)
 
     def _build(self) -> None:
         count = len(self._layout.types) - len(self._by_value)

@@ -178,10 +178,12 @@ def ignoring_errors(monitor: Monitor, source: Any, transform: Callable[[Any], An
 
 def judged_at_end(monitor: Monitor, dataset: Any) -> Any:
     """The dataset of a whole input. When it ends, the budget is applied to all that was read."""
-    if not lineage_of(dataset).level:
+    lineage = lineage_of(dataset)
+    if not lineage.level:
         return dataset
+    monitor.fast_forward.is_endless = lineage.endless
     stream = datasets.to_stream(dataset).then_call(monitor.end_of_input)
-    return datasets.to_dataset(stream, datasets.spec_of(dataset), dataset)
+    return datasets.as_own(datasets.to_dataset(stream, datasets.spec_of(dataset), dataset))
 
 
 def _layout(dataset: Any) -> Layout:

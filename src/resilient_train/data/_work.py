@@ -5,14 +5,13 @@ from typing import Any, Callable, List, NamedTuple, Sequence, Union
 
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout, nodes_of, stateful_ops, with_lasting_state
+from resilient_train._tf.graphs import PULLS
 from resilient_train._tf.streams import Stream
 
 _MAX_PARALLEL_CALLS = 64
 #: Ops that TensorFlow calls stateful, but whose results do not depend on the order of the calls.
 _ORDER_FREE = frozenset(["Assert", "If", "While", "Case", "StatefulPartitionedCall", "ReadFile", "Print", "PrintV2"])
 _ORDER_FREE_PREFIXES = ("TensorArray", "LookupTableFind", "LookupTableSize", "HashTable", "Stack")
-#: A function with one of these takes its data from elsewhere than its argument. Running it twice would lose some.
-_PULLS = ("QueueDequeue", "IteratorGetNext", "ReaderRead")
 
 
 class UserFunction:
@@ -22,7 +21,8 @@ class UserFunction:
         self.nodes = nodes_of(function)
         ops = {node.op for node in self.nodes}
         self.has_python = not ops.isdisjoint(PY_FUNC_OPS)
-        self.pulls_data = any(op.startswith(_PULLS) for op in ops)
+        #: Whether it takes data from elsewhere than its argument. Running it twice would lose some.
+        self.pulls_data = any(op.startswith(PULLS) for op in ops)
         stateful = stateful_ops(self.nodes) - _ORDER_FREE
         self.order_matters = self.has_python or any(not op.startswith(_ORDER_FREE_PREFIXES) for op in stateful)
         #: Whether ``StopIteration`` in a ``py_func`` is how this function ends the data.

@@ -1,0 +1,165 @@
+"""Protects the methods of ``Estimator``."""
+
+import contextlib
+import inspect
+import os
+from typing import Any, Dict, Iterator, List
+
+from resilient_train._checkpoints.restoring import wrong_prefix
+from resilient_train._errors import EvaluationError, ResilientTrainError
+from resilient_train._ledger import Ledger
+from resilient_train._patching import inputs
+from resilient_train._patching.datasets import IteratorIsSaved
+from resilient_train._patching.patch import Original, Patch, Substitute
+from resilient_train._patching.protection import Protection
+from resilient_train._patching.sessions import SESSIONS
+from resilient_train._run.run import Run
+from resilient_train._run.training import TrainingRun
+from resilient_train._supervisor import link
+from resilient_train._text import counted, describe_error
+from resilient_train._tf import tf
+from resilient_train._tf.core import estimator_api, outermost_graph
+from resilient_train._tf.gfile import file_system
+from resilient_train.data._monitor import Monitor
+
+
+def _named(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
+    arguments = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
+    del arguments["self"]
+    return arguments
+
+
+def _role(estimator: Any) -> str:
+    return "{}-{}".format(estimator.config.task_type if estimator.config.cluster_spec else "chief", estimator.config.task_id)
+
+
+def _call(scope: Protection, run: Run, original: Original, estimator: Any, arguments: Dict[str, Any]) -> Any:
+    """The stock call, with a guarded input, on a graph that belongs to ``run``."""
+    stands_down = False
+
+    def attach() -> None:
+        run.attach(outermost_graph())
+        Monitor.of_graph().stands_down = stands_down
+
+    guarded = dict(arguments, input_fn=inputs.guarded(arguments["input_fn"], before=attach))
+    scope.calls.append(run)
+    try:
+        with run.link.activity("starting"), inputs.guarding(None), SESSIONS.active(scope, all_threads=True):
+            with contextlib.suppress(IteratorIsSaved):
+                return original(estimator, **guarded)
+            run.ledger.warn_once(inputs.STAND_DOWN)
+            stands_down = True
+            return original(estimator, **guarded)
+    finally:
+        scope.calls.pop()
+
+
+def _train(scope: Protection, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
+    arguments, config = _named(original, estimator, *args, **kwargs), estimator.config
+    steps, max_steps = arguments.get("steps"), arguments.get("max_steps")
+    if None not in (steps, max_steps) or any(count is not None and count <= 0 for count in (steps, max_steps)):
+        return original(estimator, **arguments)  # It says what is wrong.
+    is_alone = not config.master and config.num_worker_replicas <= 1
+    run = TrainingRun(scope.policy, os.fsdecode(estimator.model_dir), _role(estimator), config.is_chief, is_alone)
+    with run.running(scope.reports.append):
+        for notify in scope.on_training:
+            notify(run)
+        _mind_warm_start(run, estimator)
+        plan = run.plan(steps, max_steps)
+        if not plan.done:
+            if run.link.relaunched and steps is not None and plan.target is not None:
+                arguments.update(steps=None, max_steps=plan.target)
+            _call(scope, run, original, estimator, arguments)
+    return estimator
+
+
+def _mind_warm_start(run: TrainingRun, estimator: Any) -> None:
+    source = getattr(getattr(estimator, "_warm_start_settings", None), "ckpt_to_initialize_from", None)
+    error = wrong_prefix(os.fsdecode(source)) if source else None
+    if error:
+        raise error
+    if run.keeper:
+        run.keeper.foreign += [os.fsdecode(source)] if source else []
+        run.keeper.keep = estimator.config.keep_checkpoint_max
+
+
+def _evaluate(scope: Protection, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
+    arguments = _named(original, estimator, *args, **kwargs)
+    training = scope.calls[-1] if scope.calls else None
+    directory = os.fsdecode(estimator.model_dir)
+    ledger = training.ledger if training else Ledger(scope.policy, directory, file_system(directory), "eval")
+    run = Run(scope.policy, ledger)
+    if training:
+        run.poll = training.poll
+    try:
+        with run.link.activity("evaluating"):
+            metrics = _call(scope, run, original, estimator, arguments)
+    except Exception as error:
+        run.link.failed(error)
+        if training is None:
+            raise
+        _blame_evaluation(error)
+        raise
+    finally:
+        ledger.flush()
+    return _with_skips(run, metrics, arguments.get("name"))
+
+
+def _blame_evaluation(error: Exception) -> None:
+    preface = "It is evaluation that failed, not training. The trained checkpoints are untouched. "
+    if not isinstance(error, ResilientTrainError):
+        raise EvaluationError(preface + describe_error(error)) from error
+    error.args = (preface + str(error),)
+
+
+def _with_skips(run: Run, metrics: Dict[str, Any], name: Any) -> Dict[str, Any]:
+    """The metrics of a healthy evaluation are TensorFlow's own, with no key added."""
+    budget = run.monitor.budget if run.monitor else None
+    step = int(metrics.get(tf.GraphKeys.GLOBAL_STEP, 0))
+    skipped, files = (budget.distinct_examples, len(budget.unreadable_files)) if budget else (0, 0)
+    run.ledger.record("evaluated", "", step=step, name=name, skipped_examples=skipped)
+    if not run.steps_done:
+        run.ledger.warn_once("The input of the evaluation gave no example, so its metrics mean nothing.")
+    if skipped or files:
+        run.ledger.record(
+            "warning",
+            "The metrics of step {:,} leave out {}{}. To stop instead, set Policy.strict_eval.".format(
+                step, counted(skipped, "bad example"), " and " + counted(files, "unreadable file") if files else ""
+            ),
+        )
+    return dict(metrics, skipped_examples=skipped) if skipped else metrics
+
+
+@contextlib.contextmanager
+def _stock() -> Iterator[None]:
+    with inputs.guarding(None), SESSIONS.active(None):
+        yield
+
+
+def _predict(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    """Its outputs must line up with its inputs, so nothing is skipped and nothing is repeated."""
+    with contextlib.closing(original(*args, **kwargs)) as predictions:
+        with _stock():  # The graph and the session are made for the first.
+            first = [prediction for _, prediction in zip(range(1), predictions)]
+        yield from first
+        yield from predictions
+
+
+def _export(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Any:
+    with link.current().activity("saving"), _stock():
+        return original(*args, **kwargs)
+
+
+def _substitutes() -> List[Substitute]:
+    estimator = estimator_api().Estimator
+    methods: Dict[str, Original] = {"train": _train, "evaluate": _evaluate, "predict": _predict}
+    methods.update(dict.fromkeys(["export_savedmodel", "export_saved_model", "_export_all_saved_models"], _export))
+    return [
+        Substitute(owner, name, replacement)
+        for owner in estimator.__mro__
+        for name, replacement in methods.items()
+        if name in vars(owner) and (owner is estimator or name not in vars(estimator))
+    ]
+
+
+ESTIMATOR: Patch[Protection] = Patch(_substitutes)

@@ -1,0 +1,71 @@
+"""The scope of the substitutes: one ``rt.train`` call, or one ``protect()`` block."""
+
+import copy
+import os
+import threading
+from typing import Any, Callable, List, Optional
+
+from resilient_train._ledger import Ledger, Report
+from resilient_train._policy import Policy
+from resilient_train._run.loose import LooseRun
+from resilient_train._run.run import Run
+from resilient_train._tf.core import outermost_graph
+from resilient_train._tf.gfile import file_system
+from resilient_train.data._monitor import Monitor
+
+
+class Protection:
+    """Args:
+    policy: For all runs in the scope.
+    model_dir: For the ledger of sessions that come with no directory.
+    is_block: Whether all sessions are protected, or only those of an Estimator or of Slim.
+    """
+
+    def __init__(self, policy: Policy, model_dir: Optional[str] = None, is_block: bool = False) -> None:
+        self.policy = policy
+        self.is_block = is_block
+        #: Of the training calls that have finished.
+        self.reports: List[Report] = []
+        #: Each gets the run, when a training call that has a model directory is about to begin.
+        self.on_training: List[Callable[[Run], None]] = []
+        self._model_dir = model_dir
+        self._loose: Optional[LooseRun] = None
+        self._thread = threading.local()
+
+    @property
+    def calls(self) -> List[Run]:
+        """The protected calls that this thread is inside of."""
+        return vars(self._thread).setdefault("calls", [])
+
+    @property
+    def loose(self) -> LooseRun:
+        """The run of the sessions that belong to no call."""
+        if self._loose is None:
+            directory = self._model_dir or os.path.abspath(LooseRun.DEFAULT_DIRECTORY)
+            ledger = Ledger(self.policy, directory, file_system(directory), "loop")
+            self._loose = LooseRun(self.policy, ledger, is_default=self._model_dir is None)
+        return self._loose
+
+    def for_call(self, policy: Optional[Policy]) -> "Protection":
+        inner = copy.copy(self)
+        inner.policy, inner.reports, inner._loose = policy or self.policy, [], self.loose
+        return inner
+
+    def monitor(self) -> Monitor:
+        """Of the graph that is being built. Its run may be known only later."""
+        monitor = Monitor.of_graph()
+        if not monitor.managed:
+            monitor.adopt(self.policy)
+        return monitor
+
+    def run_of(self, graph: Any) -> Optional[Run]:
+        """The run that a graph's new session belongs to."""
+        run = Run.of(graph or outermost_graph())
+        if run is None and self.is_block:
+            run = self.loose
+            run.attach(graph or outermost_graph())
+        return run
+
+    def close(self, error: Optional[BaseException]) -> None:
+        if self._loose:
+            self._loose.end(error)

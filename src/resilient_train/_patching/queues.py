@@ -1,0 +1,43 @@
+"""Puts the guards into readers and queue runners."""
+
+from typing import Any, Callable, List
+
+from resilient_train._patching.datasets import InputScope
+from resilient_train._patching.patch import Original, Patch, Substitute
+from resilient_train._tf import queues, tf
+from resilient_train._tf.core import kept_on
+from resilient_train.data._queue_reader import QueueReader
+from resilient_train.data._runners import guard_runner
+
+_READER_METHODS = ("read", "read_up_to", "num_records_produced", "num_work_units_completed", "reset")
+
+
+def _record_reader(method: str) -> Callable[..., Any]:
+    def replacement(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> Any:
+        ours = kept_on(reader, "_resilient_train_reader", lambda: QueueReader(scope.monitor()))
+        return getattr(ours, method)(*args, **kwargs)
+
+    return replacement
+
+
+def _read_whole_file(scope: InputScope, original: Original, reader: Any, queue: Any, name: Any = None) -> Any:
+    """The stock reader stays on a missing file for ever."""
+    with tf.name_scope(name, "ReaderRead"):
+        path = queues.dequeue_name(queue)
+        return queues.Read(path, tf.read_file(path))
+
+
+def _new_runner(scope: InputScope, original: Original, runner: Any, *args: Any, **kwargs: Any) -> None:
+    original(runner, *args, **kwargs)
+    if runner.enqueue_ops:
+        guard_runner(scope.monitor(), runner)
+
+
+def _substitutes() -> List[Substitute]:
+    return [Substitute(tf.TFRecordReader, method, _record_reader(method)) for method in _READER_METHODS] + [
+        Substitute(tf.WholeFileReader, "read", _read_whole_file),
+        Substitute(queues.runner_class(), "__init__", _new_runner),
+    ]
+
+
+QUEUES: Patch[InputScope] = Patch(_substitutes)

@@ -1,0 +1,49 @@
+"""Protects ``slim.learning.train``."""
+
+import inspect
+import os
+from typing import Any
+
+from resilient_train._patching.patch import Original, Patch, Substitute
+from resilient_train._patching.protection import Protection
+from resilient_train._patching.sessions import SESSIONS
+from resilient_train._run.slim_loop import SlimLoop
+from resilient_train._run.training import TrainingRun, role_in_cluster
+from resilient_train._tf import tf
+from resilient_train.data._runners import guard_runner
+
+
+def train(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Any:
+    arguments = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
+    graph, logdir = arguments.get("graph") or tf.get_default_graph(), arguments["logdir"]
+    steps = arguments.get("number_of_steps")
+    if arguments["train_op"] is None or (steps is not None and steps <= 0) or scope.calls:
+        return original(*args, **kwargs)  # It says what is wrong, or is protected already.
+    is_chief = arguments.get("is_chief", True)
+    directory = os.fsdecode(logdir) if logdir else scope.loose.ledger.model_dir or ""
+    saves = bool(logdir) and is_chief
+    run = TrainingRun(scope.policy, directory, role_in_cluster(is_chief, saves), saves, not arguments.get("master"))
+    run.repeats_steps = bool(logdir)
+    if scope.policy.save_interval_secs is not None:
+        arguments["save_interval_secs"] = scope.policy.save_interval_secs
+    run.attach(graph)
+    loop = run.slim_loop = SlimLoop(run, original, arguments)
+    scope.calls.append(run)
+    try:
+        with run.running(scope.reports.append), run.link.activity("starting"), SESSIONS.active(scope, all_threads=True):
+            for notify in scope.on_training:
+                notify(run)
+            for runner in graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS) if scope.policy.guard_input else ():
+                assert run.monitor
+                guard_runner(run.monitor, runner)  # The graph may have been built with no protection.
+            return loop.train()
+    finally:
+        scope.calls.pop()
+        run.detach(graph)
+
+
+def patch_for(learning: Any) -> Patch[Protection]:
+    """For one of the modules ``tf.contrib.slim.learning`` and ``tf_slim.learning``."""
+    if "_resilient_train_patch" not in vars(learning):
+        learning._resilient_train_patch = Patch(lambda: [Substitute(learning, "train", train)])
+    return learning._resilient_train_patch

@@ -1,0 +1,1 @@
+"""The engine behind every way in: one protected call, its sessions and its steps."""

@@ -1,0 +1,29 @@
+"""Queues of file names, and readers."""
+
+import collections
+from typing import Any, List
+
+from resilient_train._tf.core import internal, tf
+from resilient_train._tf.graphs import file_names_behind
+
+#: What a reader's ``read`` returns.
+Read = collections.namedtuple("Read", ["key", "value"])
+
+
+def dequeue_name(queue: Any) -> Any:
+    """A reader takes a queue, or its handle."""
+    if isinstance(queue, tf.Tensor):
+        queue = tf.QueueBase([tf.string], None, None, queue)
+    name = queue.dequeue()
+    return tf.reshape(next(iter(name.values())) if isinstance(name, dict) else name, [])
+
+
+def names_in(queue: Any) -> List[str]:
+    """The files that a ``string_input_producer`` gives out, if that is known without a session."""
+    handle = getattr(queue, "queue_ref", queue)
+    fillers = [op for op in handle.consumers() if op.type.startswith("QueueEnqueueMany")]
+    return [name for op in fillers for name in file_names_behind(op.inputs[1])]
+
+
+def runner_class() -> Any:
+    return internal("training.queue_runner_impl").QueueRunner

@@ -1,0 +1,61 @@
+"""Has a queue runner's threads go through the guards. The threads themselves stay TensorFlow's."""
+
+import contextlib
+import threading
+from typing import Any, Callable, Dict, List, Optional
+
+from resilient_train._tf import tf
+from resilient_train._tf.core import kept_on
+from resilient_train.data._enqueue import GuardedEnqueue
+from resilient_train.data._monitor import Monitor
+
+
+def guard_runner(monitor: Monitor, runner: Any) -> None:
+    """Changes this one runner, so the guard lasts as long as its graph does."""
+    guards: Dict[Any, Optional[GuardedEnqueue]] = {}
+
+    def create_threads(sess: Any, coord: Any = None, daemon: bool = False, start: bool = False) -> List[threading.Thread]:
+        for op in runner.enqueue_ops:
+            if op not in guards and isinstance(op, tf.Operation):
+                guards[op] = GuardedEnqueue.of(monitor, op)
+        views = kept_on(sess, "_resilient_train_views", dict)  # The runner tells sessions apart by their identity.
+        view = views.setdefault(id(runner), _SessionView(monitor, runner, sess, guards))
+        return type(runner).create_threads(runner, view, coord, daemon, start)
+
+    runner.create_threads = create_threads
+
+
+class _SessionView:
+    """A session whose ``make_callable`` gives the guarded form of an enqueue op."""
+
+    def __init__(self, monitor: Monitor, runner: Any, session: Any, guards: Dict[Any, Optional[GuardedEnqueue]]) -> None:
+        self._monitor, self._runner, self._session, self._guards = monitor, runner, session, guards
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    def make_callable(self, op: Any) -> Callable[[], None]:
+        guard = self._guards.get(op)
+        enqueue = guard.in_session(self._session) if guard else self._session.make_callable(op)
+        ends = (tf.errors.CancelledError, *self._runner.queue_closed_exception_types)
+
+        def run() -> None:
+            try:
+                enqueue()
+            except ends:
+                raise
+            except Exception as error:
+                self._fail(error)
+
+        return run
+
+    def _fail(self, error: Exception) -> None:
+        """Closes the queue, since without a coordinator its consumer would wait for ever."""
+        is_session_lost = isinstance(error, (tf.errors.AbortedError, tf.errors.UnavailableError))
+        if is_session_lost or self._session._closed:
+            raise error
+        try:
+            self._monitor.stop(error)
+        finally:
+            with contextlib.suppress(Exception):
+                self._session.run(self._runner.cancel_op)

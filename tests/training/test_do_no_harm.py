@@ -1,0 +1,167 @@
+"""The ways in which a skip could spoil a run without a word."""
+
+import numpy as np
+import pytest
+
+import resilient_train as rt
+from resilient_train._tf import tf
+from tests.support import FAST, all_but, drain, estimator, experimental, ids_in, load, numbers_input, parse, seen, write_records
+
+Dataset = tf.data.Dataset
+
+
+def run(input_fn, policy=FAST, **options):
+    return drain(rt.guard_input_fn(input_fn, policy=policy), **options)
+
+
+def through_python(function):
+    return lambda number: tf.reshape(tf.py_func(function, [number], tf.int64), [])
+
+
+def test_zip_drops_the_whole_tuple(tmp_path):
+    path = write_records(tmp_path / "a.rec", range(12), bad=[3, 4])
+    pairs, _ = run(lambda: Dataset.zip((tf.data.TFRecordDataset(path).map(load), Dataset.range(12).map(lambda n: n + 0))))
+    assert [(features["id"], label) for features, label in pairs] == [(n, n) for n in all_but(12, 3, 4)]
+
+
+@pytest.mark.parametrize("fault", [{"bad": [3]}, {"flip": [3]}])
+@pytest.mark.parametrize("meeting", ["zip", "iterators"])
+def test_a_skip_that_would_shift_the_labels_stops_the_run(tmp_path, fault, meeting):
+    path = write_records(tmp_path / "a.rec", range(12), **fault)
+
+    def input_fn():
+        images, labels = tf.data.TFRecordDataset(path).map(load).batch(2), Dataset.range(12).batch(2)
+        if meeting == "zip":
+            return Dataset.zip((images, labels))
+        return images.make_one_shot_iterator().get_next()["id"] - labels.make_one_shot_iterator().get_next()
+
+    with pytest.raises(rt.PairingError, match="paired by position"):
+        run(input_fn)
+    assert len(run(input_fn, FAST.replace(independent_streams=True), limit=4)[0]) == 4
+
+
+def test_a_bug_in_a_py_func_comes_through_as_itself():
+    def buggy(number):
+        return undefined if number == 5 else number  # noqa: F821
+
+    with pytest.raises(NameError, match="undefined"):
+        run(lambda: Dataset.range(9).map(through_python(buggy)))
+
+
+def test_a_value_error_in_a_py_func_is_bad_data():
+    def picky(number):
+        if number == 5:
+            raise ValueError("no label for five")
+        return number
+
+    values, report = run(lambda: Dataset.range(9).map(through_python(picky)))
+    assert values == all_but(9, 5)
+    assert "no label for five" in report.bad_examples[0].message
+
+
+def test_a_passing_fault_of_the_storage_loses_nothing():
+    failures = [ConnectionError("reset"), ConnectionError("reset")]
+
+    def flaky(number):
+        if number == 5 and failures:
+            raise failures.pop()
+        return number
+
+    values, report = run(lambda: Dataset.range(9).map(through_python(flaky)))
+    assert (values, failures, report.bad_examples) == (list(range(9)), [], ())
+    assert len(report.retries) == 1
+
+
+def test_a_generators_error_is_no_end_of_the_data():
+    def numbers():
+        yield from range(4)
+        raise ValueError("the generator broke")
+
+    with pytest.raises(tf.errors.OpError, match="the generator broke"):
+        run(lambda: Dataset.from_generator(numbers, tf.int64, []).map(lambda n: n + 1))
+
+
+def test_stop_iteration_in_a_py_func_does_what_it_does_in_stock():
+    def until_four(number):
+        if number == 4:
+            raise StopIteration
+        return number
+
+    def input_fn():
+        return Dataset.range(9).map(through_python(until_four))
+
+    assert run(input_fn)[0] == drain(input_fn)[0] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("before", [lambda d: d, lambda d: d.batch(1).apply(experimental.unbatch())])
+def test_seeded_draws_are_those_of_stock(before):
+    def input_fn():
+        return before(Dataset.range(300)).map(lambda n: tf.random_uniform([], seed=7)).repeat(2)
+
+    assert run(input_fn)[0] == drain(input_fn)[0]
+
+
+def test_unseeded_draws_differ_between_examples():
+    assert len(set(run(lambda: Dataset.range(50).map(lambda n: tf.random_uniform([])))[0])) == 50
+
+
+def test_the_maps_inside_tensorflow_are_left_alone():
+    def input_fn():
+        resample = experimental.rejection_resample(lambda n: tf.cast(n % 2, tf.int32), [0.5, 0.5], [0.5, 0.5], seed=1)
+        return Dataset.range(40).map(lambda n: n + 0).apply(resample)
+
+    assert run(input_fn)[0] == drain(input_fn)[0]
+
+
+def test_a_saved_iterator_makes_the_guards_stand_down(tmp_path):
+    def input_fn():
+        iterator = numbers_input(9)().make_one_shot_iterator()
+        tf.add_to_collection(tf.GraphKeys.SAVEABLE_OBJECTS, experimental.make_saveable_from_iterator(iterator))
+        return iterator.get_next()
+
+    reports = [rt.train(estimator(tmp_path), input_fn, steps=3) for _ in range(2)]
+    assert seen(tmp_path) == list(range(6))
+    assert "runs as in stock" in reports[1].of_kind("warning")[0].message
+
+
+def test_the_input_pipeline_hook_makes_the_guards_stand_down(tmp_path):
+    for _ in range(2):
+        model = estimator(tmp_path)
+        rt.train(model, numbers_input(9), [experimental.CheckpointInputPipelineHook(model)], steps=3)
+    assert seen(tmp_path) == list(range(6))
+
+
+@pytest.mark.parametrize("way", ["guard_input_fn", "protect"])
+def test_predict_drops_nothing(tmp_path, way):
+    path = write_records(tmp_path / "a.rec", range(6), bad=[2])
+
+    def input_fn():
+        return tf.data.TFRecordDataset(path).map(load).batch(1)
+
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        if way == "protect":
+            with rt.protect():
+                list(estimator(tmp_path).predict(input_fn))
+        else:
+            list(estimator(tmp_path).predict(rt.guard_input_fn(input_fn)))
+
+
+def test_a_healthy_run_ends_with_the_weights_of_stock(tmp_path):
+    path = write_records(tmp_path / "a.rec", range(40))
+
+    def input_fn():
+        return tf.data.TFRecordDataset(path).repeat().shuffle(16, seed=3).map(load, 2).batch(4)
+
+    estimator(tmp_path / "stock").train(input_fn, steps=25)
+    rt.train(estimator(tmp_path / "ours"), input_fn, steps=25)
+    stock, ours = (tf.train.load_checkpoint(str(tmp_path / name)) for name in ("stock", "ours"))
+    assert stock.get_variable_to_shape_map() == ours.get_variable_to_shape_map()
+    for name in stock.get_variable_to_shape_map():
+        np.testing.assert_array_equal(stock.get_tensor(name), ours.get_tensor(name))
+
+
+def test_input_files_are_not_changed(tmp_path):
+    path = write_records(tmp_path / "a.rec", range(9), bad=[2], flip=[5])
+    before = (tmp_path / "a.rec").read_bytes()
+    assert ids_in(run(lambda: tf.data.TFRecordDataset(path).map(parse))[0]) == all_but(9, 5)
+    assert (tmp_path / "a.rec").read_bytes() == before
