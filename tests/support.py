@@ -173,3 +173,11 @@ def failing_sessions(monkeypatch, count, before=lambda: None):
 
     monkeypatch.setattr(internal("client.session").BaseSession, "__init__", fail_or_construct)
     return left
+
+
+def queue_input(paths, threads=4, epochs=1):
+    def input_fn():
+        files = tf.train.string_input_producer(paths, num_epochs=epochs, shuffle=False)
+        return tf.train.batch(load(tf.TFRecordReader().read(files)[1]), 4, threads, allow_smaller_final_batch=True)
+
+    return input_fn

@@ -4,7 +4,7 @@ import re
 from typing import Sequence, Union
 
 #: Starts TensorFlow's list of the nodes that an error passed, innermost first.
-_NODE = re.compile(r"\s*\[\[(?:\{\{node |node |Node: )([^\s}\]]+)")
+_NODE = re.compile(r"(?:\s|\\t)*\[\[(?:\{\{node |node |Node: )([^\s}\]]+)")
 
 
 def printable(value: Union[str, bytes], limit: int = 2000, keep_newlines: bool = False) -> str:
@@ -37,6 +37,7 @@ def describe_error(error: BaseException, limit: int = 2000) -> str:
         _, marker, rest = text.partition("\nNode: ")
         text = rest.partition("\n")[2] if marker else text
     text = text.partition("\n\nOriginal stack trace")[0]
+    text = re.sub(r"\{\{function_node [^}]*\}\} ?", "", text)
     node = _NODE.search(text)
     if node:
         text = "{} (at {})".format(text[: node.start()].strip(), node.group(1))

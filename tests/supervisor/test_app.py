@@ -59,6 +59,7 @@ def test_a_wrong_flag_is_refused(bench, flag, complaint):
 
 
 @pytest.mark.tf14
+@pytest.mark.skipif(sys.version_info >= (3, 8), reason="The flags of TensorFlow 2 are absl's, which are tested above.")
 def test_it_works_with_tensorflows_flags_and_the_supervisor_sheds_tensorflow(bench):
     imports = """import tensorflow as tf
     flags = getattr(tf.compat, "v1", tf).flags

@@ -155,7 +155,7 @@ def test_validate_gives_the_reason_of_an_augment_assertion():
 
     batches, report = drain(rt.guard_input_fn(input_fn, validate=lambda image: rt.augment.assert_valid(image, min_size=3)))
     assert [batch.shape for batch in batches] == [(3, 5, 9, 3)]
-    assert "2 9 3" in report.bad_examples[1].message
+    assert "[2, 9, 3]" in report.bad_examples[1].message
 
 
 def test_the_explicit_blocks_need_no_substitution(tmp_path):

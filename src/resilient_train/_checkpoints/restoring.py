@@ -30,6 +30,10 @@ def explain(saver: Any, graph: Any, path: str) -> Optional[CheckpointError]:
     if not finding.good and not finding.non_finite:
         message = "{} cannot be restored: {}. Check the path, or fetch the checkpoint again."
         return CheckpointError(message.format(printable(path), finding.problem))
+    return mismatch(saver, graph, path)
+
+
+def mismatch(saver: Any, graph: Any, path: str) -> Optional[ModelMismatchError]:
     lines = _differences(saver, graph, path)
     if not lines:
         return None
@@ -40,6 +44,16 @@ def explain(saver: Any, graph: Any, path: str) -> Optional[CheckpointError]:
             printable(path), counted(len(lines), "variable"), "\n  ".join(lines[:_MAX_LINES] + more)
         )
     )
+
+
+def check_shapes(saver: Any, graph: Any, path: str) -> None:
+    """After a restore. A resource variable takes a value of any shape, and would be saved with it."""
+    if saver._reshape:
+        return
+    stored = Reader(path).entries
+    for name, entry in saved_entries(saver, graph).items():
+        if name in stored and entry.shape not in (stored[name].shape, (-1,)):
+            raise mismatch(saver, graph, path) or AssertionError(name)
 
 
 def _differences(saver: Any, graph: Any, path: str) -> List[str]:

@@ -11,7 +11,7 @@ _TRANSIENT_TYPES = ("AbortedError", "UnavailableError", "DeadlineExceededError",
 _TRANSIENT_IO = (
     r"Input/output error|Stale (NFS )?file handle|Resource temporarily unavailable|Connection (reset|timed out|refused)"
     r"|Transport endpoint is not connected|Too many open files|[Cc]url(Code| returned error)"
-    r"|Unable to connect to endpoint|Please reduce your request rate|Read less bytes than requested"
+    r"|Unable to connect to endpoint|Please reduce your request rate"
 )
 _OUT_OF_MEMORY = r"OOM when allocating"
 _DIVERGENCE_ADVICE = "Lower the learning rate, clip the gradients, and look for a log or a division of zero."

@@ -6,7 +6,7 @@ import os
 from typing import Any, Callable, List, Optional
 
 from resilient_train._checkpoints import names
-from resilient_train._checkpoints.restoring import wrong_prefix
+from resilient_train._checkpoints.restoring import check_shapes, wrong_prefix
 from resilient_train._diagnosis import Phase
 from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Substitute
@@ -126,7 +126,7 @@ def _restore(scope: Protection, original: Original, saver: Any, sess: Any, save_
         return original(saver, sess, save_path)
     try:
         with run.link.activity("starting"):
-            return original(saver, sess, save_path)
+            original(saver, sess, save_path)
     except Exception as error:
         path = os.fsdecode(save_path)
         vars(error)["failed_restore"] = saver, sess.graph, path
@@ -134,6 +134,9 @@ def _restore(scope: Protection, original: Original, saver: Any, sess: Any, save_
         if advice:
             run.ledger.warn_once(str(advice))
         raise
+    if isinstance(run, TrainingRun) and run.keeper and run.keeper.owns(os.fsdecode(save_path)):
+        check_shapes(saver, sess.graph, os.fsdecode(save_path))
+    return None
 
 
 def _saveable(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """Reads checkpoints, their state file and their meta graphs."""
 
+import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Set, Tuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Reader:
         try:
             return self._reader.get_tensor(name)
         except (NotImplementedError, TypeError, *READ_ERRORS) as error:
-            if "Unsupported" in str(error) or isinstance(error, tf.errors.UnimplementedError):
+            if re.search("Unsupported|not convertible", str(error)) or isinstance(error, tf.errors.UnimplementedError):
                 return None
             raise
 

@@ -127,10 +127,11 @@ class _FromStream(_Base):
             return self._stream.variant()
 
 
-def to_dataset(stream: Stream, spec: Any, stands_for: Optional[Any] = None) -> Any:
-    """A dataset with the options and the API version of the one that it ``stands_for``."""
+def to_dataset(stream: Stream, spec: Any, stands_for: Optional[Any] = None, api_of: Optional[Any] = None) -> Any:
+    """A dataset with the options of the one that it ``stands_for``, and with its API version or that of ``api_of``."""
+    api_of = stands_for if api_of is None else api_of
     dataset = _FromStream(stream, spec, stands_for)
-    if _HAS_SPECS and (stands_for is None or isinstance(stands_for, _dataset_ops.DatasetV1)):
+    if _HAS_SPECS and (api_of is None or isinstance(api_of, _dataset_ops.DatasetV1)):
         return _dataset_ops.DatasetV1Adapter(dataset)
     return dataset
 
@@ -274,8 +275,15 @@ def iterator_saveable_class() -> Any:
     return getattr(module, "_Saveable", None) or internal("data.ops.iterator_ops")._IteratorSaveable
 
 
-def initializable_iterator(dataset: Any) -> Any:
-    return tf.data.make_initializable_iterator(dataset) if _HAS_SPECS else dataset.make_initializable_iterator()
+def lazy_iterator(dataset: Any) -> Any:
+    """An initializable iterator that never reads ahead, as TensorFlow 2's would."""
+    if not _HAS_SPECS:
+        return dataset.make_initializable_iterator()
+    options = tf.data.Options()
+    options.experimental_optimization.apply_default_optimizations = False
+    if VERSION >= (2, 0):
+        options.autotune.enabled = options.experimental_optimization.inject_prefetch = False
+    return tf.data.make_initializable_iterator(dataset.with_options(options))
 
 
 def as_own(dataset: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from resilient_train._diagnosis import Phase
 from resilient_train._tf import datasets, graphs, replay, tf
-from resilient_train.data._judge import END_OF_DATA, Judge
+from resilient_train.data._judge import Judge
 from resilient_train.data._lineage import Lineage
 from resilient_train.data._monitor import Monitor, Place
 from resilient_train.data._python_errors import PythonErrors
@@ -101,10 +101,12 @@ class GuardedEnqueue:
         def enqueue() -> None:
             self._work.thread.session = session
             values = self._take(take)
-            serial = self._judge.admit(1)
             try:
+                serial = self._judge.admit(1)
                 if self._work.error_for(values) is not None:
                     self._deal_with(serial, values)
+            except StopIteration:
+                raise tf.errors.OutOfRangeError(None, None, "A py_func has ended the data.") from None
             except _QueueClosed as closed:
                 raise closed.__cause__ or closed from None
 
@@ -128,6 +130,4 @@ class GuardedEnqueue:
 
     def _deal_with(self, serial: int, values: List[Any]) -> None:
         with contextlib.closing(self._judge.verdicts(serial, *self._work.tag_of(values), *values)) as verdicts:
-            verdict = next(verdicts, None)  # A second look that passes has enqueued the example.
-        if verdict == [END_OF_DATA]:
-            raise tf.errors.OutOfRangeError(None, None, "A py_func has ended the data.")
+            next(verdicts, None)  # A second look that passes has enqueued the example.

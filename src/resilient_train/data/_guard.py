@@ -11,14 +11,12 @@ import contextlib
 import os
 from typing import Any, List, NamedTuple, Sequence, Tuple
 
-import numpy as np
-
 from resilient_train._files import LOCAL, is_url
 from resilient_train._records import RecordFile
 from resilient_train._tf import tf
 from resilient_train._tf.functions import py_call
 from resilient_train._tf.streams import HAS_FAST_PATHS, INDEX, Counter, Stream, trace_stream
-from resilient_train.data._judge import END_OF_DATA, Judge
+from resilient_train.data._judge import Judge
 from resilient_train.data._lineage import TAG_LENGTH, Lineage, new_tag
 from resilient_train.data._monitor import Monitor, Place
 from resilient_train.data._second_look import SecondLook
@@ -63,10 +61,10 @@ class Guard:
             slowly = trace_stream(one, numbered)
             blocks = source.batch(length).prefetch(1) if calls else source.batch(length)
             return blocks.flat_map(lambda *columns: self._block(columns, tagged, rescue, slowly))
-        results = source.expand(trace_stream(lambda *row: one(self._admit(1), *row), source.layout), calls)
-        if any(function.ends_on_stop for function in functions_of(work)):
-            return results.map(lambda *row: row, parallel=1)  # It turns OutOfRangeError into the end, as stock does.
-        return results
+        if any(function.ends_on_stop for function in functions_of(work)):  # Only a map takes StopIteration for the end.
+            admitted = source.then_call(self.judge.forget_end).map(lambda *row: [self._admit(1), *row])
+            return admitted.expand(trace_stream(one, numbered), calls)
+        return source.expand(trace_stream(lambda *row: one(self._admit(1), *row), source.layout), calls)
 
     def _admit(self, count: Any) -> Any:
         return py_call(self.judge.admit, [count], INDEX)[0]
@@ -85,11 +83,8 @@ class Guard:
         self.judge.place.mark()
         tag, element = self._split(row)
 
-        def again(verdict: Any) -> Stream:
-            return self._attempt(row, tagged).take(py_call(_one_unless_ended, [verdict], INDEX)[0])
-
         arguments = [serial, *tag, *self.judge.second_look.arguments(element)]
-        return Stream.generate(self.judge.verdicts, arguments, INDEX).flat_map(again)
+        return Stream.generate(self.judge.verdicts, arguments, INDEX).flat_map(lambda _: self._attempt(row, tagged))
 
     def _block(self, columns: Sequence[Any], tagged: bool, rescue: Any, slowly: Any) -> Stream:
         count = tf.shape(columns[0], out_type=tf.int64)[0]
@@ -111,12 +106,6 @@ class Guard:
         numbered = Stream.zip([Stream.range(0, count), *tags, results]).ignore_errors()
         fast = numbered.take_while(none_missing).map(lambda _, *row: row)
         return fast.then(Stream.range(0, 1).flat_map(rest)).take(count)
-
-
-def _one_unless_ended(verdict: int) -> Any:
-    if verdict == END_OF_DATA:
-        raise StopIteration
-    return np.int64(1)
 
 
 def _block_length(segment: Segment) -> int:

@@ -13,8 +13,6 @@ from resilient_train.data._identify import Identity, identify
 from resilient_train.data._lineage import Lineage
 from resilient_train.data._monitor import Fault, Monitor, Place
 
-TRY_AGAIN, END_OF_DATA = 0, 1
-
 #: A compressed file has to be decompressed up to a record to read it again. Past this offset, that is not done.
 _MAX_COMPRESSED_LOOKUP = 64 << 20
 
@@ -37,21 +35,28 @@ class Judge:
         self._lineage = lineage
         self._same_every_time = same_every_time
         self._admitted = 0
+        self._has_ended = False
         self._streak = Streak()
 
     def admit(self, count: int) -> Any:
-        """Counts inputs, and returns the serial number of the first."""
+        """Counts inputs, and returns the serial number of the first. It stops once after a ``py_func`` has."""
+        if self._has_ended:
+            self.forget_end()
+            raise StopIteration
         with self._monitor.lock:
             self._monitor.read(self._lineage.level, int(count))
             self.on_admit(self._admitted)
             self._admitted += int(count)
             return np.int64(self._admitted - count)
 
+    def forget_end(self) -> None:
+        self._has_ended = False
+
     def verdicts(self, serial: int, source: Any, offset: Any, *values: Any) -> Generator[List[Any], None, None]:
-        """Yields ``TRY_AGAIN`` while there is hope. It ends when the example is skipped, and raises to stop the run."""
+        """Yields once for each further try. It ends when the example is skipped, and raises to stop the run."""
         self._monitor.check()
         if self.second_look.python.take_stop_iteration() and self.second_look.python.bug is None:
-            yield [np.int64(END_OF_DATA)]
+            self._has_ended = True
             return
         element = self.second_look.element_of(values)
         fallback = "{} {:,} of the input".format("batch" if self._lineage.batched else "example", serial + 1)
@@ -65,7 +70,7 @@ class Judge:
             self._monitor.note(
                 Fault("second_look", identity.name, problem, identity.content, identity.details, (), advice)
             )
-            yield [np.int64(TRY_AGAIN)]
+            yield [np.int64(0)]
             error = self._look(identity, values)
         position = (np.array(source, object).tolist(), np.array(offset).tolist())
         self._skip(int(serial), str(position), identity, element, error)

@@ -66,7 +66,7 @@ class SecondLook:
 
             results = run(self._work, lambda part: Stream.range(0, 1).repeat().map(lambda _: element(part)), bind=bind)
             nothing = results.map(lambda *_: [0])
-            iterator = datasets.initializable_iterator(datasets.flat_dataset(nothing))
+            iterator = datasets.lazy_iterator(datasets.flat_dataset(nothing))
             self._initializer, self._step, self._ended = iterator.initializer, tf.group(*iterator.get_next()), True
             session = replay.side_session(graph)
             session.run(initializers)

@@ -37,7 +37,7 @@ def records(monitor: Monitor, stock: Any, num_parallel_reads: Any) -> Any:
     known = lineage_of(names)
     monitor.expected_files.update(known.paths())
     lineage = known._replace(twin=lambda: read(True), level=1, raw_records=True, size=reader.size, segment=None)
-    return attach(datasets.to_dataset(read(False), datasets.spec_of(stock), names), lineage)
+    return attach(datasets.to_dataset(read(False), datasets.spec_of(stock), names, api_of=stock), lineage)
 
 
 def mapped(monitor: Monitor, source: Any, stock: Any) -> Any:
@@ -166,11 +166,12 @@ def ignoring_errors(monitor: Monitor, source: Any, transform: Callable[[Any], An
     if not lineage_of(source).level:
         return transform(source)
 
-    def until_stopped() -> Iterator[List[Any]]:
+    def until_stopped(_: int) -> Iterator[List[Any]]:
         while monitor.failure is None:
             yield [np.int64(0)]
 
-    zeros = Stream.generate(until_stopped, [], INDEX).flat_map(lambda zero: Stream.single([zero]).repeat(64))
+    zeros = Stream.range(0, 1).flat_map(lambda start: Stream.generate(until_stopped, [start], INDEX))
+    zeros = zeros.flat_map(lambda zero: Stream.single([zero]).repeat(64))
     spec = datasets.spec_of(source)
     stock = transform(datasets.to_dataset(datasets.to_stream(source).paced_by(zeros), spec, source))
     return datasets.to_dataset(datasets.to_stream(stock).then_call(monitor.check), spec, stock)
