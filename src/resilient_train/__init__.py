@@ -5,7 +5,21 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any, List
 
-from resilient_train._errors import (CheckpointError, DataBudgetError, DataError, EvaluationError, ModelMismatchError, NoDataError, NonFiniteError, PairingError, RecordTooLargeError, ResilientTrainError, RestartRequiredError, RetriesExhaustedError, TensorFlowMissingError,)
+from resilient_train._errors import (
+    CheckpointError,
+    DataBudgetError,
+    DataError,
+    EvaluationError,
+    ModelMismatchError,
+    NoDataError,
+    NonFiniteError,
+    PairingError,
+    RecordTooLargeError,
+    ResilientTrainError,
+    RestartRequiredError,
+    RetriesExhaustedError,
+    TensorFlowMissingError,
+)
 from resilient_train._ledger import Event, Report
 from resilient_train._load import load_report
 from resilient_train._policy import Policy
@@ -15,7 +29,34 @@ if TYPE_CHECKING:
     from resilient_train import app, augment, data, hooks, slim
     from resilient_train._estimator import guard_input_fn, train, train_and_evaluate
 
-__all__ = ['CheckpointError', 'DataBudgetError', 'DataError', 'EvaluationError', 'Event', 'ModelMismatchError', 'NoDataError', 'NonFiniteError', 'PairingError', 'Policy', 'RecordTooLargeError', 'Report', 'ResilientTrainError', 'RestartRequiredError', 'RetriesExhaustedError', 'TensorFlowMissingError', 'app', 'augment', 'data', 'guard_input_fn', 'hooks', 'load_report', 'protect', 'slim', 'train', 'train_and_evaluate']
+__all__ = [
+    "CheckpointError",
+    "DataBudgetError",
+    "DataError",
+    "EvaluationError",
+    "Event",
+    "ModelMismatchError",
+    "NoDataError",
+    "NonFiniteError",
+    "PairingError",
+    "Policy",
+    "RecordTooLargeError",
+    "Report",
+    "ResilientTrainError",
+    "RestartRequiredError",
+    "RetriesExhaustedError",
+    "TensorFlowMissingError",
+    "app",
+    "augment",
+    "data",
+    "guard_input_fn",
+    "hooks",
+    "load_report",
+    "protect",
+    "slim",
+    "train",
+    "train_and_evaluate",
+]
 
 #: The names that need TensorFlow or absl, each with its module. They are imported on first use.
 _LAZY = {

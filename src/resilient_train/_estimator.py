@@ -38,7 +38,9 @@ def train(
     with ESTIMATOR.active(scope):
         estimator.train(input_fn, hooks=hooks, steps=steps, max_steps=max_steps, saving_listeners=saving_listeners)
     if not scope.reports:
-        raise TypeError("{}.train does not call Estimator.train, so it ran unprotected.".format(type(estimator).__name__))
+        raise TypeError(
+            "{}.train does not call Estimator.train, so it ran unprotected.".format(type(estimator).__name__)
+        )
     return scope.reports[-1]
 
 
@@ -55,7 +57,9 @@ def guard_input_fn(
     model_dir: Optional[PathLike] = None,
     policy: Optional[Policy] = None,
 ) -> Callable[..., Any]:
-    """Returns an ``input_fn`` with the input guards, for a stock Estimator or for ``train``. It drops nothing in ``predict``.
+    """Returns an ``input_fn`` with the input guards, for a stock Estimator or for ``train``.
+
+    It drops nothing in ``predict``.
 
     Args:
         input_fn: Builds a dataset, or tensors from an iterator or from queues.

@@ -5,7 +5,19 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
-from tests.support import FAST, all_but, drain, estimator, experimental, ids_in, load, numbers_input, parse, seen, write_records
+from tests.support import (
+    FAST,
+    all_but,
+    drain,
+    estimator,
+    experimental,
+    ids_in,
+    load,
+    numbers_input,
+    parse,
+    seen,
+    write_records,
+)
 
 Dataset = tf.data.Dataset
 
@@ -20,7 +32,9 @@ def through_python(function):
 
 def test_zip_drops_the_whole_tuple(tmp_path):
     path = write_records(tmp_path / "a.rec", range(12), bad=[3, 4])
-    pairs, _ = run(lambda: Dataset.zip((tf.data.TFRecordDataset(path).map(load), Dataset.range(12).map(lambda n: n + 0))))
+    pairs, _ = run(
+        lambda: Dataset.zip((tf.data.TFRecordDataset(path).map(load), Dataset.range(12).map(lambda n: n + 0)))
+    )
     assert [(features["id"], label) for features, label in pairs] == [(n, n) for n in all_but(12, 3, 4)]
 
 

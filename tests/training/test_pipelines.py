@@ -7,7 +7,6 @@ import resilient_train as rt
 from resilient_train._tf import VERSION, tf
 from tests import damage
 from tests.support import (
-    lookup,
     FAST,
     all_but,
     decode,
@@ -17,6 +16,7 @@ from tests.support import (
     ids_in,
     jpeg,
     load,
+    lookup,
     names,
     parse,
     write_records,
@@ -118,9 +118,13 @@ def test_an_image_read_from_a_path_is_named_by_it(tmp_path):
 
 
 def test_work_per_batch_loses_the_batch_and_says_so(tmp_path):
-    (tmp_path / "a.rec").write_bytes(damage.framed([b"\xff\xff not a proto" if n == 5 else example(n) for n in range(12)]))
+    (tmp_path / "a.rec").write_bytes(
+        damage.framed([b"\xff\xff not a proto" if n == 5 else example(n) for n in range(12)])
+    )
     spec = {"id": tf.FixedLenFeature([], tf.int64)}
-    input_fn = rt.guard_input_fn(lambda: records(str(tmp_path / "a.rec")).batch(4).map(lambda r: tf.parse_example(r, spec)))
+    input_fn = rt.guard_input_fn(
+        lambda: records(str(tmp_path / "a.rec")).batch(4).map(lambda r: tf.parse_example(r, spec))
+    )
     batches, report = drain(input_fn)
     assert ids_in(batches) == all_but(12, 4, 5, 6, 7)
     assert "1 whole batch skipped" in str(report)
@@ -141,7 +145,9 @@ def test_sparse_features_and_tables_get_a_second_look(tmp_path):
     assert names(report.bad_examples) == ["img2.jpg"]
 
 
-@pytest.mark.parametrize("check", [lambda f: tf.not_equal(f["id"], 3), lambda f: tf.assert_none_equal(f["id"], np.int64(3))])
+@pytest.mark.parametrize(
+    "check", [lambda f: tf.not_equal(f["id"], 3), lambda f: tf.assert_none_equal(f["id"], np.int64(3))]
+)
 def test_validate_rejects_before_the_batch(tmp_path, check):
     path = write_records(tmp_path / "a.rec", range(9))
     batches, report = drain(rt.guard_input_fn(lambda: records(path).map(load).batch(4), validate=check))
@@ -153,7 +159,9 @@ def test_validate_gives_the_reason_of_an_augment_assertion():
     def input_fn():
         return tf.data.Dataset.range(1, 6).map(lambda side: tf.zeros([side, 9, 3])).padded_batch(9, [None, 9, 3])
 
-    batches, report = drain(rt.guard_input_fn(input_fn, validate=lambda image: rt.augment.assert_valid(image, min_size=3)))
+    batches, report = drain(
+        rt.guard_input_fn(input_fn, validate=lambda image: rt.augment.assert_valid(image, min_size=3))
+    )
     assert [batch.shape for batch in batches] == [(3, 5, 9, 3)]
     assert "[2, 9, 3]" in report.bad_examples[1].message
 

@@ -46,7 +46,9 @@ def once(strings):
 
 @pytest.mark.parametrize("threads", [1, 15])
 def test_records_under_an_estimator(tmp_path, threads):
-    paths = [write_records(tmp_path / "{}.rec".format(n), range(30 * n, 30 * n + 30), [0, 31, 59], [40]) for n in (0, 1)]
+    paths = [
+        write_records(tmp_path / "{}.rec".format(n), range(30 * n, 30 * n + 30), [0, 31, 59], [40]) for n in (0, 1)
+    ]
     report = rt.train(estimator(tmp_path / "m"), queue_input(paths, threads))
     assert seen(tmp_path / "m") == all_but(60, 0, 31, 40, 59)
     assert names(report.bad_examples) == ["img0.jpg", "img31.jpg", "img59.jpg"]
@@ -72,7 +74,9 @@ def test_binary_data_in_an_error_does_not_kill_the_process(tmp_path):
     (tmp_path / "a.rec").write_bytes(damage.framed([example(0), b"\xff\xff not a proto", example(2)]))
     values, report = protected_loop(tmp_path, lambda: queue_input([str(tmp_path / "a.rec")])()["id"])
     assert values == [0, 2]
-    assert (tmp_path / "ledger/resilient" / report.bad_examples[0].details["quarantine"][0]).read_bytes() == b"\xff\xff not a proto"
+    assert (
+        tmp_path / "ledger/resilient" / report.bad_examples[0].details["quarantine"][0]
+    ).read_bytes() == b"\xff\xff not a proto"
 
 
 @pytest.mark.parametrize("source", ["slices", "csv", "whole files"])

@@ -15,7 +15,13 @@ def test_steps_stay_exact_over_retries(tmp_path):
     rt.train(estimator(tmp_path), numbers_input(), steps=3)
     hook = FailAt({3: unavailable(), 7: tf.errors.AbortedError(None, None, "restarted")})
     report = rt.train(estimator(tmp_path, save_every=2), numbers_input(), [hook], 10, policy=FAST)
-    assert (hook.left, report.start_step, report.final_step, report.steps_run, len(report.retries)) == ({}, 3, 13, 10, 2)
+    assert (hook.left, report.start_step, report.final_step, report.steps_run, len(report.retries)) == (
+        {},
+        3,
+        13,
+        10,
+        2,
+    )
     assert seen(tmp_path) == sorted([0, 1, 2, *range(10)])
 
 

@@ -19,7 +19,12 @@ _LITTER = re.compile(r"_temp(_[0-9a-f]+)?$|\.tempstate\d+$|\.tmp[0-9a-f]+$")
 
 
 def save_with_retries(
-    save: Callable[[], Optional[str]], saver: Any, save_path: str, recovery: Recovery, ledger: Ledger, keeps_spare: bool = True
+    save: Callable[[], Optional[str]],
+    saver: Any,
+    save_path: str,
+    recovery: Recovery,
+    ledger: Ledger,
+    keeps_spare: bool = True,
 ) -> Optional[str]:
     """Calls ``save``, which is ``saver.save`` for ``save_path``, until it works.
 

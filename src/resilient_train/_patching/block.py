@@ -21,7 +21,9 @@ class Block:
         self._slims: List[Any] = []
         stack.push(lambda kind, error, traceback: scope.close(error))
         stack.enter_context(SESSIONS.active(scope, all_threads=True))
-        stack.enter_context(inputs.guarding(InputScope(scope.monitor) if policy.guard_input else None, all_threads=True))
+        stack.enter_context(
+            inputs.guarding(InputScope(scope.monitor) if policy.guard_input else None, all_threads=True)
+        )
         with contextlib.suppress(TensorFlowMissingError):  # Sessions and readers need no Estimator.
             stack.enter_context(ESTIMATOR.active(scope, all_threads=True))
 

@@ -30,7 +30,9 @@ def _named(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
 
 
 def _role(estimator: Any) -> str:
-    return "{}-{}".format(estimator.config.task_type if estimator.config.cluster_spec else "chief", estimator.config.task_id)
+    return "{}-{}".format(
+        estimator.config.task_type if estimator.config.cluster_spec else "chief", estimator.config.task_id
+    )
 
 
 def _call(scope: Protection, run: Run, original: Original, estimator: Any, arguments: Dict[str, Any]) -> Any:

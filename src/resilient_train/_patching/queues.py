@@ -1,5 +1,6 @@
 """Puts the guards into readers and queue runners."""
 
+import inspect
 from typing import Any, Callable, List
 
 from resilient_train._patching.datasets import InputScope
@@ -8,6 +9,7 @@ from resilient_train._tf import queues, tf
 from resilient_train._tf.core import kept_on
 from resilient_train.data._queue_reader import QueueReader
 from resilient_train.data._runners import guard_runner
+from resilient_train.data._validation import checked
 
 _READER_METHODS = ("read", "read_up_to", "num_records_produced", "num_work_units_completed", "reset")
 
@@ -33,10 +35,27 @@ def _new_runner(scope: InputScope, original: Original, runner: Any, *args: Any, 
         guard_runner(scope.monitor(), runner)
 
 
+def _batch(scope: InputScope, original: Original, given: Any, *args: Any, **kwargs: Any) -> Any:
+    """A list of tensors is one example, whose parts ``validate`` gets as its arguments."""
+    validate = scope.validate
+    if validate is None or inspect.signature(original).bind(given, *args, **kwargs).arguments.get("enqueue_many"):
+        return original(given, *args, **kwargs)
+
+    def validated(example: Any) -> Any:
+        if isinstance(example, dict):
+            return checked(validate, is_tuple=False)(example)
+        return list(checked(validate, is_tuple=True)(*example))
+
+    scope.has_validated = True
+    examples = [validated(example) for example in given] if "join" in original.__name__ else validated(given)
+    return original(examples, *args, **kwargs)
+
+
 def _substitutes() -> List[Substitute]:
     return [Substitute(tf.TFRecordReader, method, _record_reader(method)) for method in _READER_METHODS] + [
         Substitute(tf.WholeFileReader, "read", _read_whole_file),
         Substitute(queues.runner_class(), "__init__", _new_runner),
+        *[Substitute(*batcher, _batch) for batcher in queues.batchers()],
     ]
 
 

@@ -21,7 +21,9 @@ from resilient_train._tf import datasets, sessions, tf
 from resilient_train.data._monitor import Monitor
 
 
-def _construct(scope: Protection, original: Original, session: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
+def _construct(
+    scope: Protection, original: Original, session: Any, target: str = "", graph: Any = None, config: Any = None
+) -> None:
     run = scope.run_of(graph)
     if run is None:
         original(session, target, graph, config)
@@ -66,7 +68,9 @@ def _recoverable(scope: Protection, original: Original, coordinated: Any) -> Any
     return RecoveringSession(other, creator, lambda error: other.detach(graph))
 
 
-def _training_session(scope: Protection, graph: Any, creator: sessions.Creator, savers: List[sessions.SaverHook]) -> Any:
+def _training_session(
+    scope: Protection, graph: Any, creator: sessions.Creator, savers: List[sessions.SaverHook]
+) -> Any:
     """For a ``MonitoredTrainingSession`` of the user's own."""
     restores_from = os.fsdecode(creator.checkpoint_dir) if creator.checkpoint_dir else None
     directory = restores_from or (savers[0].directory if savers else scope.loose.ledger.model_dir or "")
@@ -86,7 +90,7 @@ def _training_session(scope: Protection, graph: Any, creator: sessions.Creator, 
     run.start()
     try:
         stop = sessions.StopHook.among(creator.hooks)
-        plan = run.plan(stop and stop.num_steps, None if not stop or stop.num_steps else stop.last_step)
+        plan = run.plan(stop.num_steps, None if stop.num_steps else stop.last_step) if stop else run.plan(None, None)
         if stop and run.link.relaunched and plan.target is not None:
             stop.last_step = plan.target
         return RecoveringSession(run, creator, on_close)
@@ -102,7 +106,9 @@ def _prepare(scope: Protection, original: Original, manager: Any, *args: Any, **
     return loop.create_session(lambda: original(manager, *args, **kwargs))
 
 
-def _save(scope: Protection, original: Original, saver: Any, sess: Any, save_path: Any, *args: Any, **kwargs: Any) -> Any:
+def _save(
+    scope: Protection, original: Original, saver: Any, sess: Any, save_path: Any, *args: Any, **kwargs: Any
+) -> Any:
     def save() -> Any:
         return original(saver, sess, save_path, *args, **kwargs)
 

@@ -47,7 +47,7 @@ class _FirstHook(tf.train.SessionRunHook):
         check_loss(results[: len(self.losses)])
 
 
-class RecoveringSession(sessions.monitored._WrappedSession):  # type: ignore[name-defined]
+class RecoveringSession(sessions.monitored._WrappedSession):
     """Stands in for ``_RecoverableSession``, whose loop has no bound and no delay.
 
     Args:
@@ -76,7 +76,9 @@ class RecoveringSession(sessions.monitored._WrappedSession):  # type: ignore[nam
             return not self._run.will_retry(error)
 
     def run(self, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
-        return self._run.recover(lambda: self._attempt(fetches, lambda: self._sess.run(fetches, feed_dict, options, run_metadata)))
+        return self._run.recover(
+            lambda: self._attempt(fetches, lambda: self._sess.run(fetches, feed_dict, options, run_metadata))
+        )
 
     def run_step_fn(self, step_fn: Any, raw_session: Any, run_with_hooks: Any) -> Any:
         def step() -> Any:

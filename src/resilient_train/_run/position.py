@@ -116,7 +116,9 @@ class Position:
         ops = graphs.ops_of(graph, graphs.flat_fetches(fetches))
         key = tuple(map(id, ops))
         if key not in self._pulls:
-            found = [op for op in graphs.ops_before(ops, graphs.is_pull) if graphs.is_pull(op) and not op.control_inputs]
+            found = [
+                op for op in graphs.ops_before(ops, graphs.is_pull) if graphs.is_pull(op) and not op.control_inputs
+            ]
             self._pulls[key] = sorted(found, key=lambda op: op.name)
         return self._pulls[key]
 
@@ -150,7 +152,9 @@ class Position:
             self._monitor.check()
             self._by_step, self.skipped = {self._step: (0, 0)}, set()
             message = "The input ended after {} of the {:,} that were trained on, so it has changed. It starts anew."
-            raise tf.errors.AbortedError(None, None, message.format(counted(done, "batch", "batches"), behind)) from error
+            raise tf.errors.AbortedError(
+                None, None, message.format(counted(done, "batch", "batches"), behind)
+            ) from error
         self.is_exact = done == behind and not has_queue
         self._report(done, behind, self._max_secs - (self._clock() - started))
 

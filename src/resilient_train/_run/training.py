@@ -66,7 +66,9 @@ class TrainingRun(Run):
             self.keeper.on_good = self._on_good_checkpoint
 
     def start(self) -> None:
-        self.ledger.record("run_started", "", tensorflow=".".join(map(str, VERSION)), policy=changed_settings(self.policy))
+        self.ledger.record(
+            "run_started", "", tensorflow=".".join(map(str, VERSION)), policy=changed_settings(self.policy)
+        )
         self._signals.install()
 
     @contextlib.contextmanager
@@ -133,7 +135,9 @@ class TrainingRun(Run):
             if self.target is not None and self.step is not None and self.step >= self.target:
                 return "no step was run, since the checkpoint is already at or past step {:,}".format(self.target)
             return "no step was run, since " + (
-                "an earlier launch had done them all" if self.input_ended or self.start_step is None else "a hook stopped it"
+                "an earlier launch had done them all"
+                if self.input_ended or self.start_step is None
+                else "a hook stopped it"
             )
         if self.input_ended and self.target is not None and (self.step or 0) < self.target:
             return "the input ended before step {:,}".format(self.target)
@@ -163,7 +167,9 @@ class TrainingRun(Run):
             message = "{}\nTraining goes back to {}.".format(self._rollback, where)
             self.ledger.record("rollback", message, from_step=reached, to_step=step, step=reached)
         self._rollback, self.input_ended, self.steps_in_session = None, False, 0
-        self.ledger.record("resumed", "Training {} at step {:,}.".format("resumes" if step else "starts", step), step=step)
+        self.ledger.record(
+            "resumed", "Training {} at step {:,}.".format("resumes" if step else "starts", step), step=step
+        )
         if self.position and self.monitor:
             self.position.start_session(self.monitor, step, bool(self.keeper and self.keeper.fell_back))
 
@@ -207,7 +213,9 @@ class TrainingRun(Run):
         if self.recovery.failures and not self.keeper and (self.step or self.steps_done) > self._furthest + 1:
             self.recovery.refill()  # Without checkpoints, getting further than before is the progress.
 
-    def save(self, save: Callable[[], Optional[str]], saver: Any, session: Any, path: str, is_main: bool) -> Optional[str]:
+    def save(
+        self, save: Callable[[], Optional[str]], saver: Any, session: Any, path: str, is_main: bool
+    ) -> Optional[str]:
         """``is_main`` says that the save updates the directory's state file."""
         is_ours = is_main and self.keeper is not None and self.keeper.owns(path)
         is_inside = self._step_lock.acquire(blocking=False)

@@ -41,9 +41,11 @@ def _encoded(strings: Sequence[bytes]) -> Any:
 
 def _new_tensor(dtype: Any, value: Any) -> Any:
     array = np.asarray(value, object if dtype == tf.string else dtype.as_numpy_dtype)
-    data = _encoded(array.ravel()) if dtype == tf.string else np.ascontiguousarray(array)
+    data = _encoded(list(array.ravel())) if dtype == tf.string else np.ascontiguousarray(array)
     shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-    tensor = _POINTER(_library().TF_AllocateTensor(dtype.as_datatype_enum, shape, array.ndim, ctypes.c_size_t(data.nbytes)))
+    tensor = _POINTER(
+        _library().TF_AllocateTensor(dtype.as_datatype_enum, shape, array.ndim, ctypes.c_size_t(data.nbytes))
+    )
     ctypes.memmove(_library().TF_TensorData(tensor), data.ctypes.data, data.nbytes)
     return tensor
 
@@ -59,7 +61,9 @@ def run(session: Any, op: Any, feeds: Sequence[Tuple[Any, Any]]) -> Optional[Exc
     status, target = _POINTER(library.TF_NewStatus()), _POINTER(int(op._c_op))
     try:
         fed = (inputs, (_POINTER * len(values))(*values), len(values))
-        library.TF_SessionRun(_POINTER(int(session._session)), None, *fed, None, None, 0, ctypes.byref(target), 1, None, status)
+        library.TF_SessionRun(
+            _POINTER(int(session._session)), None, *fed, None, None, 0, ctypes.byref(target), 1, None, status
+        )
         code, message = library.TF_GetCode(status), library.TF_Message(status)
     finally:
         library.TF_DeleteStatus(status)

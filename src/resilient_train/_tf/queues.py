@@ -1,7 +1,7 @@
 """Queues of file names, and readers."""
 
 import collections
-from typing import Any, List
+from typing import Any, List, Tuple
 
 from resilient_train._tf.core import internal, tf
 from resilient_train._tf.graphs import file_names_behind
@@ -27,3 +27,11 @@ def names_in(queue: Any) -> List[str]:
 
 def runner_class() -> Any:
     return internal("training.queue_runner_impl").QueueRunner
+
+
+def batchers() -> List[Tuple[Any, str]]:
+    """The functions that ``tf.train.batch`` and all its kin end in. Those named "join" take a list of examples."""
+    return [
+        (internal("training.input"), name)
+        for name in ("_batch", "_shuffle_batch", "_batch_join", "_shuffle_batch_join")
+    ]

@@ -52,7 +52,9 @@ class _Work:
                 return path, int(offset)
         feeds, paths = list(zip(self._sources, values)), []
         for path in self._paths:
-            if any(path is source for source in self._sources) or not replay.error_of(self.thread.session, path.op, feeds):
+            if any(path is source for source in self._sources) or not replay.error_of(
+                self.thread.session, path.op, feeds
+            ):
                 paths.append(self.thread.session.run(path, dict(feeds)))
         return b"\0".join(paths), -1
 
@@ -68,7 +70,9 @@ class GuardedEnqueue:
         self._monitor, self._pulls = monitor, pulls
         self._sources = [tensor for pull in pulls for tensor in pull.outputs]
         self._work = _Work(op, self._sources, ops)
-        batched = any(pull.type.startswith(("QueueDequeueMany", "QueueDequeueUpTo", "ReaderReadUpTo")) for pull in pulls)
+        batched = any(
+            pull.type.startswith(("QueueDequeueMany", "QueueDequeueUpTo", "ReaderReadUpTo")) for pull in pulls
+        )
         own = [pull for pull in pulls if graphs.OWN_PULL in pull.name]
         batched |= any(pull.outputs[0].shape.ndims for pull in own)
         lineage = Lineage(level=next(_levels), batched=batched, raw_records=len(own) == len(pulls) == 1)

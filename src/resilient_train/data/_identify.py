@@ -23,7 +23,12 @@ class Identity(NamedTuple):
 
 
 def identify(
-    source: Any, offset: Any, element: Sequence[Any], record_at: Callable[[str, int], Optional[bytes]], fallback: str, max_names: int = 8
+    source: Any,
+    offset: Any,
+    element: Sequence[Any],
+    record_at: Callable[[str, int], Optional[bytes]],
+    fallback: str,
+    max_names: int = 8,
 ) -> Identity:
     """Args:
     source: From the example's tag: a record file, or the texts that the example began as, joined by NULs.

@@ -26,7 +26,9 @@ class Judge:
     same_every_time: Whether the work fails on the same inputs wherever it is run.
     """
 
-    def __init__(self, monitor: Monitor, place: Place, second_look: Any, lineage: Lineage, same_every_time: bool) -> None:
+    def __init__(
+        self, monitor: Monitor, place: Place, second_look: Any, lineage: Lineage, same_every_time: bool
+    ) -> None:
         self.place = place
         self.second_look = second_look
         #: Is told how many inputs there have been, before each further one.

@@ -57,7 +57,9 @@ def _derive(dataset: Any) -> Lineage:
     if kind == "TensorSlice":
         tensors = datasets.sliced_tensors(dataset)
         length = tensors[0].shape.as_list()[0] if tensors[0].shape.ndims else None
-        return Lineage(steady=True, size=lambda: length, paths=lambda: file_names_behind(tensors[0]) if len(tensors) == 1 else [])
+        return Lineage(
+            steady=True, size=lambda: length, paths=lambda: file_names_behind(tensors[0]) if len(tensors) == 1 else []
+        )
     inputs = [lineage_of(parent) for parent in datasets.inputs_of(dataset)]
     lineage = Lineage(
         level=max((parent.level for parent in inputs), default=0),

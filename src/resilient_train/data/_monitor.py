@@ -39,7 +39,7 @@ class Place:
     """Where in the graph a guard is."""
 
     def __init__(self, monitor: "Monitor", op: Any = None) -> None:
-        """``op`` is the place, in a graph that is finished. Otherwise ``mark`` is, or an op with ``marker`` in its name."""
+        """``op`` is the place in a finished graph. Otherwise ``mark`` is, or an op with ``marker`` in its name."""
         monitor.has_guards = True
         self._graph = outermost_graph() if op is None else op.graph
         self._op_name = "" if op is None else op.name

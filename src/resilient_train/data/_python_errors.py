@@ -1,4 +1,4 @@
-"""The exceptions of the user's ``py_func``s. TensorFlow keeps only their text, which cannot tell a bug from bad data."""
+"""The exceptions of the user's ``py_func``s. TensorFlow keeps only their text, which does not tell a bug."""
 
 import collections
 from typing import Any, Deque, Optional, Sequence

@@ -25,6 +25,12 @@ class _Cursor:
         self.files: Deque[Iterator[Tuple[bytes, bytes]]] = collections.deque()
         self.records_produced = self.files_completed = 0
 
+    def reset(self) -> int:
+        with self.lock:
+            self.files.clear()
+            self.records_produced = self.files_completed = 0
+        return 0
+
     def take(self, count: int) -> List[Tuple[bytes, bytes]]:
         """Up to ``count`` keys and records of one file. Nothing means that it needs a further file."""
         with self.lock:
@@ -63,7 +69,7 @@ class QueueReader:
         return self._ask(lambda cursor: cursor.files_completed)
 
     def reset(self, name: Optional[str] = None) -> Any:
-        return self._ask(lambda cursor: vars(cursor).update(vars(_Cursor())) or 0).op
+        return self._ask(_Cursor.reset).op
 
     def _new_cursor(self) -> Any:
         number = next(self._numbers)

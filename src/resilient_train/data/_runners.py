@@ -14,11 +14,14 @@ def guard_runner(monitor: Monitor, runner: Any) -> None:
     """Changes this one runner, so the guard lasts as long as its graph does."""
     guards: Dict[Any, Optional[GuardedEnqueue]] = {}
 
-    def create_threads(sess: Any, coord: Any = None, daemon: bool = False, start: bool = False) -> List[threading.Thread]:
+    def create_threads(
+        sess: Any, coord: Any = None, daemon: bool = False, start: bool = False
+    ) -> List[threading.Thread]:
         for op in runner.enqueue_ops:
             if op not in guards and isinstance(op, tf.Operation):
                 guards[op] = GuardedEnqueue.of(monitor, op)
-        views = kept_on(sess, "_resilient_train_views", dict)  # The runner tells sessions apart by their identity.
+        # The runner tells sessions apart by their identity.
+        views: Dict[int, _SessionView] = kept_on(sess, "_resilient_train_views", dict)
         view = views.setdefault(id(runner), _SessionView(monitor, runner, sess, guards))
         return type(runner).create_threads(runner, view, coord, daemon, start)
 
@@ -28,7 +31,9 @@ def guard_runner(monitor: Monitor, runner: Any) -> None:
 class _SessionView:
     """A session whose ``make_callable`` gives the guarded form of an enqueue op."""
 
-    def __init__(self, monitor: Monitor, runner: Any, session: Any, guards: Dict[Any, Optional[GuardedEnqueue]]) -> None:
+    def __init__(
+        self, monitor: Monitor, runner: Any, session: Any, guards: Dict[Any, Optional[GuardedEnqueue]]
+    ) -> None:
         self._monitor, self._runner, self._session, self._guards = monitor, runner, session, guards
 
     def __getattr__(self, name: str) -> Any:
