@@ -22,6 +22,10 @@ FIELDS = (
     Field("guard_input", bool, True, "Put guards into the input pipeline. Sessions and checkpoints keep theirs."),
     Field("strict_eval", bool, False, "Stop at the first bad example in evaluation."),
     Field("independent_streams", bool, False, "Streams that meet by position are unrelated, so one may skip alone."),
+    Field("min_image_size", int, None, "Skip an example whose image has a side of fewer pixels when it is batched.", 1),
+    Field("mask_key", str, None, "The part of an example that must have the height and width of its image."),
+    Field("image_key", str, None, "The part of an example that is its image, where that is not plain to see."),
+    Field("check_detection", bool, True, "Check the config and the annotations of the Object Detection API."),
     Field("max_record_bytes", int, 512 << 20, "Refuse a record larger than this.", 1, (1 << 32) - 1),
     Field("max_quarantine_bytes", int, 256 << 20, "Keep copies of bad examples up to this total size."),
     Field("max_attempts", int, 5, "Attempts in a row without progress before the run stops.", 1),
@@ -40,6 +44,12 @@ def _checked(field: Field, value: Any) -> Any:
     if field.kind is bool:
         if not isinstance(value, bool):
             raise TypeError("Policy.{} must be True or False, not {!r}.".format(field.name, value))
+        return value
+    if field.kind is str:
+        if not isinstance(value, str):
+            raise TypeError("Policy.{} must be a string, not {!r}.".format(field.name, value))
+        if not value:
+            raise ValueError("Policy.{} must not be empty. Leave it out instead.".format(field.name))
         return value
     noun = "a whole number" if field.kind is int else "a number"
     if isinstance(value, bool) or not isinstance(value, numbers.Integral if field.kind is int else numbers.Real):
@@ -64,6 +74,10 @@ class Policy:
     guard_input: bool
     strict_eval: bool
     independent_streams: bool
+    min_image_size: Optional[int]
+    mask_key: Optional[str]
+    image_key: Optional[str]
+    check_detection: bool
     max_record_bytes: int
     max_quarantine_bytes: int
     max_attempts: int

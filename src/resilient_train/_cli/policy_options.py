@@ -16,7 +16,8 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
             group.add_argument(name, dest=field.name, action=action, help=purpose)
         else:
             purpose += "" if field.default is None else " Default: {}.".format(field.default)
-            group.add_argument("--" + option, type=_converter(field), default=field.default, metavar="N", help=purpose)
+            form = "KEY" if field.kind is str else "N"
+            group.add_argument("--" + option, type=_converter(field), default=field.default, metavar=form, help=purpose)
 
 
 def policy_settings(options: argparse.Namespace) -> Dict[str, Any]:

@@ -34,11 +34,13 @@ def after(checks: List[Any], value: Any) -> Any:
         return tf.identity(value) if isinstance(value, tf.Tensor) else value
 
 
-def checked(validate: Callable[..., Any], is_tuple: bool) -> Callable[..., Any]:
-    name = "validate={}".format(getattr(validate, "__name__", "..."))
+def name_of(validate: Callable[..., Any]) -> str:
+    return "validate={}".format(getattr(validate, "__name__", "..."))
 
+
+def checked(validate: Callable[..., Any], is_tuple: bool) -> Callable[..., Any]:
     def check(*args: Any) -> Any:
-        checks = assertions(validate(*args), name)
+        checks = assertions(validate(*args), name_of(validate))
         return nest.map_structure(lambda value: after(checks, value), args if is_tuple else args[0])
 
     return check
