@@ -31,6 +31,11 @@ class Result(NamedTuple):
     err: str
 
 
+def script(name):
+    """The path of one of the stock TensorFlow scripts."""
+    return os.path.join(os.path.dirname(os.path.abspath(__file__)), "scripts", name + ".py")
+
+
 def until(condition):
     deadline = time.monotonic() + PATIENCE_SECS
     while not condition():

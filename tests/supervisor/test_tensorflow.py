@@ -1,45 +1,49 @@
-"""An unmodified TensorFlow script survives the death of its process."""
+"""Unmodified TensorFlow scripts live through kills, hangs and SIGTERM, and take each of their steps once."""
+
+import os
+import signal
 
 import pytest
 
-pytestmark = pytest.mark.tf14
+from tests.supervisor.support import script
+from tests.support import seen
 
-SCRIPT = """
-    import os, signal
-    import tensorflow
-    tf = tensorflow.compat.v1 if tensorflow.__version__.startswith("2") else tensorflow
-
-    def first_time(name):
-        return not os.path.exists(name) and not os.mkdir(name)
-
-    def model_fn(features, mode):
-        weight = tf.get_variable("weight", initializer=0.0)
-        train_op = tf.group(weight.assign_add(features), tf.train.get_global_step().assign_add(1))
-        return tf.estimator.EstimatorSpec(mode, loss=tf.identity(weight), train_op=train_op)
-
-    class Killer(tf.train.SessionRunHook):
-        steps = 0
-        def before_run(self, _):
-            self.steps += 1
-            if self.steps == 10 and first_time("killed"):
-                os.kill(os.getpid(), signal.SIGKILL)
-
-    session_config = tf.ConfigProto()
-    if first_time("aborted"):  # Stands in for the driver: a check in TensorFlow's native code fails.
-        session_config.session_inter_op_thread_pool.add().num_threads = -1
-    config = tf.estimator.RunConfig().replace(save_checkpoints_steps=2, session_config=session_config)
-    estimator, killer = tf.estimator.Estimator(model_fn, "model", config), Killer()
-    for epoch in range(3):
-        estimator.train(lambda: (tf.constant(1.0), None), [killer], steps=5)
-    print([float(tf.train.load_variable("model", name)) for name in ("global_step", "weight")])
-"""
+EVERY_STEP_ONCE = "{}\n".format(list(range(15)))
 
 
-def test_an_abort_in_session_creation_and_a_kill_leave_the_steps_exact(bench):
-    bench.write(SCRIPT, puppet=False)
-    result = bench.finish(bench.start())
-    assert result[:2] == (0, "[15.0, 15.0]\n"), result.err
-    abort, kill = bench.report().of_kind("relaunch")
-    assert "SIGABRT" in abort.message and "Check failed" in abort.message
-    assert kill.details["diagnosis"] == "killed" and 5 < kill.details["step"] < 10
-    assert bench.report().outcome == "finished"
+def run(bench, way, *mishaps, options=()):
+    result = bench.finish(bench.start(*options, script=[script("mishaps"), way, *mishaps]))
+    assert result[:2] == (0, EVERY_STEP_ONCE), result.err
+    return result
+
+
+@pytest.mark.tf14
+def test_steps_are_exact_in_a_loop_of_train_calls_across_a_kill_and_a_hang(bench):
+    run(bench, "estimator", "kill:9", "hang:13", options=["--hang-timeout-secs=3"])
+    kill, *hangs = bench.report().of_kind("relaunch")
+    assert (kill.details["diagnosis"], kill.details["step"]) == ("killed", 8)
+    assert ("hang", 12) in [(hang.details["diagnosis"], hang.details["step"]) for hang in hangs]
+    assert any("hang_here" in stacks for stacks in bench.details("stall", "stacks"))
+    assert (bench.report().outcome, bench.report().steps_run) == ("finished", 15)
+
+
+def test_num_steps_of_a_monitored_session_is_exact_across_a_kill(bench):
+    run(bench, "monitored", "kill:9")
+    assert bench.details("relaunch", "step") == [8]
+
+
+def test_a_hand_written_loop_goes_on_from_its_own_checkpoint(bench):
+    run(bench, "loop", "kill:9", options=["--model-dir=ledger"])
+    assert bench.details("relaunch", "diagnosis", "ledger") == ["killed"]
+    assert bench.report("ledger").outcome == "finished"
+
+
+@pytest.mark.parametrize("way", ["slim", "estimator"])
+def test_sigterm_finishes_the_step_saves_it_and_exits_with_143(bench, way):
+    process = bench.start(script=[script("mishaps"), way, "pause:8"])
+    assert process.stdout.readline() == b"paused\n"
+    os.killpg(process.pid, signal.SIGTERM)  # Unlike one that is passed on, it has arrived when this returns.
+    result = bench.finish(process, b"go on\n")
+    assert result[:2] == (143, ""), result.err
+    assert seen(bench.path / "model") == list(range(8))
+    assert bench.details("preempted", "step") == [8] and not bench.report().of_kind("relaunch")

@@ -26,7 +26,9 @@ def write(fs: FileSystem, model_dir: str, writer: str, lines: str) -> None:
 class Events:
     """Logs each event at once, and stores it in the directory that the child entered last."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, default_dir: Optional[str]) -> None:
+        #: Takes the events of a run that enters no directory.
+        self.default_dir = default_dir
         self.ledger = Ledger(policy.replace(on_event=self._take), role="supervisor")
         self._directory = ""
         self._lines: Dict[str, str] = {}
@@ -48,10 +50,17 @@ class Events:
         self._store()
         return (self.ledger.writer, lines) if lines and is_url(directory) else None
 
-    def close(self, default_dir: Optional[str]) -> None:
-        """Stores what is left. ``default_dir`` takes the events of a run that entered no directory."""
-        if default_dir and self._lines.get(""):
-            self._undelivered = self.enter(default_dir) is not None
+    def settle(self) -> None:
+        """Stops waiting for the child to enter a directory, and uses the default one until it does."""
+        if self.default_dir and not self._directory:
+            self._undelivered = self.enter(self.default_dir) is not None
+            if self.is_stored:
+                LOGGER.info("Training has named no model directory. The ledger is in %s.", printable(self._directory))
+
+    def close(self) -> None:
+        """Stores what is left."""
+        if self._lines.get(""):
+            self.settle()
         if self._undelivered and is_url(self._directory):
             LOGGER.warning(
                 "The supervisor cannot write to %s, so its last events are only in this log.",

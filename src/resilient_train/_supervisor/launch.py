@@ -128,6 +128,8 @@ class Launch:
 
     def _record_stacks(self, kind: str, message: str, **details: object) -> None:
         dump = stacks.collect(self._channel, self._child.process.pid)
+        if self.reading.judged:  # Only a hand-written loop is in a step with no directory named.
+            self._events.settle()
         if not dump:
             message += " It does not answer a request for its stacks."
         else:

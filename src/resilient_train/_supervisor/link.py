@@ -22,12 +22,17 @@ class Link:
     supervised = False
     relaunched = False
 
-    def enter(self, model_dir: str, role: str) -> None:
+    def enter(self, model_dir: str, role: str, has_ledger: bool = True) -> None:
         """Claims a role, such as "chief-0", in a model directory. Repeated calls are cheap.
+
+        The supervisor's ledger moves there too, unless the caller keeps its own elsewhere.
 
         Raises:
             ResilientTrainError: Another supervisor has the role, or a relaunch has changed its directory.
         """
+
+    def default_ledger(self, directory: str) -> None:
+        """Says where the ledger of a hand-written loop is."""
 
     def activity(self, name: str) -> ContextManager[object]:
         """Says what this thread does: "training", "starting", "saving", "evaluating" or "waiting"."""

@@ -53,18 +53,21 @@ class SupervisedLink(Link):
         self._planner: Optional[Planner] = None
         self._has_skipped = self._has_failed_to_send = False
 
-    def enter(self, model_dir: str, role: str) -> None:
+    def enter(self, model_dir: str, role: str, has_ledger: bool = True) -> None:
         directory = canonical(model_dir)
         with self._lock:
             if (directory, role) not in self._roles and os.getpid() == self._pid:
                 self._check_directory(directory)
-                reply = self._ask("enter", directory=directory, role=role)
+                reply = self._ask("enter", directory=directory, role=role, has_ledger=has_ledger)
                 if reply.get("refusal"):
                     raise ResilientTrainError(reply["refusal"])
                 if reply.get("events"):
                     events.write(self._file_system(directory), directory, *reply["events"])
                 self._roles.add((directory, role))
             self._directory = directory
+
+    def default_ledger(self, directory: str) -> None:
+        self._send("default_ledger", directory=canonical(directory))
 
     @contextlib.contextmanager
     def activity(self, name: str) -> Iterator[None]:

@@ -40,7 +40,7 @@ class Supervisor:
     def __init__(self, job: Job, clock: Callable[[], float] = time.monotonic) -> None:
         self._job = job
         self._clock = clock
-        self._events = Events(job.policy)
+        self._events = Events(job.policy, canonical(job.model_dir) if job.model_dir else None)
         self._claims = Claims(job, self._events.ledger.warn_once)
         self._keeper = Keeper(self._events.ledger.warn_once)
         self._watchdog = Watchdog(job.policy.hang_timeout_secs)
@@ -50,7 +50,7 @@ class Supervisor:
         self._role = expected_role() or "worker"
         self._highest_steps: Dict[str, int] = {}
         self._launches = 0
-        self._progressed = self._step_fell = self._refused = False
+        self._has_stepped = self._step_fell = False
         #: Why the run must not go on, whatever the exit status says.
         self._stop_reason = ""
         self._step: Optional[int] = None
@@ -73,7 +73,7 @@ class Supervisor:
             ) from error
         finally:
             self._keeper.close(self._history.checkpoints, code == 0, self._step_fell)
-            self._events.close(canonical(self._job.model_dir) if self._job.model_dir and not self._refused else None)
+            self._events.close()
             self._claims.close()
             self._relay.close()
 
@@ -119,8 +119,7 @@ class Supervisor:
         self._ending = launch.run(briefing, self._environment)
         self._claims.end_launch()
         self._step = launch.reading.step
-        # Parameter servers and evaluators never take a step, so they have no first one to fail at.
-        self._progressed |= launch.reading.steps > 0 or self._role.startswith(("ps", "evaluator"))
+        self._has_stepped |= launch.reading.steps > 0
         if not self._role.startswith(("chief", "master")) and self._clock() - started > _STEADY_SECS:
             self._recovery.refill()
         if self._ending.status and not self._stop_reason and self._relay.stop_signal is None:
@@ -130,13 +129,15 @@ class Supervisor:
         if message["kind"] == "enter":
             refusal = self._claims.claim(message["directory"], message["role"])
             if refusal:
-                self._stop_reason, self._refused = refusal, True
+                self._stop_reason, self._events.default_dir = refusal, None  # The ledger there is the other's.
                 return {"refusal": refusal}
             self._role = self._role if self._history.directories else message["role"]
             self._history.apply(message)
-            return {"events": self._events.enter(message["directory"])}
+            return {"events": self._events.enter(message["directory"])} if message["has_ledger"] else {}
         self._history.apply(message)
-        if message["kind"] == "stop":
+        if message["kind"] == "default_ledger":
+            self._events.default_dir = message["directory"]
+        elif message["kind"] == "stop":
             self._stop_reason, self._step_fell = message["reason"], message["step_fell"]
         elif message["kind"] == "started_over":
             self._events.record(
@@ -157,7 +158,9 @@ class Supervisor:
     def _symptom(self, error: BaseException) -> Symptom:
         if not isinstance(error, _Died):
             return Symptom(Phase.EXIT)
-        return self._ending.symptom(self._progressed, self._environment.get(_GROWTH_VARIABLE) == "true")
+        # Parameter servers and evaluators never take a step, so they have no first one to fail at.
+        progressed = self._has_stepped or self._role.startswith(("ps", "evaluator"))
+        return self._ending.symptom(progressed, self._environment.get(_GROWTH_VARIABLE) == "true")
 
     def _explanation(self) -> str:
         description = self._ending.describe().replace("\n", " ")
@@ -168,6 +171,8 @@ class Supervisor:
         explanation, growth = self._explanation(), retry["diagnosis"] == "cudnn_start"
         if growth:
             self._environment[_GROWTH_VARIABLE] = "true"
+        if self._has_stepped:  # Only a hand-written loop takes steps with no directory named.
+            self._events.settle()
         self._events.record(
             "relaunch",
             "{}\nRelaunching in {:.1f} s{}, as attempt {} of {}.".format(
