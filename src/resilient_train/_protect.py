@@ -3,9 +3,10 @@
 import contextlib
 import os
 import sys
-from typing import Any, Iterator, List, Optional
+from typing import Any, Iterator, Optional
 
 from resilient_train._files import PathLike
+from resilient_train._integrations.layouts import part_of
 from resilient_train._patching import imports
 from resilient_train._policy import Policy, resolve
 
@@ -15,31 +16,55 @@ def _is_slim(name: str) -> bool:
 
 
 def _is_watched(name: str) -> bool:
-    return name in ("tensorflow", "tensorflow.contrib") or name.startswith("resilient_train.") or _is_slim(name)
+    is_tensorflow = name in ("tensorflow", "tensorflow.contrib") or _is_slim(name)
+    return is_tensorflow or name.startswith("resilient_train.") or part_of(name) is not None
+
+
+class _Recogniser:
+    """Puts the substitutes into the libraries that the program has imported so far."""
+
+    def __init__(self, stack: contextlib.ExitStack, policy: Policy, model_dir: Optional[str]) -> None:
+        self._stack, self._policy, self._model_dir = stack, policy, model_dir
+        self._block: Any = None
+        self._detection: Any = None
+        self._is_busy = False
+
+    def __call__(self) -> None:
+        if self._is_busy or "tensorflow" not in sys.modules:
+            return
+        self._is_busy = True  # The imports below come back here.
+        try:
+            if self._block is None:
+                from resilient_train._patching.block import Block
+
+                self._block = Block(self._stack, self._policy, self._model_dir)
+            for name, module in list(sys.modules.items()):
+                if _is_slim(name) and hasattr(module, "train"):
+                    self._block.add_slim(module)
+                elif self._policy.check_detection and module is not None and part_of(name):
+                    self._add_detection(name, module)
+        finally:
+            self._is_busy = False
+
+    def _add_detection(self, name: str, module: Any) -> None:
+        if self._detection is None:
+            from resilient_train._integrations.detection.trainers import Detection
+
+            self._detection = Detection(self._stack, self._block.scope)
+        self._detection.add(part_of(name), module)
 
 
 @contextlib.contextmanager
 def protect(policy: Optional[Policy] = None, *, model_dir: Optional[PathLike] = None) -> Iterator[None]:
     """Protects the Estimators, Slim loops, sessions, readers and queue runners that are made inside the block.
 
-    It does not import TensorFlow: it takes effect when the block does.
+    It does not import TensorFlow: it takes effect when the block does. The same goes for the Object Detection API,
+    whose config and annotations it checks.
 
     Args:
         policy: The settings.
         model_dir: Where the ledger goes for sessions that come with no directory, as in a hand-written loop.
     """
     settings, directory = resolve(policy), None if model_dir is None else os.fsdecode(model_dir)
-    blocks: List[Any] = []
-
-    def on_import() -> None:
-        if "tensorflow" in sys.modules and not blocks:
-            blocks.append(None)  # The imports below come back here.
-            from resilient_train._patching.block import Block
-
-            blocks[0] = Block(stack, settings, directory)
-        for name, module in list(sys.modules.items()) if blocks and blocks[0] else ():
-            if _is_slim(name) and hasattr(module, "train"):
-                blocks[0].add_slim(module)
-
-    with contextlib.ExitStack() as stack, imports.watching(_is_watched, on_import):
+    with contextlib.ExitStack() as stack, imports.watching(_is_watched, _Recogniser(stack, settings, directory)):
         yield
