@@ -130,6 +130,16 @@ def test_a_parameter_server_is_relaunched_though_it_never_steps(bench):
     assert len(bench.notes) == 2
 
 
+@pytest.mark.parametrize(
+    "task, error, launches",
+    [("evaluator", "CheckpointError", 2), ("evaluator", "ModelMismatchError", 1), ("chief", "CheckpointError", 1)],
+)
+def test_only_an_evaluator_waits_for_a_bad_checkpoint_to_be_replaced(bench, task, error, launches):
+    bench.env["TF_CONFIG"] = '{"task": {"type": "%s", "index": 0}}' % task
+    result = bench.run("import resilient_train as rt; note('launch')\nif first_time(): raise rt.{}()".format(error))
+    assert (result.code, len(bench.notes)) == (2 - launches, launches)
+
+
 def test_a_warning_from_before_the_last_step_is_not_taken_for_the_cause(bench):
     source = """
         link.enter("model", "chief-0")

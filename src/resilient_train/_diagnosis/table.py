@@ -32,6 +32,8 @@ _CRASHED = (-6, -8, -11, -getattr(signal, "SIGBUS", 11), 0xC0000005, 0xC00000FD,
 RULES = (
     Rule("non_finite", Verdict.ROLL_BACK, _DIVERGENCE_ADVICE, phases=_SESSION,
          types=("NonFiniteError", "NanLossDuringTrainingError")),
+    Rule("evaluator_checkpoint", Verdict.RESTART, "The chief may replace that checkpoint. See its log if this lasts.",
+         phases=_EXIT, types=("EvaluatorCheckpoint",)),
     Rule("stopped", Verdict.STOP, types=("ResilientTrainError", "KeyboardInterrupt", "SystemExit")),
 
     # A process that was ended from outside. Whatever it last wrote is not the cause.

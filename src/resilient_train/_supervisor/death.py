@@ -65,13 +65,15 @@ class Ending(NamedTuple):
         """Whether Python had no say in it."""
         return not (self.script_ended or (self.status > 0 and self.failure and self.failure.wants_restart))
 
-    def symptom(self, progressed: bool, memory_growth: bool) -> Symptom:
+    def symptom(self, progressed: bool, memory_growth: bool, is_evaluator: bool = False) -> Symptom:
         marks = ["MemoryGrowth"] if memory_growth else []
         if self.hang:
             return Symptom(Phase.EXIT, frozenset(["Hang"]), "", None, progressed)
         if self.is_native:
             return Symptom(Phase.EXIT, frozenset(marks), self.stderr, self.status, progressed)
         types, text = self.failure[:2] if self.failure else ([], "")
+        if is_evaluator and "CheckpointError" in types and "ModelMismatchError" not in types:
+            marks.append("EvaluatorCheckpoint")
         return Symptom(Phase.EXIT, frozenset(types + marks), text and text + "\n" + self.stderr, None, progressed)
 
     def describe(self) -> str:

@@ -160,7 +160,8 @@ class Supervisor:
             return Symptom(Phase.EXIT)
         # Parameter servers and evaluators never take a step, so they have no first one to fail at.
         progressed = self._has_stepped or self._role.startswith(("ps", "evaluator"))
-        return self._ending.symptom(progressed, self._environment.get(_GROWTH_VARIABLE) == "true")
+        growth = self._environment.get(_GROWTH_VARIABLE) == "true"
+        return self._ending.symptom(progressed, growth, self._role.startswith("evaluator"))
 
     def _explanation(self) -> str:
         description = self._ending.describe().replace("\n", " ")
