@@ -74,8 +74,9 @@ def as_input(dataset):
 
 def numbers_input(count=None, batch=1):
     def input_fn():
-        numbers = tf.data.Dataset.range(count) if count is not None else tf.data.Dataset.range(SLOTS).repeat()
-        return as_input(numbers.map(lambda n: {"id": n, "mean": tf.cast(n % 7, tf.float32) / 7}).batch(batch))
+        ids = np.arange(SLOTS if count is None else count)
+        numbers = tf.data.Dataset.from_tensor_slices({"id": ids, "mean": np.float32(ids % 7 / 7)})
+        return as_input((numbers.repeat() if count is None else numbers).batch(batch))
 
     return input_fn
 

@@ -17,8 +17,8 @@ _MODULES = ("tf_slim.learning", "tensorflow.contrib.slim.python.slim.learning")
 def train(train_op: Any, logdir: Any, *args: Any, policy: Optional[Policy] = None, **kwargs: Any) -> Any:
     """``slim.learning.train``, protected. It takes and returns what that does; a finished run returns None.
 
-    The graph is built before this call, so its queue runners are guarded, but its readers and datasets are not.
-    For those, build it inside ``protect()``, or with the blocks in ``resilient_train.data``.
+    The graph is built before this call, so its queue runners and their record readers are guarded, but its datasets
+    are not. For those, build it inside ``protect()``, or with ``guard_input_fn``.
     """
     learning = _learning()
     with slim.patch_for(learning).active(scope_for_call(policy)):

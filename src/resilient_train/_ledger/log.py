@@ -16,6 +16,7 @@ _LEVELS = {
     "evaluated": logging.DEBUG,
     "resumed": logging.INFO,
     "input_resumed": logging.INFO,
+    "fine_tuned": logging.INFO,
     "run_ended": logging.INFO,
 }
 _NAMED_FAULTS = 20

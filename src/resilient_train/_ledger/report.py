@@ -8,7 +8,7 @@ from resilient_train._ledger.events import DIRECTORY, Event, read_events
 from resilient_train._text import counted, printable
 
 _NAMES_IN_SUMMARY = 3
-_ROUTINE = ("run_started", "run_ended", "resumed", "input_resumed", "checkpoint_saved", "evaluated")
+_ROUTINE = ("run_started", "run_ended", "resumed", "input_resumed", "checkpoint_saved", "evaluated", "fine_tuned")
 
 
 def whole_number(value: Any, default: int = 0) -> int:

@@ -10,6 +10,7 @@ from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import executing_eagerly
 from resilient_train.data import _transforms
 from resilient_train.data._blocks import supported
+from resilient_train.data._declared import with_declared
 from resilient_train.data._lineage import attach, lineage_of
 from resilient_train.data._monitor import Monitor
 from resilient_train.data._validation import checked
@@ -42,10 +43,11 @@ class InputScope:
         self.has_validated = False
 
     def validated(self, dataset: Any) -> Any:
-        if self.validate is None or lineage_of(dataset).batched:
+        validate = with_declared(self.monitor(), self.validate and datasets.as_stock_would_call(self.validate))
+        if validate is None or lineage_of(dataset).batched:
             return dataset
         self.has_validated = True
-        check = checked(datasets.as_stock_would_call(self.validate), type(datasets.spec_of(dataset)) is tuple)
+        check = checked(validate, type(datasets.spec_of(dataset)) is tuple)
         stock = dataset.map(datasets.without_autograph(check))
         return _transforms.mapped(self.monitor(), dataset, stock)
 
@@ -53,7 +55,8 @@ class InputScope:
         """The dataset that an iterator is about to be made of."""
         if datasets.is_own(dataset):
             return dataset
-        return _transforms.judged_at_end(self.monitor(), dataset if self.has_validated else self.validated(dataset))
+        is_checked = self.has_validated and self.validate  # A block's scope outlives one dataset.
+        return _transforms.judged_at_end(self.monitor(), dataset if is_checked else self.validated(dataset))
 
 
 def _called_by_user() -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import sys
 from typing import Any, Dict, Iterator, List
 
 from resilient_train._checkpoints.restoring import wrong_prefix
@@ -152,11 +153,19 @@ def _export(scope: Protection, original: Original, *args: Any, **kwargs: Any) ->
         return original(*args, **kwargs)
 
 
+def _serve(scope: Protection, original: Original, executor: Any) -> Any:
+    """A parameter server or an evaluator never trains, so only this tells its supervisor the model directory."""
+    config = executor._estimator.config
+    link.current().enter(os.fsdecode(executor._estimator.model_dir), "{}-{}".format(config.task_type, config.task_id))
+    return original(executor)
+
+
 def _substitutes() -> List[Substitute]:
     estimator = estimator_api().Estimator
     methods: Dict[str, Original] = {"train": _train, "evaluate": _evaluate, "predict": _predict}
     methods.update(dict.fromkeys(["export_savedmodel", "export_saved_model", "_export_all_saved_models"], _export))
-    return [
+    executor = sys.modules[estimator_api().TrainSpec.__module__]._TrainingExecutor
+    return [Substitute(executor, name, _serve) for name in ("run_ps", "run_evaluator")] + [
         Substitute(owner, name, replacement)
         for owner in estimator.__mro__
         for name, replacement in methods.items()

@@ -7,6 +7,7 @@ from resilient_train._patching.datasets import InputScope
 from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._tf import queues, tf
 from resilient_train._tf.core import kept_on
+from resilient_train.data._declared import with_declared
 from resilient_train.data._queue_reader import QueueReader
 from resilient_train.data._runners import guard_runner
 from resilient_train.data._validation import checked
@@ -37,7 +38,7 @@ def _new_runner(scope: InputScope, original: Original, runner: Any, *args: Any, 
 
 def _batch(scope: InputScope, original: Original, given: Any, *args: Any, **kwargs: Any) -> Any:
     """A list of tensors is one example, whose parts ``validate`` gets as its arguments."""
-    validate = scope.validate
+    validate = with_declared(scope.monitor(), scope.validate)
     if validate is None or inspect.signature(original).bind(given, *args, **kwargs).arguments.get("enqueue_many"):
         return original(given, *args, **kwargs)
 

@@ -33,6 +33,7 @@ class LooseRun(Run):
                 "protect(model_dir=...).",
                 printable(ledger.model_dir or ""),
             )
+        self.link.default_ledger(ledger.model_dir or "")
 
     def run_session(self, graph: Any, action: Callable[[], T]) -> T:
         """One ``Session.run``. On the main thread, it counts as a step."""
@@ -52,7 +53,7 @@ class LooseRun(Run):
     def save(self, save: Callable[[], Optional[str]], saver: Any, path: str, step: Optional[int]) -> Optional[str]:
         directory = names.split(path)[0] or "."
         if step is not None and not self._saved_in:  # A script that never restores is stopped before it overwrites.
-            self.link.enter(directory, "chief-0")
+            self.link.enter(directory, "chief-0", has_ledger=False)
             self.link.resumed(step)
             self._saved_in.add(directory)
         with self.link.activity("saving"):

@@ -67,6 +67,10 @@ class SlimLoop:
         except _Escape as escape:
             assert escape.__cause__
             error = escape.__cause__
+        except UnboundLocalError as unbound:
+            if "total_loss" not in str(unbound) or not self._run.input_ended:
+                raise
+            return self._loss  # An early Slim, whose input has ended before a step of this attempt.
         else:
             return self._loss
         raise error

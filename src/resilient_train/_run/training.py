@@ -48,6 +48,8 @@ class TrainingRun(Run):
         self.position = Position(model_dir, self.ledger, policy.max_catch_up_secs) if is_alone else None
         #: Saves a checkpoint at a signal. It gets the session and the step.
         self.save_now: Optional[Callable[[Any, int], object]] = None
+        #: Each is called when a session has been made, and its step is known.
+        self.on_session: List[Callable[[], None]] = []
         self.start_step: Optional[int] = None
         self.target: Optional[int] = None
         self.input_ended = False
@@ -172,6 +174,8 @@ class TrainingRun(Run):
         )
         if self.position and self.monitor:
             self.position.start_session(self.monitor, step, bool(self.keeper and self.keeper.fell_back))
+        for notify in self.on_session:
+            notify()
 
     def read_step(self, session: Any) -> Optional[int]:
         if self.global_step is not None:

@@ -66,7 +66,7 @@ class _Body:
         self.consumers: Dict[str, List[str]] = {}
         for node in nodes:
             inputs = [] if node.op == "MergeSummary" else _inputs(node)
-            for name in inputs:
+            for name in inputs[node.op.startswith("QueueEnqueue") :]:  # Nothing comes out of a queue that way.
                 self.consumers.setdefault(name, []).append(node.name)
             if node.op == "MakeIterator":
                 self.consumers.setdefault(node.name, []).append(inputs[1])

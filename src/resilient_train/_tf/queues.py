@@ -1,7 +1,7 @@
 """Queues of file names, and readers."""
 
 import collections
-from typing import Any, List, Tuple
+from typing import Any, List, NamedTuple, Optional, Tuple
 
 from resilient_train._tf.core import internal, tf
 from resilient_train._tf.graphs import file_names_behind
@@ -23,6 +23,20 @@ def names_in(queue: Any) -> List[str]:
     handle = getattr(queue, "queue_ref", queue)
     fillers = [op for op in handle.consumers() if op.type.startswith("QueueEnqueueMany")]
     return [name for op in fillers for name in file_names_behind(op.inputs[1])]
+
+
+class StockRead(NamedTuple):
+    reader: Any
+    queue: Any
+    #: The tensor that ``read_up_to`` got, or None for ``read``.
+    up_to: Any
+
+
+def stock_record_read(op: Any) -> Optional[StockRead]:
+    """The arguments of an op that reads from a stock ``TFRecordReader``."""
+    if not (op.type.startswith("ReaderRead") and op.inputs[0].op.type.startswith("TFRecordReader")):
+        return None
+    return StockRead(op.inputs[0].op, op.inputs[1], op.inputs[2] if "UpTo" in op.type else None)
 
 
 def runner_class() -> Any:

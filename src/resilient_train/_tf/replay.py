@@ -1,6 +1,6 @@
 """Runs a piece of a pipeline in a session of its own, to learn the error that ``ignore_errors`` swallowed."""
 
-from typing import Any, Callable, List, Optional, Sequence, Tuple
+from typing import Any, List, Optional, Sequence, Tuple
 
 from resilient_train._text import printable
 from resilient_train._tf import c_api
@@ -14,6 +14,20 @@ def side_session(graph: Any) -> Any:
     return tf.Session(graph=graph, config=config)
 
 
+def outside_cluster(graph: Any) -> Any:
+    """The graph, or a copy with no devices if its functions name a job. Soft placement does not get round that."""
+    graph_def = graph.as_graph_def()
+    nodes = [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
+    if not any("/job:" in node.device for node in nodes):
+        return graph
+    for node in nodes:
+        node.device = ""
+    with tf.Graph().as_default() as copy:
+        tf.import_graph_def(graph_def, name="")
+    copy._resilient_train_original = graph  # It keeps the functions of the py_funcs alive.
+    return copy
+
+
 def error_of(session: Any, op: Any, feeds: Sequence[Tuple[Any, Any]] = ()) -> Optional[Exception]:
     """Runs an op, and returns its error. The message may quote binary data, which ``session.run`` does not survive."""
     if (1, 8) <= VERSION < (2, 0) and isinstance(session, internal("client.session").BaseSession):
@@ -25,10 +39,6 @@ def error_of(session: Any, op: Any, feeds: Sequence[Tuple[Any, Any]] = ()) -> Op
     except tf.errors.OpError as error:
         return error
     return None
-
-
-def fetcher(session: Any, tensors: List[Any]) -> Callable[[], List[Any]]:
-    return session.make_callable(tensors)
 
 
 def _outermost(tensor: Any) -> Any:

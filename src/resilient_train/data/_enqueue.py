@@ -6,6 +6,7 @@ what was taken. So a failure drops a whole tuple, its values are known, and it c
 
 import contextlib
 import itertools
+import os
 import threading
 from typing import Any, Callable, List, Optional, Sequence, Tuple
 
@@ -15,6 +16,7 @@ from resilient_train.data._judge import Judge
 from resilient_train.data._lineage import Lineage
 from resilient_train.data._monitor import Monitor, Place
 from resilient_train.data._python_errors import PythonErrors
+from resilient_train.data._queue_reader import direct_read
 
 #: A queue runner's examples are counted apart from those of the readers and the dataset guards.
 _levels = itertools.count(1000)
@@ -29,14 +31,15 @@ class _QueueClosed(BaseException):
 class _Work:
     """The second half of the op, in the form in which the judge takes a second look."""
 
-    def __init__(self, op: Any, sources: List[Any], ops: List[Any]) -> None:
+    def __init__(self, monitor: Monitor, op: Any, sources: List[Any], ops: List[Any]) -> None:
+        self._monitor = monitor
         self.python = PythonErrors(op.graph, [each.node_def for each in ops], ends_on_stop=True)
         self.thread = threading.local()
         self._op, self._sources = op, sources
         self._paths = [each.inputs[0] for each in ops if each.type == "ReadFile" and not graphs.in_control_flow(each)]
 
     def element_of(self, values: Sequence[Any]) -> Sequence[Any]:
-        return [value for tensor, value in zip(self._sources, values) if not _is_key(tensor)]
+        return [value for value in values if not self._as_key(value)]
 
     def error_for(self, values: Sequence[Any]) -> Optional[BaseException]:
         error = replay.error_of(self.thread.session, self._op, list(zip(self._sources, values)))
@@ -46,10 +49,8 @@ class _Work:
 
     def tag_of(self, values: Sequence[Any]) -> Tuple[Any, Any]:
         """A record's file and offset, or else the files that the work reads."""
-        for tensor, value in zip(self._sources, values):
-            if _is_key(tensor) and isinstance(value, bytes):
-                path, _, offset = value.rpartition(b":")
-                return path, int(offset)
+        for key in filter(None, map(self._as_key, values)):
+            return key
         feeds, paths = list(zip(self._sources, values)), []
         for path in self._paths:
             if any(path is source for source in self._sources) or not replay.error_of(
@@ -58,22 +59,26 @@ class _Work:
                 paths.append(self.thread.session.run(path, dict(feeds)))
         return b"\0".join(paths), -1
 
-
-def _is_key(tensor: Any) -> bool:
-    return graphs.OWN_PULL in tensor.op.name and tensor.value_index == 0
+    def _as_key(self, value: Any) -> Optional[Tuple[bytes, int]]:
+        """The file and the offset in a record reader's key, which may have come through other queues."""
+        path, _, offset = value.rpartition(b":") if isinstance(value, bytes) else (b"", b"", b"")
+        is_key = offset.isdigit() and os.fsdecode(path) in self._monitor.budget.files
+        return (path, int(offset)) if is_key else None
 
 
 class GuardedEnqueue:
     """One enqueue op, for all its threads and sessions."""
 
     def __init__(self, monitor: Monitor, op: Any, pulls: List[Any], ops: List[Any]) -> None:
-        self._monitor, self._pulls = monitor, pulls
-        self._sources = [tensor for pull in pulls for tensor in pull.outputs]
-        self._work = _Work(op, self._sources, ops)
+        direct = {pull: direct_read(monitor, pull) for pull in pulls}
+        self._monitor, self._pulls = monitor, [pull for pull in pulls if not direct[pull]]
+        self._reads = [read for read in direct.values() if read]
+        in_order = self._pulls + [pull for pull in pulls if direct[pull]]
+        self._work = _Work(monitor, op, [tensor for pull in in_order for tensor in pull.outputs], ops)
         batched = any(
             pull.type.startswith(("QueueDequeueMany", "QueueDequeueUpTo", "ReaderReadUpTo")) for pull in pulls
         )
-        own = [pull for pull in pulls if graphs.OWN_PULL in pull.name]
+        own = [pull for pull in pulls if direct[pull] or graphs.OWN_PULL in pull.name]
         batched |= any(pull.outputs[0].shape.ndims for pull in own)
         lineage = Lineage(level=next(_levels), batched=batched, raw_records=len(own) == len(pulls) == 1)
         self._judge = Judge(monitor, Place(monitor, op), self._work, lineage, same_every_time=False)
@@ -84,7 +89,8 @@ class GuardedEnqueue:
         found = graphs.ops_before([op], graphs.is_pull)
         pulls = [each for each in found if graphs.is_pull(each)]
         ops = [each for each in found if not graphs.is_pull(each)]
-        if not pulls or all(each.type.startswith(_PLUMBING) for each in ops):
+        has_work = not all(each.type.startswith(_PLUMBING) for each in ops)
+        if not (pulls and (has_work or any(direct_read(monitor, pull) for pull in pulls))):
             return None
         can_feed = all(datasets.fits_py_func(tensor) for pull in pulls for tensor in pull.outputs)
         is_awaited = any(graphs.is_pull(before) for each in ops for before in each.control_inputs)
@@ -100,11 +106,15 @@ class GuardedEnqueue:
 
     def in_session(self, session: Any) -> Callable[[], None]:
         """What one thread calls again and again."""
-        take = replay.fetcher(session, self._sources)
+        tensors = [tensor for pull in self._pulls for tensor in pull.outputs]
+        take = session.make_callable(tensors) if tensors else list
+        reads: List[Callable[[], List[Any]]] = []
 
         def enqueue() -> None:
             self._work.thread.session = session
-            values = self._take(take)
+            if self._reads and not reads:
+                reads.extend(read(session) for read in self._reads)
+            values = self._take(take) + [value for read in reads for value in read()]
             try:
                 serial = self._judge.admit(1)
                 if self._work.error_for(values) is not None:

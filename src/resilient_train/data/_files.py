@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from resilient_train._diagnosis import Phase
 from resilient_train._errors import DataError, ResilientTrainError
@@ -32,8 +32,8 @@ def open_records(monitor: Monitor, path: str) -> RecordFile:
 class FileReader:
     """The Python side of one reader in a graph."""
 
-    def __init__(self, monitor: Monitor) -> None:
-        self.place = Place(monitor)
+    def __init__(self, monitor: Monitor, op: Any = None) -> None:
+        self.place = Place(monitor, op)
         self._monitor = monitor
         monitor.fast_forward.add_reader(lambda: self.place.downstream)
         self._record_counts: Dict[str, int] = {}

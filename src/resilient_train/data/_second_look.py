@@ -67,7 +67,9 @@ class SecondLook:
             results = run(self._work, lambda part: Stream.range(0, 1).repeat().map(lambda _: element(part)), bind=bind)
             nothing = results.map(lambda *_: [0])
             iterator = datasets.lazy_iterator(datasets.flat_dataset(nothing))
-            self._initializer, self._step, self._ended = iterator.initializer, tf.group(*iterator.get_next()), True
-            session = replay.side_session(graph)
-            session.run(initializers)
+            ops = [iterator.initializer, tf.group(*iterator.get_next()), *initializers]
+        graph = replay.outside_cluster(graph)
+        self._initializer, self._step, *initializers = [graph.as_graph_element(op.name) for op in ops]
+        session, self._ended = replay.side_session(graph), True
+        session.run(initializers)
         self._session = session
