@@ -49,6 +49,19 @@ def test_a_lower_step_is_accepted_only_after_a_fallback(bench, fell_back, code):
     assert len(bench.report().of_kind("relaunch")) == 1 + fell_back
 
 
+def test_a_launch_may_die_between_setting_a_checkpoint_aside_and_saying_so(bench):
+    source = """
+        if link.relaunched and first_time():
+            os.renames("model/ckpt-3", "model/resilient/set_aside/ckpt-3.1/ckpt-3")
+            open("model/ckpt-2", "w").close()
+            die()
+        train(5, die_at=(3,))
+        print(saved_step())
+    """
+    assert bench.run(source)[:2] == (0, "5\n")
+    assert len(bench.report().of_kind("relaunch")) == 2
+
+
 def test_a_loop_that_starts_over_unchecked_is_named_and_does_not_displace_the_kept_checkpoint(bench):
     source = "link.enter('model', 'chief-0'); link.stepped(None); save(2 if link.relaunched else 9); die()"
     assert bench.run(source, "--max-attempts=3").code == 137

@@ -76,8 +76,9 @@ class Relay:
         return [self._pending.pop(0) for _ in range(len(self._pending))]
 
     def _send(self, numbers: List[int]) -> None:
-        for number in numbers if sys.platform != "win32" else ():  # There the console tells every process.
-            os.kill(self._child[0], number)
+        pid = self._child[0]  # With no child it is 0, which would stand for the whole process group.
+        for number in numbers if pid and sys.platform != "win32" else ():  # There the console tells every process.
+            os.kill(pid, number)
 
     def _ask_sentry(self) -> List[int]:
         """Tells the sentry of the child, and returns the signals that it has seen. Replaces one that has died."""

@@ -7,7 +7,8 @@ import time
 from typing import Any, Callable, Dict, Iterator, Optional, Sequence, Set, Tuple
 
 from resilient_train._errors import CheckpointError, ResilientTrainError, RestartRequiredError
-from resilient_train._files import FileSystem, is_url
+from resilient_train._files import LOCAL, FileSystem, is_url, join
+from resilient_train._ledger.events import DIRECTORY
 from resilient_train._ledger.log import LOGGER
 from resilient_train._supervisor import death, events
 from resilient_train._supervisor.calls import Planner
@@ -165,7 +166,7 @@ class SupervisedLink(Link):
     def _check_step(self, directory: str, step: int, fell_back: bool) -> None:
         expected = self._expected.get(directory)
         if expected and step < expected.step:
-            if not fell_back:
+            if not fell_back and not self._is_set_aside(directory, expected):
                 copy = next(filter(os.path.isdir, self._kept.get(directory, ())), None)
                 reason = (
                     "{}: the relaunched script starts at step {:,}, but step {:,} had been saved. It has cleared the "
@@ -184,6 +185,12 @@ class SupervisedLink(Link):
         if directory in self._held_back:
             self._send("checkpoint", directory=directory, checkpoint=self._held_back.pop(directory))
         self._cells[STEP] = step
+
+    def _is_set_aside(self, directory: str, checkpoint: Checkpoint) -> bool:
+        """A launch may have died between setting a checkpoint aside and saying so."""
+        fs = self._file_system(directory) if is_url(directory) else LOCAL
+        names = [name.rpartition(".")[0] for name in fs.listdir(join(directory, DIRECTORY, "set_aside"))]
+        return os.path.basename(checkpoint.prefix) in names and not all(map(fs.exists, checkpoint.files))
 
     def _send(self, kind: str, **fields: Any) -> bool:
         if os.getpid() != self._pid:
