@@ -17,7 +17,7 @@ from resilient_train._integrations.files import UnreadableFileError, file_system
 from resilient_train._records import patterns
 from resilient_train._text import counted, printable
 
-_NEEDS_TENSORFLOW = {"images": "images", "pairs": "images", "list": "a list of images"}
+_NEEDS_TENSORFLOW = {"images": "a set of images", "pairs": "a set of images", "list": "a list of images"}
 _NEEDS_TENSORFLOW.update(model_dir="a model directory", checkpoint="a checkpoint")
 
 
@@ -34,7 +34,7 @@ class Checker:
 
     def run(self, wanted: Sequence[Target]) -> Result:
         if self._settings.framing_only:
-            wanted = _with_framing(wanted)
+            wanted = self._with_framing(wanted)
         if self._settings.label_map and self._settings.label_map.odd_encoding:
             message = wrong_encoding(self._settings.label_map.odd_encoding)
             self.result.add([Finding("label_map_encoding", self._settings.label_map.path, message)])
@@ -121,10 +121,11 @@ class Checker:
             for records in targets.record_sets(found.files):
                 self._read_records(records, settings)
 
-
-def _with_framing(wanted: Sequence[Target]) -> List[Target]:
-    kept = [target for target in wanted if target.type not in _NEEDS_TENSORFLOW]
-    if not kept:
-        message = "--framing-only is for record files, and {} is {}. Leave the option out."
-        raise UsageError(message.format(printable(wanted[0].name), _NEEDS_TENSORFLOW[wanted[0].type]))
-    return kept
+    def _with_framing(self, wanted: Sequence[Target]) -> List[Target]:
+        others = [target for target in wanted if target.type in _NEEDS_TENSORFLOW]
+        if len(others) == len(wanted):
+            message = "--framing-only is for record files, and {} is {}. Leave the option out."
+            raise UsageError(message.format(printable(wanted[0].name), _NEEDS_TENSORFLOW[wanted[0].type]))
+        note = "not checked, since --framing-only is for record files"
+        self.result.subjects += [Subject("skipped", target.name, note, {}) for target in others]
+        return [target for target in wanted if target not in others]

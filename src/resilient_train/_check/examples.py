@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Counter, Dict, List, NamedTuple, Optional, Tup
 
 from resilient_train._check import schema
 from resilient_train._check.findings import Finding
+from resilient_train._check.screen import Screen
 from resilient_train._check.settings import Settings
-from resilient_train._records import Batch, example
+from resilient_train._records import Batch, example, sniff
 from resilient_train._records.names import example_name
 from resilient_train._text import printable
 
 if TYPE_CHECKING:
     from resilient_train._check.inspector import Inspector, Verdict
 
-_ENCODED = b"image/encoded"
 _BOX_KEYS = frozenset(b"image/object/bbox/" + name for name in (b"xmin", b"xmax", b"ymin", b"ymax"))
 _HEAD_BYTES = 1024
 
@@ -32,6 +32,7 @@ class Judge:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._screen = Screen(settings)
         self._inspector: "Optional[Inspector]" = None
         self._lock = threading.Lock()
 
@@ -75,26 +76,24 @@ class Judge:
         min_size = self._settings.min_size or 1
         names = [name for name, kind, _, _ in shapes if kind == schema.IMAGE]
         verdicts = []
-        if self._settings.is_detection or _has_detection_layout(record, features):
-            encoded = features.get(_ENCODED)
-            spans = encoded.spans[:1] if encoded else []
-            head = b"".join(record[start : min(end, start + _HEAD_BYTES)] for _, start, end in spans)
-            verdicts.append(("", self.inspector().record(record, head, min_size)))
-            names = [name for name in names if name != _ENCODED]
+        encoded = features.get(schema.ENCODED)
+        spans = encoded.spans[:1] if encoded else []
+        head = b"".join(record[start : min(end, start + _HEAD_BYTES)] for _, start, end in spans)
+        if self._settings.is_detection or any(not features[key].is_list for key in _BOX_KEYS.intersection(features)):
+            verdicts.append(("", self.inspector().record(record, head, self._screen(record, features), min_size)))
+            names = [name for name in names if name != schema.ENCODED]
+        elif spans and schema.ENCODED not in names and _is_some_file(head):
+            names.append(schema.ENCODED)
         for name in names:
             for data in example.strings(record, features[name]):
                 verdicts.append((printable(name, 200) + ": ", self.inspector().image(data, min_size)))
         return verdicts
 
 
-def _has_detection_layout(record: bytes, features: Dict[bytes, example.Feature]) -> bool:
-    """A record with no boxes cannot be told from one for classification, so that gets the same rules."""
-    if any(not features[key].is_list for key in _BOX_KEYS.intersection(features)):
-        return True
-    encoded = features.get(_ENCODED)
-    if encoded is None or encoded.is_list or encoded.length != 1:
-        return False
-    return example.strings(record, features.get(b"image/format")) not in ([b"raw"], [b"RAW"])
+def _is_some_file(head: bytes) -> bool:
+    """Such as a WebP, an error page or nothing at all. Other bytes may be raw pixels, which the schema judges."""
+    kind = sniff.recognise(head)
+    return kind is not None and not kind.is_plain_text
 
 
 class _NeedsTensorFlow(Exception):

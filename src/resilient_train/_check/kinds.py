@@ -27,7 +27,8 @@ _TABLE = (
          "Write the record again. For other messages, check has --framing-only.", r"Could not parse example input"),
     Kind("wrong_feature", "Feature missing, or of another type or length",
          "Write every record in the same way. If a feature is meant to be optional or to vary in length, tell check so "
-         "with --varying.", r"is required but could not be found|Data types don't match|Can't parse serialized Example"),
+         "with --varying.",
+         r"is required but could not be found|Data types don't match|Can't parse serialized Example"),
     Kind("box_not_finite", "Box with NaN or infinity",
          "Look for a division by a width or height of 0." + _CONVERTER, r"a coordinate is NaN"),
     Kind("box_in_pixels", "Box in pixels",

@@ -1,12 +1,11 @@
 """Writes copies of record files that hold exactly the records that the check passed."""
 
 import contextlib
-import filecmp
 import glob
 import os
 import uuid
 import zlib
-from typing import Any, BinaryIO, Callable, Dict, Iterator, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Dict, Iterator, NamedTuple, Optional, Sequence
 
 from resilient_train._check import reading
 from resilient_train._check.findings import Result
@@ -91,10 +90,12 @@ def write_copies(
             if not verdict.good:
                 raise _NotWritten("no record in it is good, and an empty file can hang a pipeline")
             copy = copy._replace(compression=destination.compression or _own_compression(source))
-            if not destination.dry_run:
-                with progress(copy.target, verdict.stamp.size, "B") as advance:
-                    with _whole_or_nothing(copy.target, destination.overwrite) as file:
-                        _copy_good_records(copy, file, settings, advance)
+            with progress(copy.target, verdict.stamp.size, "B") as advance:
+                content = _good_records(copy, settings, advance)
+                if os.path.lexists(copy.target) and not destination.overwrite:
+                    _require_equal(copy.target, content)
+                elif not destination.dry_run:
+                    _write_whole(copy.target, content)
         except _NotWritten as error:
             copy = copy._replace(problem=str(error))
         except OSError as error:
@@ -116,7 +117,7 @@ def _own_compression(source: str) -> str:
     return named if named and sniff.compression_entry(read_head(source)) else "none"
 
 
-def _copy_good_records(copy: Copy, file: BinaryIO, settings: Settings, advance: Callable[[int], object]) -> None:
+def _good_records(copy: Copy, settings: Settings, advance: Callable[[int], object]) -> Iterator[bytes]:
     deflater = zlib.compressobj(wbits=_WINDOW_BITS[copy.compression]) if copy.compression != "none" else None
     bad, intact = set(copy.verdict.bad), 0
     for piece in reading.pieces([copy.source], settings):
@@ -125,16 +126,22 @@ def _copy_good_records(copy: Copy, file: BinaryIO, settings: Settings, advance: 
         if piece.batch:
             intact += len(piece.batch.records)
             data = b"".join(framing.frame(record) for offset, record in zip(*piece.batch) if offset not in bad)
-            file.write(deflater.compress(data) if deflater else data)
+            yield deflater.compress(data) if deflater else data
         advance(piece.size)
     if intact != copy.verdict.intact or reading.stamp_of(copy.source) != copy.verdict.stamp:
         raise _NotWritten("it changed after it was checked. If something is still writing it, wait for that")
     if deflater:
-        file.write(deflater.flush())
+        yield deflater.flush()
 
 
-@contextlib.contextmanager
-def _whole_or_nothing(target: str, overwrite: bool) -> Iterator[BinaryIO]:
+def _require_equal(target: str, content: Iterator[bytes]) -> None:
+    """So a repair that was interrupted can simply be run again."""
+    with open(target, "rb") as file:
+        if any(file.read(len(data)) != data for data in content) or file.read(1):
+            raise _NotWritten("{} exists, and holds something else. Use --overwrite".format(printable(target)))
+
+
+def _write_whole(target: str, content: Iterator[bytes]) -> None:
     """The file gets its name once it is complete and on the disk. Until then no pattern for records matches it."""
     directory, name = os.path.split(target)
     stem = os.path.join(directory, ".{:08x}.".format(zlib.crc32(os.fsencode(name))))
@@ -144,11 +151,9 @@ def _whole_or_nothing(target: str, overwrite: bool) -> Iterator[BinaryIO]:
     partial = stem + uuid.uuid4().hex[:8] + ".partial"
     try:
         with open(partial, "xb") as file:
-            yield file
+            file.writelines(content)
             file.flush()
             os.fsync(file.fileno())
-        if os.path.lexists(target) and not overwrite and not filecmp.cmp(partial, target, shallow=False):
-            raise _NotWritten("{} exists, and holds something else. Use --overwrite".format(printable(target)))
         os.replace(partial, target)
     finally:
         with contextlib.suppress(FileNotFoundError):

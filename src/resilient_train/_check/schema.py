@@ -13,6 +13,7 @@ K = TypeVar("K")
 
 #: The type of a bytes feature that holds encoded images.
 IMAGE = "image"
+ENCODED = b"image/encoded"
 IMAGE_START = re.compile(rb"(?s)\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|BM.{4}\0{4}.{5}\0{3}")
 
 #: "The rest" is at least this share of the records, or all but one of at least ``_FEW`` records.
@@ -118,7 +119,7 @@ class Schema:
                 yield "{} is {} here and {}".format(_shown(name), ours.get(name, "absent"), theirs.get(name, "absent"))
 
     def _common_types(self) -> Dict[bytes, str]:
-        return {name: usual.type for name, usual in self.features.items() if not self._is_rare(name)}
+        return {name: _described(usual) for name, usual in self.features.items() if not self._is_rare(name)}
 
     def _is_rare(self, name: bytes) -> bool:
         return name not in self.features or 2 * self.features[name].present <= self._tally.records
@@ -130,7 +131,9 @@ class Schema:
         present = sum(shapes.values())
         types = _sums((kind, count) for (_, kind, _, _), count in shapes.items() if kind != example.NO_TYPE)
         kind = types.most_common(1)[0][0] if types else example.NO_TYPE
-        if kind == IMAGE and not _is_most(types[IMAGE], types[IMAGE] + types[example.BYTES]):
+        if name == ENCODED and types[IMAGE] > (1 - _MOST) * present:  # Raw pixels seldom begin as an image file does.
+            kind = IMAGE
+        elif kind == IMAGE and not _is_most(types[IMAGE], types[IMAGE] + types[example.BYTES]):
             kind = example.BYTES
         if name.startswith(self._optional) or self._may_vary(name):
             return Usual(kind, present, False, None)
@@ -156,6 +159,10 @@ class Schema:
         else:
             return None
         return "wrong_feature", "{} has {}, where the other records have {}".format(_shown(name), found, wanted)
+
+
+def _described(usual: Usual) -> str:
+    return "{}[{}]".format(usual.type, usual.length[0]) if usual.length and usual.length[0] > 1 else usual.type
 
 
 def _fixed(lengths: Counter[Tuple[int, int]], present: int) -> Optional[Tuple[int, int]]:

@@ -10,6 +10,7 @@ from resilient_train._check.settings import UsageError
 from resilient_train._files import is_url, join
 from resilient_train._integrations.detection.preflight import CHECKPOINT_PART, is_checkpoint_table
 from resilient_train._integrations.files import file_system, read_head
+from resilient_train._ledger.events import DIRECTORY
 from resilient_train._records import patterns, sniff
 from resilient_train._text import printable
 
@@ -19,6 +20,7 @@ _LIST_NAME = re.compile(r"(?i)\.(csv|tsv|txt|lst|list)$")
 _OTHER_NAME = re.compile(r"(?i)\.(xml|json|jsonl|txt|csv|md|py|pbtxt|config|ya?ml)$|tfevents")
 _HIDDEN = re.compile(r"(?i)\.|thumbs\.db$|desktop\.ini$|__MACOSX$")
 _CONFIG_TEXT = re.compile(rb"(?m)^\s*(model|train_config|train_input_reader)\s*:?\s*\{")
+_CHECKPOINT_DATA = re.compile(r"\.data-00000-of-\d{5}$")
 _PAIR = ("images", "labels")
 
 
@@ -53,7 +55,7 @@ def record_sets(paths: Sequence[str]) -> List[Target]:
 
 
 def files_under(directory: str) -> Iterator[str]:
-    for _, files in _walk(directory, lambda names: False):
+    for _, files in _walk(directory, lambda directory, names: ()):
         yield from files
 
 
@@ -107,24 +109,27 @@ def _of_file(path: str) -> Target:
 
 def _of_directory(root: str) -> Iterator[Target]:
     images: List[str] = []
-    for directory, files in _walk(root, lambda names: _is_pair(names) or _is_model_dir(names)):
+    for directory, files in _walk(root, _claimed):
         names = file_system(directory).listdir(directory)
-        if _is_model_dir(names):
+        is_model_dir = _is_model_dir(directory, names)
+        if is_model_dir:
             yield Target("model_dir", directory)
-        elif _is_pair(names):
+        if _is_pair(directory, names):
             yield Target("pairs", directory, tuple(join(directory, name) for name in _PAIR))
         for path in files:
             name = os.path.basename(path)
             if IMAGE_ENDING.search(name):
                 images.append(path)
+            elif _CHECKPOINT_DATA.search(name) and not is_model_dir:
+                yield Target("checkpoint", CHECKPOINT_PART.sub("", path))
             elif not (_OTHER_NAME.search(name) or CHECKPOINT_PART.search(name)) and _holds_records(path):
                 yield Target("record_file", path)
     if images:
         yield Target("images", root, tuple(images))
 
 
-def _walk(root: str, is_leaf: Callable[[List[str]], bool]) -> Iterator[Tuple[str, List[str]]]:
-    """Each directory with its files. Links are followed, but no directory is entered twice."""
+def _walk(root: str, claimed: Callable[[str, List[str]], Sequence[str]]) -> Iterator[Tuple[str, List[str]]]:
+    """Each directory with its files. Links are followed, but no directory is entered twice, and no claimed one."""
     waiting, seen = [root], set()
     while waiting:
         directory = waiting.pop()
@@ -133,8 +138,7 @@ def _walk(root: str, is_leaf: Callable[[List[str]], bool]) -> Iterator[Tuple[str
             names = [name for name in file_system(directory).listdir(directory) if not _HIDDEN.match(name)]
             is_dir = {join(directory, name): _is_dir(join(directory, name)) for name in names}
             yield directory, [path for path in is_dir if not is_dir[path]]
-            claimed = _PAIR if _is_pair(names) else names
-            skipped = {join(directory, name) for name in claimed} if is_leaf(names) else set()
+            skipped = {join(directory, name) for name in claimed(directory, names)}
             waiting += reversed([path for path in is_dir if is_dir[path] and path not in skipped])
 
 
@@ -145,13 +149,20 @@ def _is_dir(path: str) -> bool:
         return False
 
 
-def _is_pair(names: List[str]) -> bool:
-    return all(name in names for name in _PAIR)
+def _claimed(directory: str, names: List[str]) -> Sequence[str]:
+    """The folders that are not searched: those of a pair, and a ledger with its quarantine."""
+    return _PAIR * _is_pair(directory, names) + (DIRECTORY,) * _is_model_dir(directory, names)
 
 
-def _is_model_dir(names: List[str]) -> bool:
-    parts = (re.search(r"\.data-\d{5}-of-\d{5}$|ckpt.*\.index$", name) for name in names)
-    return "checkpoint" in names or "resilient" in names or any(parts)
+def _is_pair(directory: str, names: List[str]) -> bool:
+    return all(name in names and _is_dir(join(directory, name)) for name in _PAIR)
+
+
+def _is_model_dir(directory: str, names: List[str]) -> bool:
+    has_state = "checkpoint" in names and not _is_dir(join(directory, "checkpoint"))
+    ledger = file_system(directory).listdir(join(directory, DIRECTORY)) if DIRECTORY in names else []
+    parts = (re.search(r"-\d+\.(data-\d{5}-of-\d{5}|index)$", name) for name in names)
+    return has_state or any(name.startswith("events-") for name in ledger) or any(parts)
 
 
 def _holds_records(path: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Iterator, List
 
 from resilient_train._check import targets
 from resilient_train._check.checker import Checker
+from resilient_train._check.settings import Settings
 from resilient_train._cli import _findings, _terminal
 
 _LISTED_AS_TEXT, _LISTED_AS_JSON = 10, 1000
@@ -53,5 +54,7 @@ def _same_arguments(options: argparse.Namespace) -> Iterator[str]:
     for name in ("label_map", "num_classes", "min_size", "max_pixels"):
         if getattr(options, name):
             yield "--{}={}".format(name.replace("_", "-"), getattr(options, name))
+    if options.max_record_bytes != Settings().max_record_bytes:
+        yield "--max-record-bytes={}".format(options.max_record_bytes)
     yield from ("--varying=" + name for name in options.varying)
     yield from ["--framing-only"] * options.framing_only

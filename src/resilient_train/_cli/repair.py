@@ -9,6 +9,7 @@ from resilient_train._check import repair, targets
 from resilient_train._check.checker import Checker
 from resilient_train._check.settings import Progress, UsageError
 from resilient_train._cli import _findings, _terminal
+from resilient_train._errors import CheckpointError
 from resilient_train._text import counted, printable
 
 _LISTED = 10
@@ -31,17 +32,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @_terminal.command
 def main(options: argparse.Namespace) -> int:
-    wanted = targets.resolve(options.paths)
-    types = {target.type for target in wanted}
-    if types == {"model_dir"}:
-        if options.output:
-            raise UsageError("A model directory is mended in place, and nothing in it is deleted. Leave -o out.")
-        return _mend(wanted, options.dry_run)
-    wanted = [target for target in wanted if target.type in ("records", "config")]
-    if not wanted:
+    found = targets.resolve(options.paths)
+    model_dirs = [target for target in found if target.type == "model_dir"]
+    wanted = [target for target in found if target.type in ("records", "config")]
+    if not (wanted or model_dirs):
         raise UsageError("Only record files and model directories can be repaired, and these paths are neither.")
-    if not options.output:
+    if not wanted and options.output:
+        raise UsageError("A model directory is mended in place, and nothing in it is deleted. Leave -o out.")
+    if not (model_dirs or options.output):
         raise UsageError("Record files are never changed. Say where their copies go, with -o DIR.")
+    if not options.output:
+        _terminal.show("{}: left alone; -o DIR writes copies of records.".format(each.name) for each in wanted)
+        return _mend(model_dirs, options.dry_run)
+    _terminal.show("{}: left alone; a model directory is mended without -o.".format(each.name) for each in model_dirs)
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # Removes the partial file.
     try:
         with _terminal.working() as progress:
@@ -53,10 +56,14 @@ def main(options: argparse.Namespace) -> int:
 def _mend(wanted: List[targets.Target], dry_run: bool) -> int:
     from resilient_train._check import model_dirs  # It imports TensorFlow.
 
+    status = 0
     for target in wanted:
-        steps = model_dirs.repair_model_dir(target.name, dry_run)
+        try:
+            steps = model_dirs.repair_model_dir(target.name, dry_run)
+        except CheckpointError as error:
+            steps, status = str(error).split("\n"), 1
         _terminal.show([target.name + ":"] + ["  " + step for step in steps])
-    return 0
+    return status
 
 
 def _copy(wanted: List[targets.Target], options: argparse.Namespace, progress: Progress) -> int:

@@ -69,7 +69,7 @@ def integers(record: bytes, feature: Optional[Feature]) -> Iterator[int]:
 def _feature(record: bytes, start: int, end: int) -> Feature:
     if start == end:
         return Feature(NO_TYPE, 0, [])
-    tag, start, end = _fields(record, start, end)[-1]
+    tag, start, end = _fields(record, start, end)[0]  # TensorFlow reads no further either.
     kind = _TYPES.get(tag)
     if kind is None:
         raise MalformedError("the feature at byte {:,} has an unknown type".format(start))

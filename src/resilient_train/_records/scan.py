@@ -1,7 +1,7 @@
 """Walks a record file, and accounts for each of its bytes."""
 
 import struct
-from typing import Any, Iterator, List, Optional
+from typing import Any, Callable, Iterator, List, Optional, Tuple
 
 from resilient_train._errors import RecordTooLargeError
 from resilient_train._files import FileSystem
@@ -15,6 +15,7 @@ from resilient_train._text import printable
 
 _LOCAL_BUFFER_BYTES = 256 << 10
 _REMOTE_BUFFER_BYTES = 4 << 20
+_LARGE_RECORD_BYTES = 32 << 10
 _BATCH_BYTES = 1 << 20
 _BATCH_RECORDS = 2048
 _SAMPLE_BYTES = 4 << 20
@@ -38,6 +39,8 @@ class RecordFile:
     ) -> None:
         self._path = path
         self._max_record_bytes = max_record_bytes
+        self._is_local = fs.is_local
+        self._has_large_records = False
         self._file = FileSource(fs, path, retry)
         self._stored = Window(self._file, _LOCAL_BUFFER_BYTES if fs.is_local else _REMOTE_BUFFER_BYTES)
         self._window = self._stored
@@ -59,11 +62,11 @@ class RecordFile:
     @property
     def stored_position(self) -> int:
         """About how far the file itself has been read, whether or not it is compressed."""
-        return self._file.position
+        return self._file.read_to
 
     def record_at(self, offset: int) -> Optional[bytes]:
         """The payload of the record at ``offset``, if it is intact."""
-        records = self._intact(offset, max_bytes=1).records
+        records = self._intact(offset, max_bytes=1)[0].records
         return records[0] if records else None
 
     def scan(self, offset: int = 0, batch_bytes: int = _BATCH_BYTES) -> Iterator[Finding]:
@@ -75,14 +78,14 @@ class RecordFile:
                 yield foreign
                 return
         previous = b""
-        damaged = False
+        damaged = failed = False
         while True:
-            batch = self._intact(offset, batch_bytes)
+            batch, failed = (Batch([], []), False) if failed else self._intact(offset, batch_bytes)
             if not batch.records:
                 if not self._window.reaches(offset + 1):
                     return
                 self._window.forget(offset)
-                batch = self._intact(offset, batch_bytes)
+                batch, failed = self._intact(offset, batch_bytes)
                 if batch.records or not self._window.reaches(offset + 1):
                     yield FlakyRead(offset)
                 else:
@@ -90,7 +93,7 @@ class RecordFile:
                     gap = Resync(self._window, self._max_record_bytes).gap(offset, previous)
                     if not (damaged and self._only_repeats_damage(offset, gap)):
                         yield self._damage(offset, gap)
-                    offset, damaged = gap.end, True
+                    offset, damaged, failed = gap.end, True, False
             if batch.records:
                 offset, previous = batch.end, batch.records[-1]
                 yield batch
@@ -132,15 +135,16 @@ class RecordFile:
     def stated_length(self, offset: int) -> Optional[int]:
         return framing.payload_length(self._window.read_at(offset, HEADER.size))
 
-    def _intact(self, offset: int, max_bytes: int) -> Batch:
-        """The intact records from ``offset`` on, up to the first that is not. This is the hot loop."""
+    def _intact(self, offset: int, max_bytes: int) -> Tuple[Batch, bool]:
+        """The intact records from ``offset`` on, and whether a failed checksum ended them. This is the hot loop."""
         offsets: List[int] = []
         records: List[bytes] = []
-        length = self.stated_length(offset)
+        read = self._reader(offset)
+        length = framing.payload_length(read(HEADER.size))
         if length is None:
-            return Batch(offsets, records)
+            return Batch(offsets, records), False
         limit = self._max_record_bytes if self._inflated else min(self._max_record_bytes, self._file.stat.size - offset)
-        read, checksum, unpack, stop = self._window.file.read, framing.checksum, _SEAM.unpack, offset + max_bytes
+        checksum, unpack, stop, failed = framing.checksum, _SEAM.unpack, offset + max_bytes, False
         for _ in range(_BATCH_RECORDS):
             if length > limit:
                 break
@@ -150,14 +154,24 @@ class RecordFile:
                 break
             footer, next_length, next_checksum = unpack(seam.ljust(OVERHEAD, b"\0"))
             if footer != checksum(payload):
+                failed = True
                 break
             offsets.append(offset)
             records.append(payload)
             offset += length + OVERHEAD
-            if offset >= stop or next_checksum != checksum(seam[4:12]):
+            failed = next_checksum != checksum(seam[4:12])
+            if failed or offset >= stop:
                 break
             length = next_length
-        return Batch(offsets, records)
+        self._has_large_records = length >= _LARGE_RECORD_BYTES
+        return Batch(offsets, records), failed
+
+    def _reader(self, offset: int) -> Callable[[int], bytes]:
+        """A buffer saves calls on small records, and costs a copy on large ones."""
+        if self._has_large_records and self._is_local and not self._inflated:
+            return self._file.direct_reader(offset, self._stored.read_at)
+        self._window.file.seek(offset)
+        return self._window.file.read
 
     def _refuse_if_too_large(self, offset: int) -> None:
         length = self.stated_length(offset) or 0

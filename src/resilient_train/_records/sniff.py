@@ -48,7 +48,7 @@ _SIGNATURES = (
 _TEXTS = (
     (r"\s*version https://git-lfs", Kind("a Git LFS pointer", "Run `git lfs pull` to get the data.")),
     (
-        r"(?is)\s*(<!--.*?-->\s*|<\?xml[^>]*>\s*)*<(!doctype\s+html|html|head|body)",
+        r"(?is)\s*(<!--((?!-->).)*-->\s*|<\?xml[^>]*>\s*)*<(!doctype\s+html|html|head|body)",
         Kind("an HTML page", "A download probably saved a web page in its place. Download the raw file."),
     ),
     (r"(\s|#.*\n)*item\s*:?\s*\{", LABEL_MAP),

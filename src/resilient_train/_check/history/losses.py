@@ -1,6 +1,6 @@
 """Works out the steps and the time that faults have cost."""
 
-from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from resilient_train._ledger import Event
 from resilient_train._ledger.report import whole_number
@@ -47,12 +47,13 @@ def step_of(event: Event) -> Optional[int]:
     return next((step for step in (whole_number(event.details.get(n), -1) for n in _STEP_DETAILS) if step >= 0), None)
 
 
-def count_losses(events: Iterable[Event]) -> Losses:
+def count_losses(events: Sequence[Event]) -> Losses:
     """``events`` are in the order of time. All workers share one step, so what several report counts once."""
     counter = _Counter()
     for place, event in enumerate(events):
         counter.add(place, event)
-    return Losses(counter.setbacks, _merged(counter.spans), counter.track)
+    spans = [(start, min(end, events[-1].time)) for start, end in counter.spans]  # A wait may have been cut short.
+    return Losses(counter.setbacks, _merged(spans), counter.track)
 
 
 class _Counter:
