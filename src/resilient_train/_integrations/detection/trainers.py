@@ -191,9 +191,10 @@ def _read_dataset(scope: Detection, original: Original, *args: Any, **kwargs: An
     reader = _arguments(original, *args, **kwargs).arguments["config"]
     if inputs is None or _holds_sequences(reader) or not supported(inputs.monitor()):
         return records
-    if scope.job:
-        scope.job.has_checked_records = True
-    return checked_records(inputs.monitor(), records, reader, scope.job and configs.num_classes(scope.job.protos))
+    if scope.job is None:
+        return checked_records(inputs.monitor(), records, reader, None)
+    scope.job.has_checked_records = True
+    return checked_records(inputs.monitor(), records, reader, configs.num_classes(scope.job.protos))
 
 
 def _holds_sequences(reader: Any) -> bool:
