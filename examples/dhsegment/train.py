@@ -28,7 +28,7 @@ def list_pages(directory):
 def load(colours, image_path, label_path):
     """A page, and for each of its pixels the class whose colour is nearest to the label's."""
     image = rt.augment.decode_image(tf.read_file(image_path))
-    label = rt.augment.decode_image(tf.read_file(label_path))
+    label = tf.image.decode_png(tf.read_file(label_path), channels=3)
     with tf.control_dependencies([rt.augment.assert_valid(image, mask=label, min_size=MIN_SIDE)]):
         distances = tf.reduce_sum(tf.abs(tf.cast(label, tf.int32)[:, :, None] - colours), 3)
         return image, tf.argmin(distances, 2, output_type=tf.int32)
