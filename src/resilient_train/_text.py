@@ -34,8 +34,8 @@ def describe_error(error: BaseException, limit: int = 2000) -> str:
     message = getattr(error, "message", None)
     text = message if isinstance(message, str) else str(error)
     if text.startswith("Graph execution error:"):  # TensorFlow 2 puts the stack first.
-        _, marker, rest = text.partition("\nNode: ")
-        text = rest.partition("\n")[2] if marker else text
+        _, _, rest = text.rpartition("\nNode: ")
+        text = rest.partition("\n")[2]
     text = text.partition("\n\nOriginal stack trace")[0]
     text = re.sub(r"\{\{function_node [^}]*\}\} ?", "", text)
     node = _NODE.search(text)

@@ -22,7 +22,8 @@ def with_the_hook(job, policy):
 def main(loop, model_dir, name, stall=""):
     def during_step(ids):
         if 4 in ids:
-            for _ in range(2 if stall == "twice" else 1):
+            os.kill(os.getpid(), getattr(signal, name))
+            while stall == "twice":  # The kernel makes one of two signals that are sent at once.
                 os.kill(os.getpid(), getattr(signal, name))
             threading.Event().wait(None if stall else 0)
         return np.float32(1)

@@ -4,7 +4,8 @@ import contextlib
 import inspect
 import os
 import sys
-from typing import Any, Dict, Iterator, List
+import weakref
+from typing import Any, Dict, Iterator, List, Tuple
 
 from resilient_train._checkpoints.restoring import wrong_prefix
 from resilient_train._errors import EvaluationError, ResilientTrainError
@@ -14,6 +15,7 @@ from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._patching.protection import Protection
 from resilient_train._patching.sessions import SESSIONS
+from resilient_train._policy import Policy
 from resilient_train._run.run import Run
 from resilient_train._run.training import TrainingRun
 from resilient_train._supervisor import link
@@ -22,6 +24,8 @@ from resilient_train._tf import tf
 from resilient_train._tf.core import estimator_api, outermost_graph
 from resilient_train._tf.gfile import file_system
 from resilient_train.data._monitor import Monitor
+
+_EVALUATED: "weakref.WeakKeyDictionary[Any, Tuple[Policy, Ledger]]" = weakref.WeakKeyDictionary()
 
 
 def _named(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
@@ -90,7 +94,7 @@ def _evaluate(scope: Protection, original: Original, estimator: Any, *args: Any,
     arguments = _named(original, estimator, *args, **kwargs)
     training = scope.calls[-1] if scope.calls else None
     directory = os.fsdecode(estimator.model_dir)
-    ledger = training.ledger if training else Ledger(scope.policy, directory, file_system(directory), "eval")
+    ledger = training.ledger if training else _evaluation_ledger(estimator, scope.policy, directory)
     run = Run(scope.policy, ledger)
     if training:
         run.poll = training.poll
@@ -106,6 +110,13 @@ def _evaluate(scope: Protection, original: Original, estimator: Any, *args: Any,
     finally:
         ledger.flush()
     return _with_skips(run, metrics, arguments.get("name"))
+
+
+def _evaluation_ledger(estimator: Any, policy: Policy, directory: str) -> Ledger:
+    """One for all the evaluations of an evaluator task, which may be thousands."""
+    if _EVALUATED.get(estimator, (None, None))[0] != policy:
+        _EVALUATED[estimator] = policy, Ledger(policy, directory, file_system(directory), "eval")
+    return _EVALUATED[estimator][1]
 
 
 def _blame_evaluation(error: Exception) -> None:

@@ -60,7 +60,8 @@ class SlimLoop:
             raise _Escape() from error
 
     def _attempt(self) -> Any:
-        self._session = None
+        error: Optional[BaseException] = None
+        self._session = self._run.failed_save = None
         self._graph._unsafe_unfinalize()
         try:
             self._run.with_real_error(lambda: self._train(**self._arguments))
@@ -70,10 +71,11 @@ class SlimLoop:
         except UnboundLocalError as unbound:
             if "total_loss" not in str(unbound) or not self._run.input_ended:
                 raise
-            return self._loss  # An early Slim, whose input has ended before a step of this attempt.
-        else:
-            return self._loss
-        raise error
+        # An early Slim fails like that when its input ends before a step. And each drops an error of its last save.
+        error = error or self._run.failed_save
+        if error:
+            raise error
+        return self._loss
 
     def _step(self, session: Any, train_op: Any, global_step: Any, kwargs: Any) -> Tuple[Any, bool]:
         run = self._run

@@ -53,6 +53,8 @@ class TrainingRun(Run):
         self.start_step: Optional[int] = None
         self.target: Optional[int] = None
         self.input_ended = False
+        #: The error of the last save, if that failed.
+        self.failed_save: Optional[Exception] = None
         self.slim_loop: Any = None
         self._signals = Signals(policy.grace_secs, self.ledger)
         self.poll = self._leave_at_signal
@@ -217,7 +219,17 @@ class TrainingRun(Run):
         if self.recovery.failures and not self.keeper and (self.step or self.steps_done) > self._furthest + 1:
             self.recovery.refill()  # Without checkpoints, getting further than before is the progress.
 
-    def save(
+    def save(self, *args: Any) -> Optional[str]:
+        """The arguments are those of ``_save``."""
+        try:
+            prefix = self._save(*args)
+        except Exception as error:
+            self.failed_save = error
+            raise
+        self.failed_save = None
+        return prefix
+
+    def _save(
         self, save: Callable[[], Optional[str]], saver: Any, session: Any, path: str, is_main: bool
     ) -> Optional[str]:
         """``is_main`` says that the save updates the directory's state file."""

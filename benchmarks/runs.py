@@ -1,0 +1,122 @@
+"""Whole training runs, each in a process of its own."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+from benchmarks import corpus
+from benchmarks.rounds import interleaved, print_speeds, spread
+from resilient_train._tf import tf
+
+SMALL = (80, 80)
+
+
+def run(home, way, start_from=None, **settings):
+    """``way`` is "stock", "ignore_errors", "protected" or "supervised". The times count from the launch."""
+    model_dir = os.path.join(home, "model")
+    shutil.rmtree(model_dir, ignore_errors=True)
+    if start_from:
+        shutil.copytree(start_from, model_dir, copy_function=os.link)
+        tf.train.update_checkpoint_state(model_dir, "model.ckpt-1")
+    supervisor = ["-m", "resilient_train", "run", "--backoff-secs=0"] * (way == "supervised")
+    command = [
+        sys.executable,
+        *supervisor,
+        "-m",
+        "benchmarks.trainer",
+        json.dumps(dict(settings, way=way, model_dir=model_dir)),
+    ]
+    start = time.time()
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    result = json.loads(done.stdout)
+    if settings.get("fault"):
+        with open(os.path.join(model_dir, "fault")) as file:
+            start = float(file.read())
+    return dict(result, first_step_secs=result["steps"][0][0] - start)
+
+
+def steps(home, rounds):
+    def speed(loop, way):
+        times = run(home, way, loop=loop, files=corpus.jpeg_records(home, 2000, SMALL), steps=70)["steps"][10:-1]
+        return [(len(times) - 1) / (last - first) for first, last in zip(times[0], times[-1])]
+
+    for loop, ways in (("estimator", ["ignore_errors", "protected", "supervised"]), ("slim", ["protected"])):
+        sides = {way: functools.partial(speed, loop, way) for way in ["stock"] + ways}
+        print_speeds("A small CNN, " + loop, "steps", interleaved(sides, rounds))
+
+
+def large_model(home):
+    """The settings for a checkpoint of 25 tensors of 10 MB."""
+    settings, directory = {"ballast_tensors": 25, "widths": [4]}, os.path.join(home, "checkpoint")
+    if not os.path.exists(directory):
+        run(home, "stock", files=corpus.jpeg_records(home, 2000, SMALL), steps=1, **settings)
+        os.rename(os.path.join(home, "model"), directory)
+    return dict(settings, start_from=directory)
+
+
+def restore_secs(prefix):
+    with tf.Graph().as_default(), tf.Session() as session:
+        saver = tf.train.import_meta_graph(prefix + ".meta")
+        start = time.perf_counter()
+        saver.restore(session, prefix)
+        return time.perf_counter() - start
+
+
+def starting(home, rounds):
+    """The 10 GB are links to one file."""
+    path = corpus.jpeg_records(home, 800)
+    files = ["{}.{}".format(path, number) for number in range(10**10 // os.path.getsize(path) + 1)]
+    for name in files:
+        os.link(path, name)
+    settings = dict(large_model(home), files=files, steps=5)
+
+    def first_step_secs(way, fault=None):
+        return lambda: run(home, way, fault=fault, **settings)["first_step_secs"]
+
+    sides = {
+        "restore": lambda: restore_secs(os.path.join(settings["start_from"], "model.ckpt-1")),
+        "stock": first_step_secs("stock"),
+        "protected": first_step_secs("protected"),
+        "a failed session": first_step_secs("protected", "session"),
+        "a kill": first_step_secs("supervised", "kill"),
+    }
+    results = interleaved(sides, rounds)
+    print("Launch to first step: stock {} s".format(spread(each["stock"] for each in results)))
+    print("  a stock restore takes {} s".format(spread(each["restore"] for each in results)))
+    print("  protection adds {} s".format(spread(each["protected"] - each["stock"] for each in results)))
+    for fault in ("a failed session", "a kill"):
+        print(
+            "  from {} to the next step: {} of stock's".format(
+                fault, spread(each[fault] / each["stock"] for each in results)
+            )
+        )
+
+
+def memory(home, rounds):
+    def peak_mb(way, count, fault_every):
+        files = corpus.jpeg_records(home, count, SMALL, fault_every)
+        return lambda: run(home, way, files=files, steps=count // 17, **large_model(home))["peak_mb"]
+
+    for count in (2000, 20000):
+        results = interleaved(
+            {"stock": peak_mb("stock", count, 0), "ours": peak_mb("protected", count, 50)}, min(rounds, 3)
+        )
+        print(
+            "Peak memory, {:,} records: stock {} MB".format(
+                count, spread((each["stock"] for each in results), "{:.0f}")
+            )
+        )
+        print(
+            "  protection, with 4% faults, adds {} MB".format(
+                spread((e["ours"] - e["stock"] for e in results), "{:.0f}")
+            )
+        )
+
+
+WORKS = [steps, starting, memory]

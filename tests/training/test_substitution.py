@@ -1,0 +1,120 @@
+"""The contract of each name that is substituted: what it is, what it takes, and that it is put back."""
+
+import inspect
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import resilient_train as rt
+from resilient_train._patching import slim
+from resilient_train._patching.datasets import DATASETS
+from resilient_train._patching.estimator import ESTIMATOR
+from resilient_train._patching.queues import QUEUES
+from resilient_train._patching.sessions import SESSIONS
+from resilient_train._tf import VERSION, tf
+from tests.support import numbers_input
+from tests.training.loops import slim_learning
+
+pytestmark = pytest.mark.tf14
+
+#: The arguments that each substitute takes by position or looks up by name. A pair means either.
+RELIED_ON = {
+    **dict.fromkeys(["map", "map_with_legacy_function", "flat_map", "interleave"], "self map_func"),
+    **dict.fromkeys(["filter", "filter_with_legacy_function"], "self predicate"),
+    **dict.fromkeys(["batch", "padded_batch", "ragged_batch", "sparse_batch"], "self batch_size"),
+    **dict.fromkeys(["bucket_by_sequence_length", "group_by_window", "enumerate", "ignore_errors"], "self"),
+    **dict.fromkeys(["_make_one_shot_iterator", "_make_initializable_iterator"], "self"),
+    **dict.fromkeys(["make_one_shot_iterator", "make_initializable_iterator"], "self"),
+    **dict.fromkeys(["num_records_produced", "num_work_units_completed", "reset"], "self name"),
+    **dict.fromkeys(["_batch", "_shuffle_batch"], "tensors enqueue_many"),
+    **dict.fromkeys(["_batch_join", "_shuffle_batch_join"], "tensors_list enqueue_many"),
+    **dict.fromkeys(["export_savedmodel", "export_saved_model", "_export_all_saved_models"], "self export_dir_base"),
+    **dict.fromkeys(["Session.__init__", "InteractiveSession.__init__"], "self target graph config"),
+    **dict.fromkeys(["TFRecordDataset.__init__", "TFRecordDatasetV2.__init__"], "self filenames"),
+    **dict.fromkeys(["_Saveable.__init__", "_IteratorSaveable.__init__"], "self iterator_resource"),
+    **dict.fromkeys(["run_ps", "run_evaluator", "prepare_session", "wait_for_session", "predict"], "self"),
+    "zip": "datasets",
+    "shard": "self num_shards index",
+    "apply": "self transformation_func",
+    "read": "self queue name",
+    "read_up_to": "self queue num_records name",
+    "QueueRunner.__init__": "self queue enqueue_ops",
+    "run": "self fetches",
+    "_RecoverableSession": "sess_creator",
+    "save": "self sess save_path global_step latest_filename write_state",
+    "restore": "self sess save_path",
+    "Estimator.train": "self input_fn steps max_steps",
+    "evaluate": "self input_fn name",
+    "train": "train_op logdir train_step_fn train_step_kwargs graph master is_chief global_step number_of_steps saver "
+    "save_interval_secs",
+}
+
+
+def substitutes():
+    patches = [DATASETS, QUEUES, SESSIONS, ESTIMATOR, slim.patch_for(slim_learning())]
+    return [substitute for patch in patches for substitute in patch.substitutes()]
+
+
+def state():
+    return [vars(owner).get(name) for owner, name, _ in substitutes()]
+
+
+def label(substitute):
+    return "{}.{}".format(substitute.owner.__name__.rpartition(".")[2], substitute.name)
+
+
+@pytest.mark.parametrize("substitute", substitutes(), ids=label)
+def test_the_name_takes_what_its_substitute_relies_on(substitute):
+    stock = inspect.signature(getattr(substitute.owner, substitute.name))
+    wanted = (RELIED_ON.get(label(substitute)) or RELIED_ON[substitute.name]).split()
+    assert [name for name in stock.parameters if name in wanted] == wanted
+    before = getattr(substitute.owner, substitute.name)
+    with rt.protect():
+        assert getattr(substitute.owner, substitute.name) is not before
+        assert inspect.signature(getattr(substitute.owner, substitute.name)) == stock
+    assert getattr(substitute.owner, substitute.name) == before
+
+
+def test_blocks_nest_and_an_exception_undoes_them():
+    before = state()
+    with pytest.raises(KeyError), rt.protect():
+        outer = state()
+        with rt.protect():
+            assert state() == outer
+        assert state() == outer != before
+        raise KeyError()
+    assert state() == before
+
+
+@pytest.mark.skipif(VERSION < (1, 12), reason="tf.data is not guarded")
+def test_another_threads_input_is_left_alone():
+    kinds = []
+
+    def build():
+        with tf.Graph().as_default():
+            kinds.append(type(getattr(tf.data.Dataset.range(3).map(tf.negative), "_dataset", None)))
+
+    def input_fn():
+        thread = threading.Thread(target=build)
+        thread.start()
+        thread.join()
+        return numbers_input(1)()
+
+    build()
+    with tf.Graph().as_default():
+        rt.guard_input_fn(input_fn)()
+    assert kinds[0] is kinds[1]
+
+
+def test_the_import_brings_no_tensorflow_and_a_block_waits_for_it():
+    script = """if True:
+        import sys, resilient_train as rt
+        with rt.protect():
+            assert "tensorflow" not in sys.modules
+            from tensorflow.python.training.saver import Saver
+            inside = Saver.save
+        assert inside.__wrapped__ is Saver.save
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
