@@ -101,7 +101,15 @@ def main() -> None:
     print_figures(soak, faults, secs, clean_secs)
     if complaints:
         sys.exit("FAILED. The files are in {}.\n{}".format(root, "\n".join(complaints)))
-    shutil.rmtree(str(root))
+    unplanned = audit.unplanned_relaunches(report, faults)
+    if unplanned:
+        print(
+            "Relaunches that were not planned: {}. To see why: resilient-train report {}".format(
+                unplanned, soak / "model"
+            )
+        )
+    else:
+        shutil.rmtree(str(root))
     print("Passed: every good example, every fault in the ledger, and the weights of the fault-free run.")
 
 

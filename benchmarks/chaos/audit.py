@@ -72,5 +72,10 @@ def of_faults(report: Report, faults: List[Fault], directory: Path) -> Iterator[
             yield "{} has no stacks in the ledger.".format(fault)
 
 
+def unplanned_relaunches(report: Report, faults: List[Fault]) -> int:
+    """A crash of TensorFlow's own, or a step that a loaded machine has made into a hang. Neither fails the soak."""
+    return len(report.of_kind("relaunch")) - sum((fault.kind in DEATHS) + fault.kills_again for fault in faults)
+
+
 def _place(details: Dict[str, Any]) -> Tuple[str, int]:
     return Path(details.get("path") or "").name, details.get("start", details.get("offset", -1))

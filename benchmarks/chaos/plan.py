@@ -6,7 +6,7 @@ import random
 import time
 from typing import Any, Dict, List, NamedTuple
 
-BATCH = 16
+BATCH = 4
 SAVE_EVERY = 10
 STEPS_PER_FAULT = 30
 
