@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Dict, List
 
 import audit
-from plan import BATCH, STEPS_PER_FAULT, Fault, draw_faults, entries
+from plan import BATCH, STEPS_PER_FAULT, VARIANTS, Fault, draw_faults, entries
 from shards import PER_SHARD, SHARDS, write_shards
 
 from resilient_train import load_report
@@ -29,6 +29,9 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python benchmarks/chaos", description=__doc__.partition(" Run:")[0])
     parser.add_argument("--seed", type=int, default=1, help="Decides the damage and the faults.")
     parser.add_argument("--faults", type=int, default=50, help="Their number, apart from the damaged records.")
+    parser.add_argument(
+        "--kinds", nargs="+", choices=sorted(VARIANTS), default=sorted(VARIANTS), help="All by default."
+    )
     parser.add_argument("--way", choices=["estimator", "slim"], default="estimator")
     parser.add_argument(
         "--max-secs", type=float, help="Fail after this long. The default is 120, and 30 for each fault."
@@ -80,7 +83,7 @@ def main() -> None:
     soak, clean = root / "soak", root / "clean"
     soak.mkdir()
     clean.mkdir()
-    damages, faults = write_shards(rng, soak, clean), draw_faults(rng, options.faults)
+    damages, faults = write_shards(rng, soak, clean), draw_faults(rng, options.faults, options.kinds)
     good = SHARDS * PER_SHARD - sum(len(damage.lost) for damage in damages)
     epochs = math.ceil(STEPS_PER_FAULT * (options.faults + 1) * BATCH / good)
     steps = math.ceil(epochs * good / BATCH)

@@ -36,11 +36,11 @@ class Fault(NamedTuple):
     kills_again: bool
 
 
-def draw_faults(rng: random.Random, count: int) -> List[Fault]:
+def draw_faults(rng: random.Random, count: int, choices: List[str]) -> List[Fault]:
     """Every kind comes once before any comes again, and a save lies between any two."""
     kinds: List[str] = []
     while len(kinds) < count:
-        kinds += rng.sample(sorted(VARIANTS), len(VARIANTS))
+        kinds += rng.sample(choices, len(choices))
     return [
         Fault(
             STEPS_PER_FAULT * number + rng.randrange(2 * SAVE_EVERY + 2, STEPS_PER_FAULT + 2),
