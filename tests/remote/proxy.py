@@ -27,8 +27,8 @@ class Proxy(http.server.ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def cut_replies(self, part, turns):
-        """A turn for each download with ``part`` in its path: "dropped" closes the connection, "shortened" states
-        the lesser length, and None leaves it whole."""
+        """A turn for each download with ``part`` in its path: "dropped" closes the connection halfway, "halved"
+        and "emptied" state the lesser length, and None leaves it whole."""
         self.part, self.turns, self.cuts, self.downloads = part, iter(turns), [], collections.Counter()
 
     def endpoint(self):
@@ -66,7 +66,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         connection.close()
         is_download = self.command == "GET" and "?" not in self.path and reply.status < 300
         how = next(self.server.turns, None) if is_download and self.server.part in self.path and len(data) > 1 else None
-        sent = data[: len(data) // 2] if how else data
+        sent = data[: 0 if how == "emptied" else len(data) // 2] if how else data
         self.send_response(reply.status)
         for name, value in reply.getheaders():
             if name.lower() not in ("connection", "content-length", "transfer-encoding"):
@@ -74,7 +74,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         stated = (
             reply.getheader("Content-Length", "0")
             if self.command == "HEAD"
-            else len(sent if how == "shortened" else data)
+            else len(data if how == "dropped" else sent)
         )
         self.send_header("Content-Length", str(stated))
         self.end_headers()

@@ -60,11 +60,10 @@ def large_records(count):
     )  # An unknown field.
 
 
-@pytest.mark.parametrize("how", ["dropped", "shortened"])
 @pytest.mark.parametrize("make_input", [records_input, queue_input])
-def test_every_record_arrives_though_replies_are_cut(home, proxy, tmp_path, make_input, how):
+def test_every_record_arrives_though_replies_are_cut(home, proxy, tmp_path, make_input):
     input_fn = make_input([upload(home + "/a.rec", large_records(60))])
-    proxy.cut_replies("a.rec", [how, how, None] * 99)
+    proxy.cut_replies("a.rec", ["halved", "emptied", "dropped", None] * 99)
     LOOPS["estimator"](Job(tmp_path, input_fn))
     report = rt.load_report(tmp_path)
     assert proxy.cut_count()
@@ -73,14 +72,14 @@ def test_every_record_arrives_though_replies_are_cut(home, proxy, tmp_path, make
 
 def test_stock_takes_a_short_reply_for_damage(home, proxy, tmp_path):
     job = Job(tmp_path, records_input([upload(home + "/a.rec", large_records(9))]))
-    proxy.cut_replies("a.rec", ["shortened", "shortened", None] * 99)
+    proxy.cut_replies("a.rec", ["halved", "emptied"])
     with pytest.raises(tf.errors.DataLossError, match="truncated record"):
         job.estimator().train(job.input_fn)
 
 
 def test_a_file_that_never_arrives_stops_the_run_and_is_not_called_damaged(home, proxy, tmp_path):
     input_fn = records_input([upload(home + "/a.rec", large_records(9))])
-    proxy.cut_replies("a.rec", ["shortened"] * 9999)
+    proxy.cut_replies("a.rec", ["emptied"] * 9999)
     with pytest.raises(rt.RetriesExhaustedError, match="a.rec"):
         LOOPS["estimator"](Job(tmp_path, input_fn), FAST.replace(max_attempts=2))
     assert not rt.load_report(tmp_path).damaged_ranges
@@ -88,7 +87,7 @@ def test_a_file_that_never_arrives_stops_the_run_and_is_not_called_damaged(home,
 
 def test_an_image_whose_download_is_cut_is_no_bad_example(home, proxy, tmp_path):
     paths = [upload("{}/{}.example".format(home, n), example(n)) for n in range(4)]
-    proxy.cut_replies(".example", ["shortened", "shortened", None] * 99)
+    proxy.cut_replies(".example", ["emptied", "halved", "emptied", None, "halved", None, None] * 3)
     job = Job(tmp_path, lambda: tf.data.Dataset.from_tensor_slices(paths).map(lambda p: load(tf.read_file(p))).batch(2))
     LOOPS["estimator"](job)
     assert proxy.cut_count()
@@ -124,7 +123,7 @@ def test_nothing_is_downloaded_twice_and_a_cut_restore_condemns_nothing(home, pr
     assert proxy.downloaded_bytes("a.rec") == len(data)
     assert proxy.downloaded_bytes(".data-") < 1.5 * (4 << 20)
 
-    proxy.cut_replies(".data-", ["shortened"] * 4)
+    proxy.cut_replies(".data-", ["emptied"] * 2)
     LOOPS["estimator"](job)
-    assert proxy.cut_count() == 4
+    assert proxy.cut_count() == 2
     assert (seen(job.model_dir), rt.load_report(job.model_dir).checkpoints_set_aside) == (sorted(all_but(12) * 3), ())

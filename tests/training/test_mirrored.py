@@ -23,7 +23,7 @@ def train(model_dir, path, hooks=(), spoil=lambda features, loss: loss, steps=No
 
     config = tf.estimator.RunConfig(
         str(model_dir),
-        save_checkpoints_steps=2,
+        save_checkpoints_steps=3,
         session_config=tf.ConfigProto(device_count={"CPU": 2}, allow_soft_placement=True),
         train_distribute=tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"]),
     )
@@ -40,7 +40,7 @@ def main(home):
         config.list_physical_devices("CPU")[0], [config.VirtualDeviceConfiguration()] * 2
     )
     path = write_records(home / "a.rec", range(42), bad=[3], flip=[20])
-    hook, spoil = FailAt({3: unavailable(), 9: ZeroDivisionError()}), times(float("nan"), 17, limit=1)
+    hook, spoil = FailAt({4: unavailable(), 9: ZeroDivisionError()}), times(float("nan"), 17, limit=1)
     with pytest.raises(ZeroDivisionError):
         train(home, path, [hook], spoil)
     assert (hook.left, spoil.fired) == ({}, [17])

@@ -110,6 +110,9 @@ RULES = (
     Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_INPUT + (Phase.CREATE,), types=("OpError", "OSError"),
          pattern=_TRANSIENT_IO),
 
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=(Phase.EXAMPLE,), types=("OutOfRangeError",),
+         pattern=r"Read less bytes than requested"),
+
     # One example.
     Rule("py_func_result", Verdict.STOP, "Make the py_func return the number and types of values that it declares.",
          phases=(Phase.EXAMPLE,),

@@ -1,5 +1,6 @@
 """Reads checkpoints, their state file and their meta graphs."""
 
+import inspect
 import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Set, Tuple
 
@@ -106,7 +107,7 @@ def roles_in_graph(graph: Any) -> Roles:
 def primary(variable: Any) -> Any:
     """One replica of a mirrored variable, or the variable itself."""
     for name in ("_primary", "primary", "_primary_var"):
-        if hasattr(variable, name):
+        if inspect.getattr_static(variable, name, None) is not None:  # A mirror makes an op to look any other up.
             return getattr(variable, name)
     return variable
 

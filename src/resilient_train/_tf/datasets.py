@@ -278,12 +278,12 @@ def iterator_saveable_class() -> Any:
 def lazy_iterator(dataset: Any) -> Any:
     """An initializable iterator that never reads ahead, as TensorFlow 2's would."""
     if not _HAS_SPECS:
-        return dataset.make_initializable_iterator()
+        return as_own(dataset).make_initializable_iterator()
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False
     if VERSION >= (2, 0):
         options.autotune.enabled = options.experimental_optimization.inject_prefetch = False
-    return tf.data.make_initializable_iterator(dataset.with_options(options))
+    return tf.data.make_initializable_iterator(as_own(dataset.with_options(options)))
 
 
 def as_own(dataset: Any) -> Any:

@@ -82,7 +82,8 @@ def with_lasting_state(function: Function, inputs: Layout) -> Function:
 
 
 def py_call(callback: Callable[..., Any], args: Sequence[Any], results: Layout, name: str = "py") -> List[Any]:
-    tensors = tf.py_func(callback, list(args), results.types, name=name)
+    scripts = internal("ops.script_ops")  # The public name logs a deprecation.
+    tensors = getattr(scripts, "py_func_common", scripts.py_func)(callback, list(args), results.types, name=name)
     for tensor, shape in zip(tensors, results.shapes):
         tensor.set_shape(shape)
     return tensors

@@ -1,5 +1,6 @@
 """Runs a piece of a pipeline in a session of its own, to learn the error that ``ignore_errors`` swallowed."""
 
+import inspect
 from typing import Any, List, Optional, Sequence, Tuple
 
 from resilient_train._text import printable
@@ -67,8 +68,8 @@ def copy_resources(tensors: Sequence[Any]) -> Tuple[List[Any], List[Any]]:
     initializers = graph.get_collection(tf.GraphKeys.TABLE_INITIALIZERS) + [v.initializer for v in variables]
     ops = [getattr(op, "op", op) for op in initializers]
     names = [tensor.name for tensor in originals] + [op.name for op in ops if wanted & {t.op for t in op.inputs}]
-    extract = internal("framework.graph_util_impl").extract_sub_graph
-    graph_def = extract(graph.as_graph_def(), [name.partition(":")[0] for name in names])
+    extract = internal("framework.graph_util_impl").extract_sub_graph  # Its wrapper logs a deprecation.
+    graph_def = inspect.unwrap(extract)(graph.as_graph_def(), [name.partition(":")[0] for name in names])
     graph_def.ClearField("library")
     for node in graph_def.node:
         node.device = ""

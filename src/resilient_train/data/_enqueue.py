@@ -34,6 +34,7 @@ class _Work:
     def __init__(self, monitor: Monitor, op: Any, sources: List[Any], ops: List[Any]) -> None:
         self._monitor = monitor
         self.python = PythonErrors(op.graph, [each.node_def for each in ops], ends_on_stop=True)
+        self.reads_files = any(each.type == "ReadFile" for each in ops)
         self.thread = threading.local()
         self._op, self._sources = op, sources
         self._paths = [each.inputs[0] for each in ops if each.type == "ReadFile" and not graphs.in_control_flow(each)]

@@ -37,6 +37,8 @@ class Judge:
         self._lineage = lineage
         self._same_every_time = same_every_time
         self._admitted = 0
+        # ReadFile passes a download that was cut short on as if it were the whole file.
+        self._looks = monitor.policy.max_attempts if second_look.reads_files else 1
         self._has_ended = False
         self._streak = Streak()
 
@@ -64,7 +66,7 @@ class Judge:
         fallback = "{} {:,} of the input".format("batch" if self._lineage.batched else "example", serial + 1)
         identity = identify(source, offset, element, lambda path, at: self._record_at(path, at, element), fallback)
         error = self._look(identity, values)
-        for _ in range(self._monitor.policy.max_attempts):
+        for _ in range(self._monitor.policy.max_attempts * self._looks):
             if error is not None:
                 break
             problem = "failed once, and passed on a second look."
@@ -81,6 +83,13 @@ class Judge:
         """The example's data error, or None if it passes now. Any other error is retried, or stops the run."""
 
         def attempt() -> Optional[BaseException]:
+            for _ in range(self._looks):
+                error = look()
+                if error is None:
+                    break
+            return error
+
+        def look() -> Optional[BaseException]:
             lenient = self.place.downstream.errors_ignored
             error = (None if lenient else self.second_look.python.bug) or self.second_look.error_for(values)
             if error is None or lenient or diagnose(Symptom.of(error, Phase.EXAMPLE)).verdict is Verdict.SKIP:

@@ -12,15 +12,29 @@ import numpy as np
 from resilient_train._records.framing import OVERHEAD
 from resilient_train._tf import tf
 from resilient_train._tf.functions import Layout, py_call
-from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream
+from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, trace_stream
 from resilient_train.data._files import FileReader
 
 _NATIVE_BATCH_BYTES = 1 << 20
 _NATIVE_BATCH_RECORDS = 2048
 
 
-def record_stream(reader: FileReader, path: Any, tagged: bool) -> Stream:
-    """Yields each intact record; if ``tagged``, behind the path and its offset."""
+class RecordStream:
+    """Its functions are traced once, for a dataset and for its twin."""
+
+    def __init__(self, reader: FileReader) -> None:
+        self._batches = trace_stream(lambda path: _batches(reader, path), Layout.scalars(tf.string))
+
+    def of(self, path: Any, tagged: bool) -> Stream:
+        """Yields each intact record; if ``tagged``, behind the path and its offset."""
+        batches = Stream.single([path]).expand(self._batches)
+        if not tagged:
+            return batches.flat_map(lambda _, records: Stream.slices([records]))
+        return Stream.zip([Stream.single([path]).repeat(), batches.flat_map(lambda *columns: Stream.slices(columns))])
+
+
+def _batches(reader: FileReader, path: Any) -> Stream:
+    """Yields vectors of offsets and of records."""
     reader.place.mark()
 
     def from_python(offset: Any, records_before: Any) -> Stream:
@@ -33,15 +47,11 @@ def record_stream(reader: FileReader, path: Any, tagged: bool) -> Stream:
         layout = Layout([tf.int64, tf.string], [tf.TensorShape([None])] * 2)
         return Stream.generate(batches, [path, offset, records_before], layout)
 
-    if HAS_FAST_PATHS:
-        position, delivered = Counter(), Counter()
-        rest = Stream.range(0, 1).flat_map(lambda _: from_python(position.read(), delivered.read()))
-        batches = _from_tensorflow(reader, path, position, delivered).then(rest)
-    else:
-        batches = from_python(tf.constant(0, tf.int64), tf.constant(0, tf.int64))
-    if not tagged:
-        return batches.flat_map(lambda _, records: Stream.slices([records]))
-    return Stream.zip([Stream.single([path]).repeat(), batches.flat_map(lambda *columns: Stream.slices(columns))])
+    if not HAS_FAST_PATHS:
+        return from_python(tf.constant(0, tf.int64), tf.constant(0, tf.int64))
+    position, delivered = Counter(), Counter()
+    rest = Stream.range(0, 1).flat_map(lambda _: from_python(position.read(), delivered.read()))
+    return _from_tensorflow(reader, path, position, delivered).then(rest)
 
 
 def _from_tensorflow(reader: FileReader, path: Any, position: Counter, delivered: Counter) -> Stream:

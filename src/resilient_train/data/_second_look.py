@@ -27,6 +27,7 @@ class SecondLook:
         self._ended = True
         users = functions_of(work)
         nodes = [node for user in users for node in user.nodes]
+        self.reads_files = any(node.op == "ReadFile" for node in nodes)
         self.python = PythonErrors(outermost_graph(), nodes, any(user.ends_on_stop for user in users))
 
     def arguments(self, element: Sequence[Any]) -> List[Any]:

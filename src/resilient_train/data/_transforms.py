@@ -15,7 +15,7 @@ from resilient_train.data._files import FileReader
 from resilient_train.data._guard import Guard, Segment
 from resilient_train.data._lineage import TAG_LENGTH, Lineage, attach, lineage_of
 from resilient_train.data._monitor import Monitor
-from resilient_train.data._record_stream import record_stream
+from resilient_train.data._record_stream import RecordStream
 from resilient_train.data._work import Call, Input, Together, UserFunction, Work, functions_of, parallelism, shifted
 
 #: A function of only these, and of ops that make datasets, has no example to fail on.
@@ -27,10 +27,11 @@ _MIN_REJECTED_PASSES = 20
 def records(monitor: Monitor, stock: Any, num_parallel_reads: Any) -> Any:
     """For a stock ``TFRecordDataset``."""
     reader, names = FileReader(monitor), datasets.file_names_of(stock)
+    stream = RecordStream(reader)
 
     def read(tagged: bool) -> Stream:
         def one_file(path: Any) -> Any:
-            return datasets.flat_dataset(record_stream(reader, path, tagged))
+            return datasets.flat_dataset(stream.of(path, tagged))
 
         return datasets.to_stream(datasets.read_files(names, one_file, num_parallel_reads))
 
