@@ -35,6 +35,11 @@ def test_encodings_and_line_ends_change_nothing(encoding, newline):
     assert bool(label_map.odd_encoding) == (encoding != "utf-8")
 
 
+def test_a_wide_escape_ends_after_its_digits():
+    text = "item { id: 1 name: '\\u00e9\u00e9a\\U0001f600\u00e9' }"
+    assert read_label_map(write("map", text)).ids_by_text() == {"\u00e9\u00e9a\U0001f600\u00e9": 1}
+
+
 @pytest.mark.parametrize(
     "content, words",
     [

@@ -1,3 +1,4 @@
+import io
 import random
 import tracemalloc
 
@@ -133,6 +134,30 @@ def test_a_fault_that_is_gone_on_the_second_read_costs_nothing(tmp_path, index, 
     disk = UnsteadyDisk(tmp_path / "glitch")
     assert read(tmp_path, DATA, fs=disk) == (PAYLOADS, [FlakyRead(AT[index])])
     assert not disk.first
+
+
+LARGE = [bytes([index]) * 100000 for index in range(30)]
+
+
+@pytest.mark.parametrize("within", [1, 5000])
+def test_large_records_are_judged_like_small_ones(tmp_path, within):
+    at = offsets(LARGE)
+    records, damage = read(tmp_path, flipped(framed(LARGE), at[15] + within)[:-1])
+    assert (records, spans(damage)) == (LARGE[:15] + LARGE[16:29], [(at[15], at[16]), (at[29], at[30] - 1)])
+
+
+@pytest.mark.parametrize("within", [1, 5000])
+def test_a_fault_in_one_read_of_a_large_record_is_reported_though_no_buffer_keeps_it(tmp_path, within):
+    fault, left = offsets(LARGE)[15] + within, [True]
+
+    class Glitching(io.FileIO):
+        def read(self, count):
+            at, data = self.tell(), super().read(count)
+            return flipped(data, fault - at) if at <= fault < at + count and left and left.pop() else data
+
+    disk = FileSystem()
+    disk.open = Glitching
+    assert read(tmp_path, framed(LARGE), fs=disk) == (LARGE, [FlakyRead(offsets(LARGE)[15])])
 
 
 def test_a_read_that_ends_early_is_an_error_to_retry_and_no_damage(tmp_path):

@@ -31,6 +31,7 @@ def tarred():
 FILES = [
     ("a Git LFS pointer", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"),
     ("an HTML page", b"\n\n<!DOCTYPE html>\n<html><body>Not found</body></html>"),
+    ("an XML file", b"<!-- Enough to hang a pattern that backtracks. -->" * 70 + b"<annotation>"),
     ("a label map", LABEL_MAP.encode()),
     ("a label map", LABEL_MAP.replace("\n", "\r\n").encode("utf-16")),
     ("a label map", LABEL_MAP.encode("utf-8-sig")),

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from resilient_train._check.inspector import Inspector, Verdict
 
 _BOX_KEYS = frozenset(b"image/object/bbox/" + name for name in (b"xmin", b"xmax", b"ymin", b"ymax"))
-_HEAD_BYTES = 1024
 
 
 class Outcome(NamedTuple):
@@ -76,13 +75,12 @@ class Judge:
         min_size = self._settings.min_size or 1
         names = [name for name, kind, _, _ in shapes if kind == schema.IMAGE]
         verdicts = []
-        encoded = features.get(schema.ENCODED)
-        spans = encoded.spans[:1] if encoded else []
-        head = b"".join(record[start : min(end, start + _HEAD_BYTES)] for _, start, end in spans)
+        encoded = example.strings(record, features.get(schema.ENCODED))
         if self._settings.is_detection or any(not features[key].is_list for key in _BOX_KEYS.intersection(features)):
-            verdicts.append(("", self.inspector().record(record, head, self._screen(record, features), min_size)))
+            sound = self._screen(record, features)
+            verdicts.append(("", self.inspector().record(record, b"".join(encoded[:1]), sound, min_size)))
             names = [name for name in names if name != schema.ENCODED]
-        elif spans and schema.ENCODED not in names and _is_some_file(head):
+        elif encoded and schema.ENCODED not in names and _is_some_file(encoded[0][: sniff.HEAD_BYTES]):
             names.append(schema.ENCODED)
         for name in names:
             for data in example.strings(record, features[name]):

@@ -53,7 +53,7 @@ def listed_in(path: str, result: Result) -> List[Item]:
     for row in path_lists.read_list(path):
         where = "{}, line {}".format(path, row.line)
         if not all(row.cells):
-            what = "no label" if row.cells[0] else "no image"
+            what = "no label" if IMAGE_ENDING.search(row.cells[0]) else "no image"
             result.add([Finding("bad_row", path, "this row names " + what, name="line {}".format(row.line))])
         elif row.cells not in items:
             located = [(cell, path_lists.locate(path, cell)) for cell in row.cells]

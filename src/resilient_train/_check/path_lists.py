@@ -9,7 +9,7 @@ import unicodedata
 from typing import Iterator, List, NamedTuple, Tuple
 
 from resilient_train._files import is_url
-from resilient_train._integrations.files import UnreadableFileError, read_text
+from resilient_train._integrations.files import UnreadableFileError, as_path, read_text
 
 IMAGE_ENDING = re.compile(r"(?i)\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|heic|avif|jp2)$")
 
@@ -27,6 +27,9 @@ class Row(NamedTuple):
 def read_list(path: str) -> List[Row]:
     """Leaves out blank rows, comments, and the titles and headers above the first path."""
     text = read_text(path).content
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UnreadableFileError(path, "it holds zero bytes, as after a crash. Write the list again.", line)
     try:
         sample = text[:_SAMPLE_CHARACTERS]
         rows = list(_rows(text, max(_DELIMITERS, key=lambda delimiter: _score(path, sample, delimiter))))
@@ -59,7 +62,7 @@ def why_missing(list_path: str, cell: str) -> str:
         (unicodedata.normalize("NFD", cell), "it exists with its accents stored apart (NFD), as macOS does it"),
     )
     for other, reason in others:
-        if other != cell and os.path.exists(locate(list_path, other)):
+        if other != cell and os.path.exists(locate(list_path, as_path(other))):
             return reason
     if os.path.isabs(cell) or is_url(cell):
         return "it does not exist"
@@ -70,7 +73,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     line = 1
     for row in reader:
-        cells = tuple(cell.strip() for cell in row)
+        cells = tuple(as_path(cell.strip()) for cell in row)
         if any(cells) and not (cells[0].startswith("#") and not re.fullmatch(r"#\S+", cells[0])):
             yield Row(line, cells)
         line = reader.line_num + 1

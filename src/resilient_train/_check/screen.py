@@ -23,7 +23,6 @@ _TYPES = {
 class Sound(NamedTuple):
     """A record that is sound if its image decodes, and to this size."""
 
-    image: bytes
     #: Height and width, or None if the record declares neither.
     size: Optional[Tuple[int, ...]]
     classes: Tuple[int, ...]
@@ -58,7 +57,7 @@ class Screen:
         if classes is None:
             return None
         size = tuple(next(example.integers(record, features[name])) for name in (_HEIGHT, _WIDTH)) if sides else None
-        return Sound(example.strings(record, features[_IMAGE])[0], size, tuple(classes))
+        return Sound(size, tuple(classes))
 
     def _classes(self, labels: List[int], texts: List[bytes], count: int) -> Optional[List[int]]:
         classes = [self._ids.get(text, 0) for text in texts] if self._ids and texts else labels

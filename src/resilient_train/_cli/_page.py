@@ -17,6 +17,7 @@ from resilient_train._text import printable
 _MAX_ROWS = 2000
 _MAX_CARDS = 120
 _MAX_PICTURE_BYTES = 24 << 20
+_LEGEND = "The global step over time (UTC). Dots are checkpoints, numbers are incidents, and shaded time was lost."
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -41,9 +42,7 @@ def page(history: History) -> bytes:
         tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in _history.figures(history))),
         tag("h2", "Timeline"),
         tag("div.scrolls", timeline(history)),
-        tag(
-            "p.note", "The global step, in UTC. Dots are checkpoints, numbers are incidents, and shaded time was lost."
-        ),
+        tag("p.note", _LEGEND),
         _incidents(history.incidents),
         _lost_data(history),
     )
@@ -93,8 +92,7 @@ def _lost_data(history: History) -> Iterator[Element]:
     )
     yield from _table(("File", "Reasons"), rows, len(files))
     gallery = _Gallery(history.report.model_dir or "", max(1, _MAX_CARDS // len(history.reasons)))
-    for reason in history.reasons[:_MAX_ROWS]:
-        yield from gallery.section(reason)
+    yield tag("div.reasons", map(gallery.section, history.reasons[:_MAX_ROWS]))
 
 
 class _Gallery:
@@ -105,9 +103,7 @@ class _Gallery:
         self._cards_per_reason = cards_per_reason
         self._bytes_left = _MAX_PICTURE_BYTES
 
-    def section(self, reason: story.Reason) -> Iterator[Element]:
-        yield tag("h3", "{} ({:,})".format(reason.title, len(reason.events)))
-        yield tag("p.note", reason.remedy)
+    def section(self, reason: story.Reason) -> Element:
         cards, rows = [], []
         for number, event in enumerate(reason.events):
             name, problem = story.describe(event)
@@ -118,9 +114,13 @@ class _Gallery:
                 cards.append(tag("figure", tag("div.frame", pictures), tag("figcaption", tag("b.path", name), problem)))
             else:
                 rows.append((name, problem))
-        yield tag("div.cards", cards)
-        if rows:
-            yield from _table(("Name", "Problem"), (_row(tag("span.path", a), b) for a, b in rows), len(rows))
+        return tag(
+            "section.wide" if rows or len(cards) > 1 else "section",
+            tag("h3", "{} ({:,})".format(reason.title, len(reason.events))),
+            tag("p.note", reason.remedy),
+            tag("div.cards", cards),
+            _table(("Name", "Problem"), (_row(tag("span.path", a), b) for a, b in rows), len(rows)) if rows else (),
+        )
 
     def _pictures(self, thumbnails: Iterable[Thumbnail]) -> Iterator[Element]:
         for media_type, data, boxes in thumbnails:

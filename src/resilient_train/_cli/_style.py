@@ -43,6 +43,9 @@ svg circle.incident { fill: var(--warn); }
 svg .number { fill: var(--paper); font-size: 11px; }
 svg .data { stroke: var(--bad); stroke-width: 2; }
 
+.reasons { display: grid; grid-template-columns: repeat(auto-fill, minmax(300px, 1fr)); gap: 0 14px; }
+section { display: grid; grid-row: span 3; grid-template-rows: subgrid; min-width: 0; }
+section.wide { display: block; grid-row: auto; grid-column: 1 / -1; }
 .cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(245px, 1fr)); gap: 14px; margin-top: 8px; }
 figure { margin: 0; background: var(--card); border-radius: 6px; padding: 14px; font-size: 13px; }
 figcaption b { display: block; margin: 10px 0 2px; }

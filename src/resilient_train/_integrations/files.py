@@ -1,6 +1,7 @@
 """Opens the files that people name and type, without TensorFlow unless a URL needs it."""
 
 import json
+import os
 from typing import NamedTuple
 
 from resilient_train._errors import DataError
@@ -32,6 +33,15 @@ def file_system(path: str) -> FileSystem:
     from resilient_train._tf import gfile
 
     return gfile.file_system(path)
+
+
+def as_path(text: str) -> str:
+    """A typed path, for the file system. Where the locale lacks its characters, as "C" does, it is taken as UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return text if is_url(text) else os.fsdecode(text.encode("utf-8"))
+    return text
 
 
 def read_head(path: str) -> bytes:

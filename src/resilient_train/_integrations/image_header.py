@@ -9,6 +9,7 @@ from resilient_train.augment._conditions import Condition, first_false, require,
 
 #: An image that declares more is refused undecoded. As RGB this is 512 MiB, where TensorFlow's JPEG decoder gives up.
 MAX_PIXELS = 2**29 // 3
+TOO_LARGE = "the image declares height {} and width {}, more than the limit of {} pixels, and is not decoded"
 
 _HEAD_BYTES = 32
 #: For each format, the height and the width as (the place of the lowest byte, the step to the next, the count).
@@ -58,12 +59,7 @@ def read_header(contents: Tensor, max_pixels: int = MAX_PIXELS) -> Header:
     )
     is_within_limit = Condition(
         tf.reduce_prod(size) <= min(max_pixels, 2**62),
-        lambda: sentence(
-            "the image declares height {} and width {}, more than the limit of {} pixels, and is not decoded",
-            size[0],
-            size[1],
-            "{:,}".format(max_pixels),
-        ),
+        lambda: sentence(TOO_LARGE, size[0], size[1], "{:,}".format(max_pixels)),
     )
     with tf.control_dependencies([require([is_within_limit])]):
         return Header(kind, tf.identity(size), tf.cast(head[_BMP_BITS_AT], tf.int32))

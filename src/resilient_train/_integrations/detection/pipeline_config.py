@@ -3,7 +3,7 @@
 from typing import NamedTuple, Optional, Tuple
 
 from resilient_train._integrations.detection import text_format
-from resilient_train._integrations.files import UnreadableFileError, read_text
+from resilient_train._integrations.files import UnreadableFileError, as_path, read_text
 
 SECTIONS = ("model", "train_config", "train_input_reader", "eval_config", "eval_input_reader", "graph_rewriter")
 
@@ -44,11 +44,11 @@ def read_pipeline_config(path: str) -> PipelineConfig:
         path,
         root.child("model").child(architectures[-1].name).integer("num_classes"),
         tuple(_reader(role, block) for role, block in blocks if block.fields),
-        root.child("train_config").string("fine_tune_checkpoint"),
+        as_path(root.child("train_config").string("fine_tune_checkpoint")),
         text.odd_encoding,
     )
 
 
 def _reader(role: str, block: text_format.Message) -> InputReader:
     paths = block.child("tf_record_input_reader").all("input_path", "string")
-    return InputReader(role, tuple(field.text for field in paths), block.string("label_map_path"))
+    return InputReader(role, tuple(as_path(field.text) for field in paths), as_path(block.string("label_map_path")))

@@ -131,7 +131,7 @@ class _Parser:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # An unknown escape stays as it is, as in protobuf.
-                text = re.sub(r"\\\\|\\[uU]\w{0,8}", _wide_escape, token.text[1:-1])
+                text = re.sub(r"\\\\|\\u[0-9A-Fa-f]{4}|\\U[0-9A-Fa-f]{8}", _wide_escape, token.text[1:-1])
                 return codecs.decode(text.encode("utf-8"), "unicode_escape").encode("latin-1").decode("utf-8")
         except UnicodeError:
             self._fail(token, "{} cannot be read. {}".format(printable(token.text, 200), _BACKSLASHES))
