@@ -1,26 +1,48 @@
-"""Runs an op through TensorFlow 1's C interface. Its Python wrapper segfaults on an error that is not UTF-8."""
+"""Runs a graph through TensorFlow 1's C interface. Its Python wrapper segfaults on an error that is not UTF-8."""
 
 import ctypes
 import functools
-from typing import Any, Optional, Sequence, Tuple
+import itertools
+import struct
+from typing import Any, List, Sequence, Tuple
 
 import numpy as np
 
 from resilient_train._text import printable
-from resilient_train._tf.core import internal, tf
+from resilient_train._tf.core import VERSION, internal, tf
 
-_POINTER = ctypes.c_void_p
+#: Earlier releases have no C objects behind their graphs. TensorFlow 2 has another form for strings, and no segfault.
+IS_NEEDED = (1, 8) <= VERSION < (2, 0)
+
+_POINTER, _INT, _SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
+_SIGNATURES: Any = (
+    ("TF_SessionRun", None, [_POINTER] * 2 + [_POINTER, _POINTER, _INT] * 2 + [_POINTER, _INT] + [_POINTER] * 2),
+    ("TF_AllocateTensor", _POINTER, [_INT, _POINTER, _INT, _SIZE]),
+    ("TF_TensorData", _POINTER, [_POINTER]),
+    ("TF_TensorByteSize", _SIZE, [_POINTER]),
+    ("TF_DeleteTensor", None, [_POINTER]),
+    ("TF_NewBufferFromString", _POINTER, [ctypes.c_char_p, _SIZE]),
+    ("TF_DeleteBuffer", None, [_POINTER]),
+    ("TF_NewStatus", _POINTER, []),
+    ("TF_GetCode", _INT, [_POINTER]),
+    ("TF_Message", ctypes.c_char_p, [_POINTER]),
+    ("TF_DeleteStatus", None, [_POINTER]),
+)
+_copy = ctypes.PYFUNCTYPE(_POINTER, _POINTER, _POINTER, _SIZE)(ctypes.cast(ctypes.memmove, _POINTER).value or 0)
 
 
 class _Output(ctypes.Structure):
-    _fields_ = [("operation", _POINTER), ("index", ctypes.c_int)]
+    _fields_ = [("operation", _POINTER), ("index", _INT)]
 
 
-@functools.lru_cache(maxsize=None)
+@functools.lru_cache(maxsize=1)
 def _library() -> Any:
-    library = ctypes.CDLL(internal("pywrap_tensorflow_internal")._pywrap_tensorflow_internal.__file__)
-    library.TF_NewStatus.restype = library.TF_AllocateTensor.restype = library.TF_TensorData.restype = _POINTER
-    library.TF_Message.restype = ctypes.c_char_p
+    """Only the run itself lets go of the interpreter's lock: after each short call, getting it back would cost more."""
+    path = internal("pywrap_tensorflow_internal")._pywrap_tensorflow_internal.__file__
+    library: Any = ctypes.PyDLL(path)
+    library.TF_SessionRun = ctypes.CDLL(path).TF_SessionRun
+    for name, result, arguments in _SIGNATURES:
+        getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
     return library
 
 
@@ -32,43 +54,63 @@ def _varint(number: int) -> bytes:
     return bytes(digits) + bytes([number])
 
 
-def _encoded(strings: Sequence[bytes]) -> Any:
+def _encoded(strings: Sequence[bytes]) -> List[bytes]:
     """A table of offsets, and then each string behind its length."""
-    items = [_varint(len(item)) + item for item in strings]
-    offsets = np.cumsum([0] + [len(item) for item in items], dtype=np.uint64)[:-1]
-    return np.frombuffer(b"".join([offsets.tobytes()] + items), np.uint8)
+    parts = [part for item in strings for part in (_varint(len(item)), item)]
+    offsets = [0, *itertools.accumulate(map(len, parts))][:-1:2]
+    return [struct.pack("{}Q".format(len(offsets)), *offsets)] + parts
 
 
-def _new_tensor(dtype: Any, value: Any) -> Any:
-    array = np.asarray(value, object if dtype == tf.string else dtype.as_numpy_dtype)
-    data = _encoded(list(array.ravel())) if dtype == tf.string else np.ascontiguousarray(array)
-    shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-    tensor = _POINTER(
-        _library().TF_AllocateTensor(dtype.as_datatype_enum, shape, array.ndim, ctypes.c_size_t(data.nbytes))
-    )
-    ctypes.memmove(_library().TF_TensorData(tensor), data.ctypes.data, data.nbytes)
+def _new_tensor(dtype: Any, value: Any) -> int:
+    if isinstance(value, bytes):
+        shape, parts = (), _encoded([value])
+    else:
+        array = np.asarray(value, dtype.as_numpy_dtype)
+        shape, parts = array.shape, _encoded(array.ravel().tolist()) if dtype == tf.string else [array.tobytes()]
+    library, sizes = _library(), (ctypes.c_int64 * len(shape))(*shape)
+    tensor = library.TF_AllocateTensor(dtype.as_datatype_enum, sizes, len(shape), sum(map(len, parts)))
+    address = library.TF_TensorData(tensor)
+    for part in filter(None, parts):
+        _copy(address, part, len(part))
+        address += len(part)
     return tensor
 
 
-def run(session: Any, op: Any, feeds: Sequence[Tuple[Any, Any]]) -> Optional[Exception]:
-    """Returns the error, if any."""
-    library = _library()
-    if session._closed:
-        return tf.errors.CancelledError(None, None, "The session is closed.")
-    session._extend_graph()
-    inputs = (_Output * len(feeds))(*[_Output(int(tensor.op._c_op), tensor.value_index) for tensor, _ in feeds])
-    values = [_new_tensor(tensor.dtype.base_dtype, value) for tensor, value in feeds]
-    status, target = _POINTER(library.TF_NewStatus()), _POINTER(int(op._c_op))
-    try:
-        fed = (inputs, (_POINTER * len(values))(*values), len(values))
-        library.TF_SessionRun(
-            _POINTER(int(session._session)), None, *fed, None, None, 0, ctypes.byref(target), 1, None, status
-        )
-        code, message = library.TF_GetCode(status), library.TF_Message(status)
-    finally:
-        library.TF_DeleteStatus(status)
-        for value in values:
-            library.TF_DeleteTensor(value)
-    if not code:
-        return None
-    return tf.errors.exception_type_from_error_code(code)(None, None, printable(message, keep_newlines=True))
+def _outputs(tensors: Sequence[Any]) -> Any:
+    return (_Output * len(tensors))(*[_Output(int(tensor.op._c_op), tensor.value_index) for tensor in tensors])
+
+
+class Runner:
+    """Runs an op, or computes an int64 vector, from values for ``feeds``. It raises ``OpError``."""
+
+    def __init__(self, session: Any, goal: Any, feeds: Sequence[Any], options: Any = None) -> None:
+        session._extend_graph()
+        self._session, self._options = session, options.SerializeToString() if options else b""
+        self._types = [tensor.dtype.base_dtype for tensor in feeds]
+        targets, fetches = ([goal], []) if isinstance(goal, tf.Operation) else ([], [goal])
+        self._feeds, self._fetches = _outputs(feeds), _outputs(fetches)
+        self._targets = (_POINTER * len(targets))(*[int(op._c_op) for op in targets])
+
+    def __call__(self, *values: Any) -> List[int]:
+        library = _library()
+        if self._session._closed:
+            raise tf.errors.CancelledError(None, None, "The session is closed.")
+        fed = (_POINTER * len(values))(*map(_new_tensor, self._types, values))
+        fetched = (_POINTER * len(self._fetches))()
+        status, options = library.TF_NewStatus(), library.TF_NewBufferFromString(self._options, len(self._options))
+        try:
+            parts: Tuple[Any, ...] = (self._feeds, fed, len(fed), self._fetches, fetched, len(fetched))
+            session = int(self._session._session)
+            library.TF_SessionRun(session, options, *parts, self._targets, len(self._targets), None, status)
+            if library.TF_GetCode(status):
+                message = printable(library.TF_Message(status), keep_newlines=True)
+                raise tf.errors.exception_type_from_error_code(library.TF_GetCode(status))(None, None, message)
+            if not fetched:
+                return []
+            vector = ctypes.c_int64 * (library.TF_TensorByteSize(fetched[0]) // 8)
+            return vector.from_address(library.TF_TensorData(fetched[0]))[:]
+        finally:
+            for tensor in filter(None, [*fed, *fetched]):
+                library.TF_DeleteTensor(tensor)
+            library.TF_DeleteBuffer(options)
+            library.TF_DeleteStatus(status)

@@ -1,11 +1,9 @@
 """Runs a piece of a pipeline in a session of its own, to learn the error that ``ignore_errors`` swallowed."""
 
 import inspect
-from typing import Any, List, Optional, Sequence, Tuple
+from typing import Any, List, Sequence, Tuple
 
-from resilient_train._text import printable
-from resilient_train._tf import c_api
-from resilient_train._tf.core import VERSION, internal, tf
+from resilient_train._tf.core import internal, tf
 
 
 def side_session(graph: Any) -> Any:
@@ -27,19 +25,6 @@ def outside_cluster(graph: Any) -> Any:
         tf.import_graph_def(graph_def, name="")
     copy._resilient_train_original = graph  # It keeps the functions of the py_funcs alive.
     return copy
-
-
-def error_of(session: Any, op: Any, feeds: Sequence[Tuple[Any, Any]] = ()) -> Optional[Exception]:
-    """Runs an op, and returns its error. The message may quote binary data, which ``session.run`` does not survive."""
-    if (1, 8) <= VERSION < (2, 0) and isinstance(session, internal("client.session").BaseSession):
-        return c_api.run(session, op, feeds)
-    try:
-        session.run(op, {getattr(tensor, "name", tensor): value for tensor, value in feeds})
-    except UnicodeDecodeError as error:
-        return tf.errors.InvalidArgumentError(None, None, printable(error.object, keep_newlines=True))
-    except tf.errors.OpError as error:
-        return error
-    return None
 
 
 def _outermost(tensor: Any) -> Any:

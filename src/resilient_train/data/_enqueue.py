@@ -11,7 +11,7 @@ import threading
 from typing import Any, Callable, List, Optional, Sequence, Tuple
 
 from resilient_train._diagnosis import Phase
-from resilient_train._tf import datasets, graphs, replay, tf
+from resilient_train._tf import calls, datasets, graphs, tf
 from resilient_train.data._judge import Judge
 from resilient_train.data._lineage import Lineage
 from resilient_train.data._monitor import Monitor, Place
@@ -39,11 +39,15 @@ class _Work:
         self._op, self._sources = op, sources
         self._paths = [each.inputs[0] for each in ops if each.type == "ReadFile" and not graphs.in_control_flow(each)]
 
+    def enter(self, session: Any) -> None:
+        """Is called by each thread, before it does any work."""
+        self.thread.session, self.thread.run = session, calls.runner(session, self._op, self._sources)
+
     def element_of(self, values: Sequence[Any]) -> Sequence[Any]:
         return [value for value in values if not self._as_key(value)]
 
     def error_for(self, values: Sequence[Any]) -> Optional[BaseException]:
-        error = replay.error_of(self.thread.session, self._op, list(zip(self._sources, values)))
+        error = calls.error_of(self.thread.run, *values)
         if isinstance(error, tf.errors.CancelledError):
             raise _QueueClosed() from error
         return self.python.behind(error)
@@ -52,12 +56,11 @@ class _Work:
         """A record's file and offset, or else the files that the work reads."""
         for key in filter(None, map(self._as_key, values)):
             return key
-        feeds, paths = list(zip(self._sources, values)), []
+        session, paths = self.thread.session, []
         for path in self._paths:
-            if any(path is source for source in self._sources) or not replay.error_of(
-                self.thread.session, path.op, feeds
-            ):
-                paths.append(self.thread.session.run(path, dict(feeds)))
+            is_fed = any(path is source for source in self._sources)
+            if is_fed or not calls.error_of(calls.runner(session, path.op, self._sources), *values):
+                paths.append(session.run(path, {tensor.name: value for tensor, value in zip(self._sources, values)}))
         return b"\0".join(paths), -1
 
     def _as_key(self, value: Any) -> Optional[Tuple[bytes, int]]:
@@ -112,9 +115,9 @@ class GuardedEnqueue:
         reads: List[Callable[[], List[Any]]] = []
 
         def enqueue() -> None:
-            self._work.thread.session = session
-            if self._reads and not reads:
-                reads.extend(read(session) for read in self._reads)
+            if getattr(self._work.thread, "session", None) is not session:
+                self._work.enter(session)
+                reads[:] = [read(session) for read in self._reads]
             values = self._take(take) + [value for read in reads for value in read()]
             try:
                 serial = self._judge.admit(1)

@@ -3,7 +3,7 @@
 import threading
 from typing import Any, List, Optional, Sequence
 
-from resilient_train._tf import datasets, replay, tf
+from resilient_train._tf import calls, datasets, replay, tf
 from resilient_train._tf.core import outermost_graph
 from resilient_train._tf.functions import Function, Layout, py_call
 from resilient_train._tf.streams import Stream
@@ -47,7 +47,7 @@ class SecondLook:
                 self._build()
             if self._by_value or self._ended:
                 self._session.run(self._initializer)
-            error = replay.error_of(self._session, self._step)
+            error = calls.error_of(self._step)
             self._values, self._ended = (), isinstance(error, tf.errors.OutOfRangeError)
         return self.python.behind(error)
 
@@ -70,7 +70,7 @@ class SecondLook:
             iterator = datasets.lazy_iterator(datasets.flat_dataset(nothing))
             ops = [iterator.initializer, tf.group(*iterator.get_next()), *initializers]
         graph = replay.outside_cluster(graph)
-        self._initializer, self._step, *initializers = [graph.as_graph_element(op.name) for op in ops]
+        self._initializer, step, *initializers = [graph.as_graph_element(op.name) for op in ops]
         session, self._ended = replay.side_session(graph), True
         session.run(initializers)
-        self._session = session
+        self._session, self._step = session, calls.runner(session, step)
