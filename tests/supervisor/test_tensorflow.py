@@ -19,7 +19,8 @@ def run(bench, way, *mishaps, options=()):
 
 @pytest.mark.tf14
 def test_steps_are_exact_in_a_loop_of_train_calls_across_a_kill_and_a_hang(bench):
-    run(bench, "estimator", "kill:9", "hang:13", options=["--hang-timeout-secs=3"])
+    run(bench, "estimator", "slow_save", "kill:9", "hang:13", options=["--hang-timeout-secs=3"])
+    assert (bench.path / "slow_save").exists()  # It took longer than the timeout, and the kill is the first relaunch.
     kill, *hangs = bench.report().of_kind("relaunch")
     assert (kill.details["diagnosis"], kill.details["step"]) == ("killed", 8)
     assert ("hang", 12) in [(hang.details["diagnosis"], hang.details["step"]) for hang in hangs]

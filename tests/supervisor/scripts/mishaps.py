@@ -1,6 +1,6 @@
 """Trains for 15 steps in the way that its first argument names. Each further one is a mishap, as in "kill:7".
 
-Step N trains on example N - 1. A mishap comes once, inside its step.
+Without mishaps, step N trains on example N - 1. A mishap comes once, inside its step.
 """
 
 import os
@@ -31,19 +31,30 @@ def meet_mishaps(step):
     return step
 
 
-def model():
+class SlowListener(tf.train.CheckpointSaverListener):
+    def after_save(self, session, step):
+        if step >= 2 and "slow_save" in sys.argv and first_time("slow_save"):
+            time.sleep(4)
+
+
+def model(number=None):
     step = tf.py_func(meet_mishaps, [tf.train.get_or_create_global_step()], tf.int64)
-    return tally(tf.reshape(step, [1]))
+    with tf.control_dependencies([step]):
+        return tally(tf.reshape(step if number is None else number, [1]))
 
 
 def estimator():
     def model_fn(features, mode):
-        loss, train_op = model()
+        loss, train_op = model(features)
         return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
 
     trainer = tf.estimator.Estimator(model_fn, "model", tf.estimator.RunConfig().replace(save_checkpoints_steps=2))
-    for _ in range(3):
-        trainer.train(lambda: (tf.constant(0), None), steps=5)
+    for first in range(0, 15, 5):
+
+        def input_fn(first=first):
+            return tf.data.Dataset.range(first, 100).make_one_shot_iterator().get_next(), None
+
+        trainer.train(input_fn, steps=5, saving_listeners=[SlowListener()])
 
 
 def slim():
