@@ -171,3 +171,15 @@ def test_the_explicit_blocks_need_no_substitution(tmp_path):
     batches, report = drain(lambda: rt.data.guard_map(rt.data.TFRecordDataset(paths).shuffle(5), load, 2))
     assert sorted(ids_in(batches)) == all_but(60, FLIPPED, *BAD)
     assert len(report.bad_examples) == 4
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+def test_an_example_that_passes_on_a_second_look_arrives_once(calls):
+    def now_and_then(number):
+        with tf.control_dependencies([tf.Assert(tf.random_uniform([]) > 0.1, ["unlucky"])]):
+            return {"id": tf.identity(number)}
+
+    batches, report = drain(rt.guard_input_fn(lambda: tf.data.Dataset.range(300).map(now_and_then, calls).batch(50)))
+    skipped = [int(event.details["name"].split()[1]) - 1 for event in report.bad_examples]
+    assert report.of_kind("second_look")
+    assert ids_in(batches) == all_but(300, *skipped)

@@ -35,6 +35,7 @@ RELIED_ON = {
     **dict.fromkeys(["TFRecordDataset.__init__", "TFRecordDatasetV2.__init__"], "self filenames"),
     **dict.fromkeys(["_Saveable.__init__", "_IteratorSaveable.__init__"], "self iterator_resource"),
     **dict.fromkeys(["run_ps", "run_evaluator", "prepare_session", "wait_for_session", "predict"], "self"),
+    "_save": "self session step",
     "zip": "datasets",
     "shard": "self num_shards index",
     "apply": "self transformation_func",

@@ -84,7 +84,7 @@ class Report(NamedTuple):
         faults = self._fault_lines()
         head = "{}{}{}".format(printable(self.outcome).capitalize(), where, ": " + reason if reason else ".")
         if not faults:
-            return head + (" No faults." if self.outcome == "finished" else "")
+            return head.rstrip(".") + ". No faults." if self.outcome == "finished" else head
         if self.model_dir:
             faults.append("Details: " + printable(join(self.model_dir, DIRECTORY)))
         return "\n  ".join([head] + faults)

@@ -17,6 +17,7 @@ from resilient_train._run.loose import LooseRun
 from resilient_train._run.monitored import RecoveringSession
 from resilient_train._run.run import Run
 from resilient_train._run.training import TrainingRun, role_in_cluster
+from resilient_train._supervisor import link
 from resilient_train._tf import datasets, sessions, tf
 from resilient_train.data._monitor import Monitor
 
@@ -125,6 +126,12 @@ def _save(
     return save()
 
 
+def _save_with_listeners(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Any:
+    """The listeners of a saver hook export, upload or evaluate, and may take long without being a hang."""
+    with link.current().activity("saving"):
+        return original(*args, **kwargs)
+
+
 def _restore(scope: Protection, original: Original, saver: Any, sess: Any, save_path: Any) -> Any:
     """The error keeps its type, since scripts catch it. It only learns what was being restored."""
     run = Run.of(getattr(sess, "graph", None))
@@ -161,6 +168,7 @@ def _substitutes() -> List[Substitute]:
         Substitute(tf.train.SessionManager, "prepare_session", _prepare),
         Substitute(tf.train.SessionManager, "wait_for_session", _prepare),
         Substitute(tf.train.Saver, "save", _save),
+        Substitute(tf.train.CheckpointSaverHook, "_save", _save_with_listeners),
         Substitute(tf.train.Saver, "restore", _restore),
     ]
     if datasets.SUPPORTED:

@@ -120,7 +120,8 @@ class TrainingRun(Run):
             if self.monitor and self.keeper and self.ledger.report().fault_count:
                 write_summaries(self.monitor, self.step or 0)
             if error is None:
-                if self.position:
+                is_passed = not self.steps_done and self.target is not None and (self.step or 0) > self.target
+                if self.position and not is_passed:  # The stored position is then a later call's.
                     self.position.finish()
                 if self._planned:
                     self.link.end_training(self.step or 0)

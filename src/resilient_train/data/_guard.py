@@ -96,7 +96,7 @@ class Guard:
 
         def rest(_: Any) -> Stream:
             at = delivered.read()
-            failed = Stream.single([first + at] + [column[at] for column in columns]).expand(rescue)
+            failed = Stream.single([first + at] + [column[at] for column in columns]).expand(rescue).take(1)
             others = [Stream.range(first + at + 1, first + count), Stream.slices([c[at + 1 :] for c in columns])]
             return failed.then(Stream.zip(others).expand(slowly, parallelism(self._segment.work)))
 
