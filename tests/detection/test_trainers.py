@@ -22,7 +22,10 @@ def with_every_fault(path):
     project.save("pretrained/model.ckpt", {FIRST_LAYER: [3, 3, 3, 8]})
     project.fine_tune_from("pretrained/model.ckpt")
     project.edit("num_steps: 60", "num_steps: {}".format(STEPS))
-    project.edit("shuffle_buffer_size: 16", "shuffle: false read_block_length: 1 num_epochs: 0")
+    # The faults come first, and the run ends before they come again.
+    project.write("data/rest.record", damage.framed(records("rest.jpg") * 500))
+    project.edit('"data/train-*.record"', '"data/train-*.record" input_path: "data/rest.record"')
+    project.edit("shuffle_buffer_size: 16", "shuffle: false num_readers: 1")
     return project
 
 
