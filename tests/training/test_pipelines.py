@@ -183,3 +183,17 @@ def test_an_example_that_passes_on_a_second_look_arrives_once(calls):
     skipped = [int(event.details["name"].split()[1]) - 1 for event in report.bad_examples]
     assert report.of_kind("second_look")
     assert ids_in(batches) == all_but(300, *skipped)
+
+
+def test_make_batched_features_dataset_is_guarded(tmp_path):
+    payloads = [b"" if number == 5 else example(number) for number in range(13)]
+    (tmp_path / "a.rec").write_bytes(damage.flipped(damage.framed(payloads), damage.offsets(payloads)[12]))
+    spec = {"id": tf.FixedLenFeature([], tf.int64), "image/filename": tf.VarLenFeature(tf.string)}
+
+    def input_fn():
+        pattern = str(tmp_path / "*.rec")
+        return experimental.make_batched_features_dataset(pattern, 4, spec, num_epochs=1, shuffle=False)
+
+    batches, report = drain(rt.guard_input_fn(input_fn))
+    assert ids_in(batches) == all_but(12, 4, 5, 6, 7)
+    assert (len(report.bad_examples), names(report.damaged_ranges)) == (1, ["a.rec"])

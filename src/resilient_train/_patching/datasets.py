@@ -64,6 +64,8 @@ def _called_by_user() -> bool:
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_WRAPPERS):
         frame = frame.f_back
+    if frame.f_code.co_name.startswith("make_batched_features_dataset"):  # It only chains what a user would.
+        return True
     package = frame.f_globals.get("__name__", "").partition(".")[0]
     return package not in ("tensorflow", "tensorflow_core", "tensorflow_estimator", "keras", "resilient_train")
 
@@ -129,6 +131,9 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
         stock = method(given["map_func"], tf.cast(given["num_parallel_calls"], tf.int32))
         examples = scope.validated(_transforms.mapped(scope.monitor(), dataset, stock))
         return examples.batch(given["batch_size"], given["drop_remainder"])
+    if maker == "parse_example_dataset":
+        parse = datasets.without_autograph(lambda records: tf.parse_example(records, given["features"]))
+        return _transforms.mapped(scope.monitor(), dataset, dataset.map(parse, given["num_parallel_calls"]))
     if maker == "parallel_interleave":
         function = given.pop("map_func")
 
