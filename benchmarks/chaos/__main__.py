@@ -34,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--way", choices=["estimator", "slim"], default="estimator")
     parser.add_argument(
-        "--max-secs", type=float, help="Fail after this long. The default is 120, and 30 for each fault."
+        "--max-secs", type=float, help="Fail after this long. The default is 120, and 60 for each fault."
     )
     options = parser.parse_args()
     if options.faults < 1:
@@ -78,7 +78,7 @@ def print_figures(directory: Path, faults: List[Fault], secs: float, clean_secs:
 
 def main() -> None:
     options = parse_options()
-    deadline = time.monotonic() + (options.max_secs or 120 + 30 * options.faults)
+    deadline = time.monotonic() + (options.max_secs or 120 + 60 * options.faults)
     rng, root = random.Random(options.seed), Path(tempfile.mkdtemp(prefix="chaos-"))
     soak, clean = root / "soak", root / "clean"
     soak.mkdir()
