@@ -16,6 +16,7 @@ import tempfile
 import time
 from functools import partial
 
+import google_crc32c
 import numpy as np
 from PIL import Image
 
@@ -82,6 +83,13 @@ def read_natively(path, count, decode=None):
         session.run(records.skip(count - 1).make_one_shot_iterator().get_next())
 
 
+def read_barely(path, record_bytes):
+    """The least that Python can do: a read and a checksum for each record."""
+    with open(path, "rb", buffering=0) as file:
+        for data in iter(partial(file.read, record_bytes), b""):
+            google_crc32c.value(data)
+
+
 def seconds(action):
     cpu, wall = time.process_time(), time.perf_counter()
     action()
@@ -89,14 +97,14 @@ def seconds(action):
 
 
 def compare(title, path, ours, theirs, pairs):
-    ours(), theirs()
+    ours(), theirs()  # Fills the page cache.
     runs = [(seconds(ours), seconds(theirs)) for _ in range(pairs)]
     megabytes = os.path.getsize(path) / 1e6
     print(title)
     for clock, name in enumerate(("CPU time", "wall time")):
         rates = [megabytes / statistics.median(run[side][clock] for run in runs) for side in (0, 1)]
         ratios = [other[clock] / own[clock] for own, other in runs]
-        line = "  {:<10} check {:,.0f} MB/s, TensorFlow {:,.0f} MB/s; {:.2f} times as fast ({:.2f} to {:.2f})"
+        line = "  {:<10} {:,.0f} MB/s, TensorFlow {:,.0f} MB/s; {:.2f} times as fast ({:.2f} to {:.2f})"
         print(line.format(name, *rates, statistics.median(ratios), min(ratios), max(ratios)), flush=True)
 
 
@@ -141,14 +149,10 @@ def main():
         path = os.path.join(directory, "data.record")
         if options.only in (None, "framing"):
             write_records(path, 4 * count)
-            title = "Framing only, one core, records of {:,} bytes".format(os.path.getsize(path) // (4 * count))
-            compare(
-                title,
-                path,
-                lambda: check(path, Settings(framing_only=True)),
-                lambda: read_natively(path, 4 * count),
-                pairs,
-            )
+            size, theirs = os.path.getsize(path) // (4 * count), partial(read_natively, path, 4 * count)
+            title = "Framing only, one core, records of {:,} bytes".format(size)
+            compare(title, path, partial(check, path, Settings(framing_only=True)), theirs, pairs)
+            compare("A bare loop over the same bytes", path, partial(read_barely, path, size), theirs, pairs)
         for kind, height, width, records in (
             ("JPEG", 480, 640, count),
             ("JPEG", 224, 224, count),
@@ -165,9 +169,8 @@ def main():
             grow("Framing only", lambda path, times: write_records(path, count // 2 * times), path, "--framing-only")
             grow("Random bytes", filled(b"\x01" + np.random.RandomState(0).bytes(10**6 - 1)), path)
             grow("Zeros", filled(bytes(10**6)), path)
-            grow(
-                "Small integers", filled(np.random.RandomState(0).randint(1, 999, 125000).astype("<i8").tobytes()), path
-            )
+            integers = np.random.RandomState(0).randint(1, 999, 2500).astype("<i8")  # Each could be a length.
+            grow("Small integers", filled(integers.tobytes()), path)
 
 
 if __name__ == "__main__":

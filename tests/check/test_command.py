@@ -1,16 +1,22 @@
 """What ``check`` prints, and how it exits."""
 
 import os
+import pathlib
+import re
 import shlex
 
 import pytest
 
+from resilient_train._check.kinds import KINDS
+from resilient_train._cli import main
 from tests.check.support import PLAIN, in_process, read, write
 from tests.damage import flipped, framed, offsets
 from tests.integrations.examples import example, picture
 
 pytestmark = pytest.mark.no_tensorflow
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX terminal, shell or locale")
+
+DOCS = pathlib.Path(__file__).resolve().parents[2] / "docs"
 
 
 @pytest.mark.parametrize(
@@ -29,6 +35,18 @@ def test_misuse_exits_with_2(cli, arguments, words):
         write(name, data)
     status, text = cli("check", *arguments)
     assert status == 2 and words in text
+
+
+@pytest.mark.parametrize("command, page", [("check", "check.md"), ("repair", "check.md"), ("report", "report.md")])
+def test_the_manual_has_each_option(capfd, command, page):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    options = set(re.findall(r"--[a-z-]+[a-z]\b(?!-)", capfd.readouterr().out)) - {"--help", "--output"}
+    assert options and options <= set(re.findall(r"`(--[a-z-]+)", (DOCS / page).read_text("utf-8")))
+
+
+def test_the_manual_has_each_kind_of_finding():
+    assert set(KINDS) <= set(re.findall(r"`(\w+)`", (DOCS / "check.md").read_text("utf-8")))
 
 
 def test_what_the_framing_pass_leaves_out_is_named(cli):

@@ -8,6 +8,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._ledger import Ledger
+from resilient_train._ledger.report import _ROUTINE
 from tests.check.support import read, write
 from tests.integrations.examples import TEXT, XMAX, detection, picture
 
@@ -83,6 +84,13 @@ def test_a_run_that_was_killed_while_it_waited_is_unfinished_and_lost_no_more_ti
     record(2, "retry", wait_secs=60)
     record(3, "warning")
     assert (report()["outcome"], report()["secs_lost"]) == ("unfinished", 1)
+
+
+def test_what_the_runs_own_summary_takes_for_routine_is_no_incident(report):
+    record = writer("chief-0")
+    for kind in _ROUTINE:
+        record(0, kind, outcome="finished")
+    assert (report()["incidents"], rt.load_report("model").fault_count) == ([], 0)
 
 
 def test_a_run_that_stopped_says_why(cli):

@@ -1,8 +1,9 @@
 """Judges the records of one batch, each on its own."""
 
 import collections
+import functools
 import threading
-from typing import TYPE_CHECKING, Counter, Dict, List, NamedTuple, Optional, Tuple
+from typing import TYPE_CHECKING, Callable, Counter, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from resilient_train._check import schema
 from resilient_train._check.findings import Finding
@@ -36,10 +37,10 @@ class Judge:
         self._lock = threading.Lock()
 
     def __call__(self, path: str, batch: Batch) -> Outcome:
+        """Parses all records before it decodes any: in turns, each would push the other out of the CPU's caches."""
         findings: List[Finding] = []
         tally = schema.Tally()
-        classes: Counter[int] = collections.Counter()
-        images = 0
+        waiting = []
         for offset, record in zip(*batch):
             try:
                 features = example.parse(record)
@@ -49,15 +50,18 @@ class Judge:
             shapes = schema.shapes_of(record, features)
             tally.records += 1
             tally.shapes.update(shapes)
-            problems: List[Tuple[str, str]] = []
-            for prefix, verdict in self._verdicts(record, features, shapes):
+            waiting.append((offset, record, list(self._inspections(record, features, shapes))))
+        classes: Counter[int] = collections.Counter()
+        images = 0
+        for offset, record, inspections in waiting:
+            for prefix, inspect in inspections:
+                verdict = inspect(self._settings.min_size or 1)
                 images += 1
-                problems += [(kind, prefix + message) for kind, message in verdict.findings]
+                for kind, message in verdict.findings:
+                    findings.append(Finding(kind, path, prefix + message, offset, example_name(record)))
                 if verdict.size == (0, 0):
                     break
                 classes.update(verdict.classes)
-            if problems:
-                findings += [Finding(kind, path, message, offset, example_name(record)) for kind, message in problems]
         return Outcome(findings, tally, classes, images)
 
     def inspector(self) -> "Inspector":
@@ -68,24 +72,21 @@ class Judge:
                 self._inspector = Inspector(self._settings)
             return self._inspector
 
-    def _verdicts(
+    def _inspections(
         self, record: bytes, features: Dict[bytes, example.Feature], shapes: List[schema.Shape]
-    ) -> "List[Tuple[str, Verdict]]":
-        """One for each image, with the beginning of its messages."""
-        min_size = self._settings.min_size or 1
+    ) -> "Iterator[Tuple[str, Callable[[int], Verdict]]]":
+        """One for each image, with the beginning of its messages. It takes the least size."""
         names = [name for name, kind, _, _ in shapes if kind == schema.IMAGE]
-        verdicts = []
         encoded = example.strings(record, features.get(schema.ENCODED))
         if self._settings.is_detection or any(not features[key].is_list for key in _BOX_KEYS.intersection(features)):
             sound = self._screen(record, features)
-            verdicts.append(("", self.inspector().record(record, b"".join(encoded[:1]), sound, min_size)))
+            yield "", functools.partial(self.inspector().record, record, b"".join(encoded[:1]), sound)
             names = [name for name in names if name != schema.ENCODED]
         elif encoded and schema.ENCODED not in names and _is_some_file(encoded[0][: sniff.HEAD_BYTES]):
             names.append(schema.ENCODED)
         for name in names:
             for data in example.strings(record, features[name]):
-                verdicts.append((printable(name, 200) + ": ", self.inspector().image(data, min_size)))
-        return verdicts
+                yield printable(name, 200) + ": ", functools.partial(self.inspector().image, data)
 
 
 def _is_some_file(head: bytes) -> bool:

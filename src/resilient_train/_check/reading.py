@@ -19,7 +19,8 @@ ABANDONED = ("unreadable", "record_too_large", "not_records")
 READ_ERRORS = (OSError, RetriesExhaustedError)
 
 _POLICY = Policy()
-_BATCH_BYTES = 1 << 19
+#: Much more, and the C library hands the memory back after each batch, which halves the speed of reading.
+_BATCH_BYTES = 1 << 18
 _COMPRESSIONS = {"gzip": r"(?i)\.(gz|gzip)$", "zlib": r"(?i)\.(z|zz|zlib)$"}
 
 

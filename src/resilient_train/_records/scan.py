@@ -1,5 +1,6 @@
 """Walks a record file, and accounts for each of its bytes."""
 
+import contextlib
 import struct
 from typing import Any, Callable, Iterator, List, Optional, Tuple
 
@@ -16,7 +17,7 @@ from resilient_train._text import printable
 _LOCAL_BUFFER_BYTES = 256 << 10
 _REMOTE_BUFFER_BYTES = 4 << 20
 _LARGE_RECORD_BYTES = 32 << 10
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 18
 _BATCH_RECORDS = 2048
 _SAMPLE_BYTES = 4 << 20
 #: How far a file that looks like something else is searched for records that this was put in front of.
@@ -136,13 +137,23 @@ class RecordFile:
         return framing.payload_length(self._window.read_at(offset, HEADER.size))
 
     def _intact(self, offset: int, max_bytes: int) -> Tuple[Batch, bool]:
-        """The intact records from ``offset`` on, and whether a failed checksum ended them. This is the hot loop."""
+        """The intact records from ``offset`` on, and whether a failed checksum ended them."""
+        if self._has_large_records and self._is_local and not self._inflated:
+            with contextlib.suppress(OSError):  # A buffer would cost a copy. Any trouble is left to the way below.
+                batch, failed = self._walk(self._file.bare_read(offset), offset, max_bytes)
+                if batch.records or failed:
+                    return batch, failed
+        self._window.file.seek(offset)
+        return self._walk(self._window.file.read, offset, max_bytes)
+
+    def _walk(self, read: Callable[[int], bytes], offset: int, max_bytes: int) -> Tuple[Batch, bool]:
+        """The hot loop."""
         offsets: List[int] = []
         records: List[bytes] = []
-        read = self._reader(offset)
-        length = framing.payload_length(read(HEADER.size))
+        header = read(HEADER.size)
+        length = framing.payload_length(header)
         if length is None:
-            return Batch(offsets, records), False
+            return Batch(offsets, records), len(header) == HEADER.size
         limit = self._max_record_bytes if self._inflated else min(self._max_record_bytes, self._file.stat.size - offset)
         checksum, unpack, stop, failed = framing.checksum, _SEAM.unpack, offset + max_bytes, False
         for _ in range(_BATCH_RECORDS):
@@ -150,7 +161,7 @@ class RecordFile:
                 break
             payload = read(length)
             seam = read(OVERHEAD)
-            if len(seam) < framing.FOOTER.size:
+            if len(seam) < framing.FOOTER.size or len(payload) < length:
                 break
             footer, next_length, next_checksum = unpack(seam.ljust(OVERHEAD, b"\0"))
             if footer != checksum(payload):
@@ -165,13 +176,6 @@ class RecordFile:
             length = next_length
         self._has_large_records = length >= _LARGE_RECORD_BYTES
         return Batch(offsets, records), failed
-
-    def _reader(self, offset: int) -> Callable[[int], bytes]:
-        """A buffer saves calls on small records, and costs a copy on large ones."""
-        if self._has_large_records and self._is_local and not self._inflated:
-            return self._file.direct_reader(offset, self._stored.read_at)
-        self._window.file.seek(offset)
-        return self._window.file.read
 
     def _refuse_if_too_large(self, offset: int) -> None:
         length = self.stated_length(offset) or 0

@@ -42,7 +42,7 @@ class FileSource(Source):
         self._fs = fs
         self._path = path
         self._retry = retry
-        #: Where the latest read ended.
+        #: About where the latest read ended.
         self.read_to = 0
         self.stat = retry(lambda: fs.stat(path))
 
@@ -51,23 +51,12 @@ class FileSource(Source):
         self.read_to = self.position = self.position + count
         return count
 
-    def direct_reader(self, offset: int, careful: Callable[[int, int], bytes]) -> Callable[[int], bytes]:
-        """Reads on from ``offset`` with no copy in between. A read that fails or ends early is left to ``careful``."""
-
-        def read(count: int) -> bytes:
-            nonlocal offset
-            data = b""
-            if self._file is not None and offset + count <= self.stat.size:
-                try:
-                    self._file.seek(offset)
-                    data = self._file.read(count)
-                except OSError:
-                    pass
-            data = data if len(data) == count else careful(offset, count)
-            self.read_to = offset = offset + len(data)
-            return data
-
-        return read
+    def bare_read(self, offset: int) -> Callable[[int], bytes]:
+        """The handle's own ``read``, from ``offset`` on. It has no buffer and no retry, and may end early."""
+        if self._file is None:
+            return lambda count: b""
+        self.read_to = self._file.seek(offset)
+        return self._file.read
 
     def _read_once(self, buffer: Any) -> int:
         try:

@@ -15,7 +15,7 @@ from resilient_train._ledger.events import DIRECTORY
 from resilient_train._ledger.report import whole_number
 from resilient_train._text import counted
 
-_ROUTINE = ("run_started", "resumed", "checkpoint_saved", "evaluated", "input_resumed")
+_ROUTINE = ("run_started", "resumed", "checkpoint_saved", "evaluated", "input_resumed", "fine_tuned")
 _LOST_DATA = ("bad_example", "damaged_range", "not_records")
 _ACTIONS = {
     "retry": "Tried again",
