@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import tempfile
 import time
 
@@ -36,15 +35,8 @@ def speed(input_fn, batch, batches, warm_up):
     return [batch * batches / each for each in secs]
 
 
-def guarded(home, input_fn, path=None):
-    """With a ``path``, that file is new to the process each time, so that its first pass is measured."""
-
-    def build():
-        if path:
-            os.utime(path)
-        return rt.guard_input_fn(input_fn, model_dir=tempfile.mkdtemp(dir=home))()
-
-    return build
+def guarded(home, input_fn):
+    return lambda: rt.guard_input_fn(input_fn, model_dir=tempfile.mkdtemp(dir=home))()
 
 
 def ignoring(dataset):
@@ -52,28 +44,13 @@ def ignoring(dataset):
 
 
 def dataset_sides(home, path, count, batch, work, finish=lambda batches: batches):
+    """Each side is measured on its first pass. Nothing is remembered of a file, so later passes cost the same."""
+
     def pipeline(wrap=lambda dataset: dataset):
         return finish(wrap(work(tf.data.TFRecordDataset(path).repeat())).batch(batch))
 
-    def side(input_fn, warm_up):
-        return functools.partial(speed, input_fn, batch, count // batch - 2, warm_up)
-
-    def later():
-        speed(guarded(home, pipeline), batch, count // batch + 1, 0) if not later.is_read else None
-        later.is_read = True
-        return side(guarded(home, pipeline), 1)()
-
-    def first():
-        later.is_read = False
-        return side(guarded(home, pipeline, path), 1)()
-
-    later.is_read = False
-    return {
-        "stock": side(pipeline, 1),
-        "ignore_errors": side(lambda: pipeline(ignoring), 1),
-        "protected, first pass": first,
-        "protected, later passes": later,
-    }
+    input_fns = {"stock": pipeline, "ignore_errors": lambda: pipeline(ignoring), "protected": guarded(home, pipeline)}
+    return {name: functools.partial(speed, each, batch, count // batch - 2, 1) for name, each in input_fns.items()}
 
 
 def reading(home, rounds):
@@ -93,7 +70,7 @@ def jpeg_dataset(home, rounds):
         return dataset_sides(home, path, 800, 16, lambda records: records.map(corpus.load, 2), lambda b: b.prefetch(1))
 
     sides = sides_for(corpus.jpeg_records(home, 800))
-    sides["protected, 2% faults"] = sides_for(corpus.jpeg_records(home, 800, fault_every=100))["protected, first pass"]
+    sides["protected, 2% faults"] = sides_for(corpus.jpeg_records(home, 800, fault_every=100))["protected"]
     print_speeds("JPEG pipeline, tf.data", "images", interleaved(sides, rounds))
 
 

@@ -111,6 +111,11 @@ class Stream:
 
         return self._derive(batch, size, layout=Layout(self.layout.types, shapes))
 
+    def unbatch(self) -> "Stream":
+        """Unlike ``slices``, this moves strings where it can, and does not copy them."""
+        op = getattr(_ops, "unbatch_dataset", None) or _experimental("unbatch_dataset")
+        return self._derive(op, layout=Layout(self.layout.types, [shape[1:] for shape in self.layout.shapes]))
+
     def ignore_errors(self) -> "Stream":
         return self._derive(_experimental("ignore_errors_dataset"), name=OWN + "ignore_errors")
 

@@ -2,20 +2,32 @@
 
 import os
 import shlex
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 from resilient_train._diagnosis import Phase
 from resilient_train._errors import DataError, ResilientTrainError
-from resilient_train._records import Batch, Damage, FlakyRead, NotRecords, RecordFile
+from resilient_train._records import Batch, Damage, Finding, FlakyRead, NotRecords, RecordFile
+from resilient_train._records.framing import OVERHEAD
 from resilient_train._text import describe_error, printable
 from resilient_train._tf.gfile import file_system
 from resilient_train.data._monitor import Fault, Monitor, Place
+from resilient_train.data._scout import Scout
 
 _BATCH_BYTES = 1 << 20
 
-#: The number of records in each local, uncompressed file that this process has read whole and found sound.
-#: The key is the path, the size, the time of the last change and the record limit.
-_SOUND: Dict[Tuple[str, int, int, int], int] = {}
+
+class HeadStart(NamedTuple):
+    """What TensorFlow's own reader has done with a file."""
+
+    delivered: int = 0
+    #: The offset of the last record that it delivered.
+    last_start: int = 0
+    #: The records that it was to deliver. They are counted as read already.
+    cleared: int = 0
+    batch_size: int = 1
+
+
+_NO_HEAD_START = HeadStart()
 
 
 def open_records(monitor: Monitor, path: str) -> RecordFile:
@@ -27,6 +39,10 @@ def open_records(monitor: Monitor, path: str) -> RecordFile:
         return result
 
     return RecordFile(file_system(path), path, monitor.policy.max_record_bytes, retry)
+
+
+def _without_first(batch: Batch, count: int) -> Batch:
+    return Batch(batch.offsets[count:], batch.records[count:]) if count else batch
 
 
 class FileReader:
@@ -44,31 +60,32 @@ class FileReader:
         """The number of records in a pass, once there has been one."""
         return sum(self._record_counts.values()) if self._passed else None
 
-    def sound_records(self, path: str) -> Tuple[int, int]:
-        """The record count and the size of a file that TensorFlow's own reader may read. Otherwise zeros."""
+    def scout(self, path: str) -> Scout:
         self._monitor.check()
-        if self._monitor.fast_forward.is_on:
-            return 0, 0
-        try:
-            stat = os.stat(path)
-        except OSError:
-            return 0, 0
-        count = _SOUND.get((path, stat.st_size, stat.st_mtime_ns, self._monitor.policy.max_record_bytes), 0)
-        return count, stat.st_size if count else 0
+        with self._monitor.lock:
+            self._monitor.budget.files.add(path)
+        return Scout(path, self._monitor.policy.max_record_bytes)
 
-    def batches(self, path: str, offset: int = 0, records_before: int = 0) -> Iterator[Batch]:
-        """The intact records from ``offset`` on."""
+    def admit(self, count: int) -> bool:
+        """Counts records for TensorFlow's own reader, unless Python is to pass over them."""
+        if self._monitor.fast_forward.is_on:
+            return False
+        self._monitor.read(0, count)
+        return True
+
+    def batches(self, path: str, head_start: HeadStart = _NO_HEAD_START) -> Iterator[Batch]:
+        """The intact records after the head start."""
         monitor = self._monitor
         with monitor.lock:
             monitor.budget.files.add(path)
-        monitor.read(0, records_before)
-        count = records_before
+        monitor.read(0, head_start.delivered - head_start.cleared)
+        count = head_start.delivered
         try:
-            for batch in self._salvage(path, offset):
+            for batch in self._salvage(path, head_start):
                 count += len(batch.records)
                 drop = monitor.fast_forward.take(len(batch.records), self.size)
                 if drop < len(batch.records):
-                    yield batch._replace(records=batch.records[drop:], offsets=batch.offsets[drop:]) if drop else batch
+                    yield _without_first(batch, drop)
         except ResilientTrainError as error:
             monitor.stop(error)
         except OSError as error:
@@ -76,16 +93,33 @@ class FileReader:
             monitor.stop(DataError(message.format(printable(path), describe_error(error))), error)
         self._finished(path, count)
 
-    def _salvage(self, path: str, offset: int) -> Iterator[Batch]:
-        count, sound = 0, offset == 0
+    def _findings(self, file: RecordFile, head_start: HeadStart) -> Iterator[Finding]:
+        """The scan begins at the last record that was delivered, since a resync judges by the record before it."""
+        # The records of the batch that TensorFlow failed on, which have yet to be found sound here.
+        in_doubt = min(head_start.cleared - head_start.delivered, head_start.batch_size)
+        for finding in file.scan(head_start.last_start, _BATCH_BYTES):
+            if isinstance(finding, Batch):
+                is_known = head_start.delivered > 0 and finding.offsets[0] == head_start.last_start
+                if is_known:
+                    self._records += head_start.delivered
+                    self._bytes += head_start.last_start + len(finding.records[0]) + OVERHEAD
+                finding = _without_first(finding, is_known)
+                if not finding.records:
+                    continue
+                if 0 < in_doubt <= len(finding.records):
+                    yield FlakyRead(finding.offsets[0])
+                in_doubt -= len(finding.records)
+            else:
+                in_doubt = 0
+            yield finding
+
+    def _salvage(self, path: str, head_start: HeadStart) -> Iterator[Batch]:
         waiting: List[Damage] = []  # Its cost in records is known only once a record has been seen.
         with open_records(self._monitor, path) as file:
-            for finding in file.scan(offset, _BATCH_BYTES):
-                sound = sound and isinstance(finding, Batch)
+            for finding in self._findings(file, head_start):
                 if isinstance(finding, Batch):
                     self._records += len(finding.records)
                     self._bytes += finding.end - finding.offsets[0]
-                    count += len(finding.records)
                     self._report_damage(path, waiting)
                     self._monitor.read(0, len(finding.records))
                     yield finding
@@ -98,8 +132,6 @@ class FileReader:
                 else:
                     self._report_other_file(path, finding)
             self._report_damage(path, waiting)
-            if sound and not file.compressed and file_system(path).is_local:
-                _SOUND[path, file.stat.size, file.stat.mtime_ns, self._monitor.policy.max_record_bytes] = count
 
     def _finished(self, path: str, count: int) -> None:
         """Keeps a repeated list of files without a record from spinning."""
@@ -131,7 +163,7 @@ class FileReader:
                 self._monitor.skip(fault, self.place, 0, None, count=lost)
 
     def _report_flaky(self, path: str, flaky: FlakyRead) -> None:
-        problem = "the record at byte {:,} was bad on the first read and sound on the second.".format(flaky.offset)
+        problem = "a record from byte {:,} on was bad on the first read and sound on the second.".format(flaky.offset)
         advice = "Nothing is lost, but the storage or the memory of this machine is unreliable."
         content = [os.fsencode(path), str(flaky.offset).encode()]
         details = {"path": path, "offset": flaky.offset}

@@ -1,11 +1,12 @@
 """The records of one file, as a stream.
 
-Python reads a file the first time. A file that proved sound then goes through TensorFlow's own reader, and Python
-takes over at the exact byte if that one stops short.
+TensorFlow's own reader takes a local file as far as it is sound, and Python takes over at the exact byte where that
+one stops.
 """
 
+import itertools
 import os
-from typing import Any, Iterator, List
+from typing import Any, Dict, Iterator, List
 
 import numpy as np
 
@@ -13,60 +14,73 @@ from resilient_train._records.framing import OVERHEAD
 from resilient_train._tf import tf
 from resilient_train._tf.functions import Layout, py_call
 from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, trace_stream
-from resilient_train.data._files import FileReader
+from resilient_train.data._files import FileReader, HeadStart
+from resilient_train.data._scout import Scout
 
-_NATIVE_BATCH_BYTES = 1 << 20
-_NATIVE_BATCH_RECORDS = 2048
+_MAX_OPEN_FILES = 16384
 
 
 class RecordStream:
     """Its functions are traced once, for a dataset and for its twin."""
 
     def __init__(self, reader: FileReader) -> None:
-        self._batches = trace_stream(lambda path: _batches(reader, path), Layout.scalars(tf.string))
+        self._reader = reader
+        self._scouts: Dict[int, Scout] = {}
+        self._numbers = itertools.count()
+        self._batches = trace_stream(self._batches_of, Layout.scalars(tf.string))
 
     def of(self, path: Any, tagged: bool) -> Stream:
         """Yields each intact record; if ``tagged``, behind the path and its offset."""
         batches = Stream.single([path]).expand(self._batches)
         if not tagged:
-            return batches.flat_map(lambda _, records: Stream.slices([records]))
-        return Stream.zip([Stream.single([path]).repeat(), batches.flat_map(lambda *columns: Stream.slices(columns))])
+            return batches.map(lambda _, records: [records]).unbatch()
+        return Stream.zip([Stream.single([path]).repeat(), batches.unbatch()])
 
+    def _batches_of(self, path: Any) -> Stream:
+        """Yields vectors of offsets and of records."""
+        self._reader.place.mark()
+        if not HAS_FAST_PATHS:
+            return self._from_python([path])
+        number, batch_size = py_call(self._send_scout, [path], Layout.scalars(tf.int64, tf.int64))
+        delivered, last_start, end = Counter(), Counter(), Counter()
 
-def _batches(reader: FileReader, path: Any) -> Stream:
-    """Yields vectors of offsets and of records."""
-    reader.place.mark()
+        def with_offsets(records: Any) -> List[Any]:
+            sizes = tf.cast(tf.strings.length(records), tf.int64) + OVERHEAD
+            offsets = end.add(tf.reduce_sum(sizes)) - tf.cumsum(sizes, reverse=True)
+            counts = [
+                delivered.add(tf.size(records, out_type=tf.int64)),
+                last_start.add(offsets[-1] - last_start.read()),
+            ]
+            with tf.control_dependencies(counts):
+                return [tf.identity(offsets), records]
 
-    def from_python(offset: Any, records_before: Any) -> Stream:
-        def batches(name: bytes, start: int, before: int) -> Iterator[List[Any]]:
-            for batch in reader.batches(os.fsdecode(name), int(start), int(before)):
+        # The turns also end the stream if the reader fails for ever, as it does on a file that has gone.
+        turns = Stream.generate(self._turns, [number], Layout([tf.int64], [tf.TensorShape([None])])).unbatch()
+        native = Stream.native_records(path).batch(batch_size).paced_by(turns).ignore_errors().map(with_offsets)
+        return native.then(
+            Stream.range(0, 1).flat_map(
+                lambda _: self._from_python([path, number, delivered.read(), last_start.read()])
+            )
+        )
+
+    def _send_scout(self, path: bytes) -> List[Any]:
+        number = next(self._numbers)
+        scout = self._scouts[number] = self._reader.scout(os.fsdecode(path))
+        self._scouts.pop(number - _MAX_OPEN_FILES, None)  # Of iterators that were dropped.
+        return [np.int64(number), np.int64(scout.batch_size)]
+
+    def _turns(self, number: int) -> Iterator[List[Any]]:
+        for count in self._scouts[number].strides(self._reader.admit):
+            yield [np.zeros(count, np.int64)]
+
+    def _from_python(self, arguments: List[Any]) -> Stream:
+        def batches(path: bytes, number: int = -1, delivered: int = 0, last_start: int = 0) -> Iterator[List[Any]]:
+            scout = self._scouts.pop(number, None)
+            cleared, batch_size = (scout.cleared, scout.batch_size) if scout else (delivered, 1)
+            head_start = HeadStart(int(delivered), int(last_start), int(cleared), batch_size)
+            for batch in self._reader.batches(os.fsdecode(path), head_start):
                 records = np.empty(len(batch.records), object)
                 records[:] = batch.records
                 yield [np.array(batch.offsets, np.int64), records]
 
-        layout = Layout([tf.int64, tf.string], [tf.TensorShape([None])] * 2)
-        return Stream.generate(batches, [path, offset, records_before], layout)
-
-    if not HAS_FAST_PATHS:
-        return from_python(tf.constant(0, tf.int64), tf.constant(0, tf.int64))
-    position, delivered = Counter(), Counter()
-    rest = Stream.range(0, 1).flat_map(lambda _: from_python(position.read(), delivered.read()))
-    return _from_tensorflow(reader, path, position, delivered).then(rest)
-
-
-def _from_tensorflow(reader: FileReader, path: Any, position: Counter, delivered: Counter) -> Stream:
-    def plan(name: bytes) -> List[Any]:
-        count, size = reader.sound_records(os.fsdecode(name))
-        batch_size = min(max(1, _NATIVE_BATCH_BYTES * count // max(1, size)), _NATIVE_BATCH_RECORDS)
-        return [np.int64(batch_size), np.int64(-(-count // batch_size))]
-
-    def with_offsets(_: Any, records: Any) -> List[Any]:
-        sizes = tf.cast(tf.strings.length(records), tf.int64) + OVERHEAD
-        with tf.control_dependencies([delivered.add(tf.size(records, out_type=tf.int64))]):
-            end = position.add(tf.reduce_sum(sizes))
-        return [end - tf.cumsum(sizes, reverse=True), records]
-
-    batch_size, batch_count = py_call(plan, [path], Layout.scalars(tf.int64, tf.int64))
-    # The range ends the stream even if the reader fails for ever, as it does on a file that has gone.
-    batches = Stream.zip([Stream.range(0, batch_count), Stream.native_records(path).batch(batch_size)])
-    return batches.ignore_errors().map(with_offsets)
+        return Stream.generate(batches, arguments, Layout([tf.int64, tf.string], [tf.TensorShape([None])] * 2))
