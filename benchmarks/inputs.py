@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 import tempfile
 import time
 
@@ -43,19 +44,26 @@ def ignoring(dataset):
     return dataset.apply(tf.data.experimental.ignore_errors())
 
 
-def dataset_sides(home, path, count, batch, work, finish=lambda batches: batches):
-    """Each side is measured on its first pass. Nothing is remembered of a file, so later passes cost the same."""
-
+def dataset_sides(home, path, count, batch, work, finish=lambda batches: batches, second_pass=False):
     def pipeline(wrap=lambda dataset: dataset):
         return finish(wrap(work(tf.data.TFRecordDataset(path).repeat())).batch(batch))
 
-    input_fns = {"stock": pipeline, "ignore_errors": lambda: pipeline(ignoring), "protected": guarded(home, pipeline)}
-    return {name: functools.partial(speed, each, batch, count // batch - 2, 1) for name, each in input_fns.items()}
+    def side(input_fn, passes_before=0):
+        return lambda: speed(input_fn, batch, count // batch - 2, 1 + passes_before * (count // batch))
+
+    def untouched():
+        os.utime(path)  # So the file is new to the process.
+        return guarded(home, pipeline)()
+
+    sides = {"stock": side(pipeline), "ignore_errors": side(lambda: pipeline(ignoring)), "protected": side(untouched)}
+    return dict(sides, **{"protected, second pass": side(untouched, 1)}) if second_pass else sides
 
 
 def reading(home, rounds):
     for size, count, batch in ((110000, 6000, 32), (3000, 150000, 256)):
-        sides = dataset_sides(home, corpus.plain_records(home, count, size), count, batch, lambda records: records)
+        sides = dataset_sides(
+            home, corpus.plain_records(home, count, size), count, batch, lambda records: records, second_pass=True
+        )
         print_speeds("Reading {:,}-byte records".format(size), "records", interleaved(sides, rounds))
 
 

@@ -4,9 +4,10 @@ That reader verifies the checksums itself, but allocates whatever a header with 
 """
 
 import contextlib
+import itertools
 import os
 import struct
-from typing import Callable, Generator, Iterator, Tuple
+from typing import Any, Callable, Dict, Generator, Iterator, Tuple
 
 from resilient_train._files import is_url
 from resilient_train._records import framing
@@ -17,6 +18,9 @@ _MAX_BATCH_BYTES = 64 << 20
 _MAX_BATCH_RECORDS = 2048
 _SAMPLE_RECORDS = 32
 _STRIDE_BYTES = 8 << 20
+
+#: The number of records in each file that has been walked to its end, by path, size, time and record limit.
+_WALKED: Dict[Tuple[str, int, int, int], int] = {}
 
 
 class Scout:
@@ -64,19 +68,39 @@ class Scout:
         """The records and the bytes of each batch. Only the one that ends the file may be short."""
         if not self._mean_bytes:
             return
-        is_sparse = self._mean_bytes > 16 << 10  # Then a buffer would only copy what is not looked at.
-        with contextlib.suppress(OSError, struct.error), open(self._path, "rb", 0 if is_sparse else 1 << 16) as file:
-            seek, read, unpack, limit = file.seek, file.read, _LENGTH.unpack, self._limit
-            offset, file_size = 0, os.fstat(file.fileno()).st_size
-            while offset < file_size:
-                start, count = offset, 0
-                while count < self.batch_size and offset < file_size:
-                    seek(offset)
-                    (length,) = unpack(read(_LENGTH.size))
-                    if length > limit:
-                        return
-                    offset += length + framing.OVERHEAD
-                    count += 1
-                if offset > file_size or (offset - start > _MAX_BATCH_BYTES and count > 1):
+        with contextlib.suppress(OSError), open(self._path, "rb", buffering=0) as file:
+            stat = os.fstat(file.fileno())
+            key = (self._path, stat.st_size, stat.st_mtime_ns, self._limit)
+            if key in _WALKED:
+                whole, rest = divmod(_WALKED[key], self.batch_size)
+                sizes = [self.batch_size] * whole + [rest] * (rest > 0)
+                yield from ((count, count * self._mean_bytes) for count in sizes)
+                return
+            ends = self._record_ends(file, stat.st_size)
+            start = total = 0
+            while start < stat.st_size:
+                found = list(itertools.islice(ends, self.batch_size))
+                is_whole = len(found) == self.batch_size or found[-1:] == [stat.st_size]
+                if not is_whole or (found[-1] - start > _MAX_BATCH_BYTES and len(found) > 1):
                     return
-                yield count, offset - start
+                yield len(found), found[-1] - start
+                start, total = found[-1], total + len(found)
+            _WALKED[key] = total
+
+    def _record_ends(self, file: Any, file_size: int) -> Iterator[int]:
+        """As far as the lengths are within the limit and the file. This is the hot loop."""
+        # Between large records, a buffer would only copy what is not looked at.
+        buffer = bytearray(_LENGTH.size if self._mean_bytes > 16 << 10 else 256 << 10)
+        unpack, overhead, start = _LENGTH.unpack_from, framing.OVERHEAD, 0
+        while True:
+            file.seek(start)
+            at, last, limit = 0, file.readinto(buffer) - _LENGTH.size, self._limit
+            if last < 0:
+                return
+            while at <= last:
+                (length,) = unpack(buffer, at)
+                at += length + overhead
+                if length > limit or start + at > file_size:
+                    return
+                yield start + at
+            start += at
