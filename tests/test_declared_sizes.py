@@ -41,7 +41,8 @@ def test_a_protected_block_trains_on_exactly_the_examples_that_fit(tmp_path, cap
     assert reasons(rt.load_report(tmp_path)) == [
         "images has shape [2, 8, 3], but must be at least 4 pixels high (Policy.min_image_size)",
         "images has shape [9, 3, 3], but must be at least 4 pixels wide (Policy.min_image_size)",
-        "labels has shape [6, 8], but must have the height and width of the image, of shape [8, 6, 3] (Policy.mask_key)",
+        "labels has shape [6, 8], but must have the height and width of the image, of shape [8, 6, 3] "
+        "(Policy.mask_key)",
     ]
     assert "check nothing" not in caplog.text
 

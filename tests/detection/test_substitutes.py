@@ -4,7 +4,7 @@ import functools
 import types
 
 import pytest
-from object_detection import model_lib
+from object_detection import model_hparams, model_lib
 from object_detection.builders import dataset_builder
 from object_detection.legacy import trainer
 from object_detection.utils import config_util, variables_helper
@@ -83,7 +83,10 @@ def fine_tune(project, steps=1):
 
     with rt.protect():
         made = model_lib.create_estimator_and_inputs(
-            tf.estimator.RunConfig("run"), None, "ssd.config", model_fn_creator=lambda *_: model_fn
+            tf.estimator.RunConfig("run"),
+            model_hparams.create_hparams(),
+            "ssd.config",
+            model_fn_creator=lambda *_: model_fn,
         )
         made["estimator"].train(lambda: tf.constant(0), max_steps=steps)
     return project.report("run")

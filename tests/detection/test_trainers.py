@@ -1,6 +1,7 @@
 """The unmodified trainers, from start to finish. Building a graph takes most of the time, so a run has many faults."""
 
 import os
+import shlex
 import shutil
 
 import numpy as np
@@ -35,7 +36,7 @@ def legacy(tmp_path_factory):
     project.edit('"data/eval.record"', '"PATH_TO_BE_CONFIGURED/eval.record"')  # This trainer does not evaluate.
     project.log = project.shell(
         "resilient-train run --max-bad-fraction=1 --save-interval-secs=0.001 {} "
-        "--logtostderr --train_dir=run --pipeline_config_path=ssd.config".format(LEGACY)
+        "--logtostderr --train_dir=run --pipeline_config_path=ssd.config".format(shlex.quote(LEGACY))
     )
     return project
 
@@ -86,8 +87,9 @@ def test_model_main_finishes_and_names_every_fault(tmp_path):
     changes = {name: change for name, (change, _) in BAD.items()}
     project.write("data/eval.record", damage.framed(records("one.jpg", "bad-00.jpg", "two.jpg", changes=changes)))
     (command,) = readmes.commands(EXAMPLE / "README.md", "model_main.py")
+    launcher = os.path.join(os.path.dirname(__file__), "without_autograph.py")
 
-    log = project.shell(command.replace(" run ", " run --max-bad-fraction=1 ", 1))
+    log = project.shell(command.replace(" -m ", " --max-bad-fraction=1 {} ".format(shlex.quote(launcher))))
 
     report = project.report("runs/estimator")
     assert (report.outcome, report.final_step) == ("finished", STEPS)
