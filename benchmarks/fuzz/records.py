@@ -13,10 +13,11 @@ with atheris.instrument_imports(include=["resilient_train"]):
     from memory import DISK
 
     from resilient_train._errors import RecordTooLargeError
-    from resilient_train._records import Batch, Damage, NotRecords, RecordFile, example, framing, sniff
+    from resilient_train._records import Batch, Damage, NotRecords, RecordFile, example, framing, scan, sniff
     from resilient_train._records.names import example_name
 
 LIMIT = 1 << 16
+scan._LARGE_RECORD_BYTES = 100  # So that small inputs also take the way without a buffer.
 
 
 def some_bytes(recipe, most=64):
@@ -36,7 +37,7 @@ def damaged(recipe, data, forge):
     return data
 
 
-def scan(data, batch_bytes):
+def read(data, batch_bytes):
     DISK.write("data", data)
     with RecordFile(DISK, "data", LIMIT) as file:
         return list(file.scan(batch_bytes=batch_bytes)), file.compressed
@@ -80,7 +81,7 @@ def one_input(data):
     stored = damaged(recipe, compress(plain), False) if compress else plain
     sniff.identify(stored[: sniff.HEAD_BYTES])
     try:
-        findings, is_compressed = scan(stored, recipe.PickValueInList([1, 100, 1 << 20]))
+        findings, is_compressed = read(stored, recipe.PickValueInList([1, 100, 1 << 20]))
     except RecordTooLargeError:
         assert forge or not payloads
         return
