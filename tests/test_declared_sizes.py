@@ -57,6 +57,23 @@ def test_the_rules_apply_before_a_batch_queue(tmp_path):
     assert support.seen(tmp_path) == [0, 2, 5]
 
 
+def test_a_page_is_checked_before_it_is_cut_into_patches():
+    def load(number):
+        image, mask = page(number)
+        return image + tf.cast(number, tf.float32), tf.tile(mask[:, :, None], [2, 2, 3])  # A scaled mask passes.
+
+    def cut(image, mask):
+        patch = {"images": tf.zeros([4, 4, 3]), "labels": mask[:4, :4], "id": image[0, 0, 0]}
+        return tf.data.Dataset.from_tensors(patch)
+
+    def input_fn():
+        return tf.data.Dataset.range(len(SIZES)).map(load).flat_map(cut).batch(1)
+
+    batches, report = support.drain(rt.guard_input_fn(input_fn, policy=RULES))
+    assert support.ids_in(batches) == [0, 2, 5]
+    assert reasons(report)[2].startswith("mask has shape [12, 16, 3], but must have the aspect ratio of the image")
+
+
 def test_validate_applies_as_well():
     guarded = rt.guard_input_fn(pages(), validate=lambda example: example["id"] < 5, policy=RULES)
     assert support.ids_in(support.drain(guarded)[0]) == [0, 2]

@@ -1,14 +1,16 @@
-"""The rules for an example's sizes that a policy declares, as a ``validate`` function."""
+"""The rules for an example's sizes that a policy declares."""
 
-from typing import Any, Callable, Dict, List, Mapping, Optional
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 from resilient_train._errors import ResilientTrainError
 from resilient_train._text import listed
-from resilient_train._tf import tf
+from resilient_train._tf import datasets, tf
 from resilient_train.augment._conditions import Condition, require, sentence
 from resilient_train.augment._shapes import Picture
+from resilient_train.data import _transforms
+from resilient_train.data._lineage import lineage_of
 from resilient_train.data._monitor import Monitor
-from resilient_train.data._validation import assertions, name_of
+from resilient_train.data._validation import assertions, checked, name_of
 
 _USUAL_KEYS = ("image", "images")
 
@@ -17,15 +19,54 @@ Parts = Dict[str, Any]
 
 def with_declared(monitor: Monitor, validate: Optional[Callable[..., Any]]) -> Optional[Callable[..., Any]]:
     """``validate`` and the policy's rules as one function. None if there is nothing to check."""
-    policy = monitor.policy
-    if policy.min_image_size is None and policy.mask_key is None:
+    if not _has_rules(monitor):
         return validate
 
     def both(*example: Any) -> List[Any]:
         theirs = assertions(validate(*example), name_of(validate)) if validate else []
-        return theirs + _checks(monitor, _parts(example[0] if len(example) == 1 else example))
+        return theirs + _checks(monitor, _parts_of(example))
 
     return both
+
+
+def before_cutting(monitor: Monitor, dataset: Any) -> Any:
+    """For the input of a ``flat_map``. Patches all have one size, whatever was wrong with the image they come from.
+
+    The parts may not have their final names here, and the mask may still be resized. So this stops no run: it checks
+    what it can tell, and asks only for the same aspect ratio.
+    """
+    if not _has_rules(monitor) or lineage_of(dataset).batched:
+        return dataset
+    spec = datasets.spec_of(dataset)
+    if not any(_has_channels(*part) for part in zip(*datasets.layout_of(spec))):
+        return dataset
+
+    def validate(*example: Any) -> List[Any]:
+        pictures = {name: part for name, part in _parts_of(example).items() if _may_be_picture(part)}
+        policy = monitor.policy
+        masks = _matching(policy.mask_key, pictures)
+        others = {name: part for name, part in pictures.items() if name not in masks}
+        images = _matching(policy.image_key, others) or _plain_images(others)
+        if len(images) != 1 or not _has_channels(pictures[images[0]].dtype, pictures[images[0]].shape):
+            return []
+        if policy.mask_key and not masks and list(_parts_of(example)) == list(pictures) == ["0", "1"]:
+            masks = [name for name in pictures if name not in images and pictures[name].shape.ndims == 3]
+        return [_required(monitor, pictures, images[0], masks[0] if len(masks) == 1 else None, scaled=True)]
+
+    stock = dataset.map(datasets.without_autograph(checked(validate, type(spec) is tuple)))
+    return _transforms.mapped(monitor, dataset, stock)
+
+
+def _has_rules(monitor: Monitor) -> bool:
+    return monitor.policy.min_image_size is not None or monitor.policy.mask_key is not None
+
+
+def _has_channels(dtype: Any, shape: Any) -> bool:
+    return dtype != tf.string and shape.ndims == 3 and shape.as_list()[2] in (1, 3, 4)
+
+
+def _parts_of(arguments: Sequence[Any]) -> Parts:
+    return _parts(arguments[0] if len(arguments) == 1 else arguments)
 
 
 def _parts(value: Any, path: str = "") -> Parts:
@@ -49,26 +90,41 @@ def _checks(monitor: Monitor, parts: Parts) -> List[Any]:
         )
         monitor.ledger.warn_once(message.format(_described(parts)))
         return []
-    mask_name = policy.mask_key and _named("mask_key", policy.mask_key, pictures, parts)
+    mask = _named("mask_key", policy.mask_key, pictures, parts) if policy.mask_key else None
     if policy.image_key:
-        image_name = _named("image_key", policy.image_key, pictures, parts)
+        images = [_named("image_key", policy.image_key, pictures, parts)]
     else:
-        image_name = _plain_image({name: part for name, part in pictures.items() if name != mask_name}, parts)
-    image = Picture(image_name, parts[image_name])
-    sides = image.has_sides((policy.min_image_size,) * 2, (None, None))
+        images = _plain_images({name: part for name, part in pictures.items() if name != mask})
+    if not images:
+        message = "It is not plain which part of an example is its image. Set Policy.image_key to one of: {}."
+        raise ResilientTrainError(message.format(_described(parts)))
+    return [_required(monitor, pictures, images[0], mask, scaled=False)]
+
+
+def _required(monitor: Monitor, pictures: Parts, image_name: str, mask_name: Optional[str], scaled: bool) -> Any:
+    image = Picture(_called("image", image_name), pictures[image_name])
+    sides = image.has_sides((monitor.policy.min_image_size,) * 2, (None, None))
     conditions = [image.is_usable(), *[_by("min_image_size", condition) for condition in sides]]
     if mask_name:
-        mask = Picture(mask_name, parts[mask_name])
-        conditions += [mask.is_usable(), _by("mask_key", mask.matches(image, scaled=False))]
-    return [require(conditions)]
+        mask = Picture(_called("mask", mask_name), pictures[mask_name])
+        conditions += [mask.is_usable(), _by("mask_key", mask.matches(image, scaled))]
+    return require(conditions)
+
+
+def _called(role: str, name: str) -> str:
+    return role if name.isdigit() else name
 
 
 def _may_be_picture(tensor: Any) -> bool:
     return tensor.dtype != tf.string and tensor.shape.ndims in (None, 2, 3)
 
 
+def _matching(key: Optional[str], pictures: Parts) -> List[str]:
+    return [key] if key and key in pictures else [name for name in pictures if key and name.endswith("/" + key)]
+
+
 def _named(field: str, key: str, pictures: Parts, parts: Parts) -> str:
-    found = [key] if key in pictures else [name for name in pictures if name.endswith("/" + key)]
+    found = _matching(key, pictures)
     if len(found) != 1:
         raise ResilientTrainError(
             "Policy.{} is {!r}, which names {} of rank 2 or 3. Choose among the parts of an example: {}.".format(
@@ -78,18 +134,12 @@ def _named(field: str, key: str, pictures: Parts, parts: Parts) -> str:
     return found[0]
 
 
-def _plain_image(pictures: Parts, parts: Parts) -> str:
-    """The one that is called so, or the only one that can be, or else the features of a (features, labels) pair."""
+def _plain_images(pictures: Parts) -> List[str]:
+    """The one that is called so, or the only one that can be, or the first of a pair. Empty if that is not plain."""
     called_so = [name for name in pictures if name.rpartition("/")[2] in _USUAL_KEYS]
     with_channels = [name for name, part in pictures.items() if part.shape.ndims != 2]
-    for found in (called_so, list(pictures), [name for name in pictures if name == "0"], with_channels):
-        if len(found) == 1:
-            return found[0]
-    raise ResilientTrainError(
-        "It is not plain which part of an example is its image. Set Policy.image_key to one of: {}.".format(
-            _described(parts)
-        )
-    )
+    guesses = (called_so, list(pictures), [name for name in pictures if name == "0"], with_channels)
+    return next((found for found in guesses if len(found) == 1), [])
 
 
 def _described(parts: Parts) -> str:
