@@ -10,7 +10,7 @@ from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import executing_eagerly
 from resilient_train.data import _transforms
 from resilient_train.data._blocks import supported
-from resilient_train.data._declared import with_declared
+from resilient_train.data._declared import before_cutting, with_declared
 from resilient_train.data._lineage import attach, lineage_of
 from resilient_train.data._monitor import Monitor
 from resilient_train.data._validation import checked
@@ -91,7 +91,7 @@ def _expand(scope: InputScope, original: Original, dataset: Any, map_func: Any, 
     def transform(source: Any, function: Any) -> Any:
         return original(source, function, *args, **kwargs)
 
-    return _transforms.expanded(scope.monitor(), dataset, map_func, transform)
+    return _transforms.expanded(scope.monitor(), before_cutting(scope.monitor(), dataset), map_func, transform)
 
 
 def _zip(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:

@@ -67,3 +67,8 @@ def kept_on(graph: Any, name: str, make: Callable[[], T]) -> T:
 def argument_names(function: Callable[..., Any]) -> Set[str]:
     """The arguments that an Estimator would find in an ``input_fn``."""
     return set(internal("util.function_utils" if VERSION >= (1, 9) else "estimator.util").fn_args(function))
+
+
+def substr(text: Any, start: int, length: int) -> Any:
+    """``tf.substr``, whose public form logs a deprecation on 1.15."""
+    return internal("ops.gen_string_ops").substr(text, start, length)

@@ -7,6 +7,7 @@ The user never sees a tag. A twin is built only when a guard further down asks f
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
 from resilient_train._tf import datasets, tf
+from resilient_train._tf.core import substr
 from resilient_train._tf.functions import Layout
 from resilient_train._tf.graphs import file_names_behind
 from resilient_train._tf.streams import Stream
@@ -89,5 +90,5 @@ def new_tag(element: Sequence[Any], layout: Layout, rank: int = 0) -> List[Any]:
     for text in texts:
         # The cut keeps a whole image or record from living on in a shuffle buffer.
         first = text if text.shape.ndims is not None else tf.concat([tf.reshape(text, [-1]), [""]], 0)[0]
-        source = tf.string_join([source, tf.substr(tf.string_join([first, "\0"]), 0, 1026)])
+        source = tf.string_join([source, substr(tf.string_join([first, "\0"]), 0, 1026)])
     return [source, tf.fill(shape, tf.constant(-1, tf.int64))]

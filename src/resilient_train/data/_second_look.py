@@ -3,6 +3,8 @@
 import threading
 from typing import Any, List, Optional, Sequence
 
+import numpy as np
+
 from resilient_train._tf import calls, datasets, replay, tf
 from resilient_train._tf.core import outermost_graph
 from resilient_train._tf.functions import Function, Layout, py_call
@@ -24,6 +26,7 @@ class SecondLook:
         self._lock = threading.Lock()
         self._session: Any = None
         self._values: Sequence[Any] = ()
+        self._captured: List[Any] = []
         self._ended = True
         users = functions_of(work)
         nodes = [node for user in users for node in user.nodes]
@@ -45,8 +48,10 @@ class SecondLook:
             self._values = values
             if self._session is None:
                 self._build()
-            if self._by_value or self._ended:
-                self._session.run(self._initializer)
+            captured = values[len(self.element_of(values)) :]
+            if self._ended or not all(map(np.array_equal, captured, self._captured)):
+                self._captured = [np.array(value) for value in captured]
+                self._session.run(self._initializer)  # It takes seconds for a large function.
             error = calls.error_of(self._step)
             self._values, self._ended = (), isinstance(error, tf.errors.OutOfRangeError)
         return self.python.behind(error)
