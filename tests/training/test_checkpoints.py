@@ -133,7 +133,8 @@ def test_a_changed_model_stops_and_lists_the_differences(tmp_path, change, line)
     having(lambda: tf.get_variable("size", [4])).train(numbers_input(), steps=1)
     with pytest.raises(rt.ModelMismatchError, match=line) as raised:
         rt.train(having(change), numbers_input(), steps=1)
-    assert isinstance(raised.value.__cause__, tf.errors.OpError)
+    is_silent_in_stock = VERSION >= (2, 0) and "5" in line  # A resource variable takes a value of any shape.
+    assert is_silent_in_stock or isinstance(raised.value.__cause__, tf.errors.OpError)
     assert not rt.load_report(tmp_path).of_kind("retry", "checkpoint_set_aside")
 
 

@@ -129,7 +129,7 @@ def test_the_maps_inside_tensorflow_are_left_alone():
 
 def test_a_saved_iterator_makes_the_guards_stand_down(tmp_path):
     def input_fn():
-        iterator = numbers_input(9)().make_one_shot_iterator()
+        iterator = numbers_input(9)().map(lambda features: features).make_one_shot_iterator()
         tf.add_to_collection(tf.GraphKeys.SAVEABLE_OBJECTS, experimental.make_saveable_from_iterator(iterator))
         return iterator.get_next()
 
@@ -141,7 +141,9 @@ def test_a_saved_iterator_makes_the_guards_stand_down(tmp_path):
 def test_the_input_pipeline_hook_makes_the_guards_stand_down(tmp_path):
     for _ in range(2):
         model = estimator(tmp_path)
-        rt.train(model, numbers_input(9), [experimental.CheckpointInputPipelineHook(model)], steps=3)
+        hooks = [experimental.CheckpointInputPipelineHook(model)]
+        report = rt.train(model, lambda: numbers_input(9)().map(lambda features: features), hooks, steps=3)
+    assert "runs as in stock" in report.of_kind("warning")[0].message
     assert seen(tmp_path) == list(range(6))
 
 

@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, List, Optional
 from resilient_train._errors import ResilientTrainError
 from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._tf import datasets, tf
-from resilient_train._tf.core import executing_eagerly
+from resilient_train._tf.core import constant_value, executing_eagerly
 from resilient_train.data import _transforms
 from resilient_train.data._blocks import supported
 from resilient_train.data._declared import before_cutting, with_declared
@@ -16,6 +16,7 @@ from resilient_train.data._monitor import Monitor
 from resilient_train.data._validation import checked
 
 _BATCHERS = ("batch", "padded_batch", "bucket_by_sequence_length", "group_by_window", "ragged_batch", "sparse_batch")
+_AUTOTUNE = -1
 _WRAPPERS = ("tensorflow.python.autograph", "tensorflow.python.util", "resilient_train._patching.patch")
 
 
@@ -128,7 +129,8 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
     given: Dict[str, Any] = dict(inspect.getclosurevars(transformation_func).nonlocals)
     if maker.startswith("map_and_batch"):
         method = dataset.map_with_legacy_function if "legacy" in maker else dataset.map
-        stock = method(given["map_func"], tf.cast(given["num_parallel_calls"], tf.int32))
+        calls = constant_value(tf.convert_to_tensor(given["num_parallel_calls"]))  # Its type differs by version.
+        stock = method(given["map_func"], _AUTOTUNE if calls is None else int(calls))
         examples = scope.validated(_transforms.mapped(scope.monitor(), dataset, stock))
         return examples.batch(given["batch_size"], given["drop_remainder"])
     if maker == "parse_example_dataset":

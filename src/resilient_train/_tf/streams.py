@@ -152,6 +152,12 @@ class Stream:
     def map(self, body: Callable[..., Sequence[Any]], parallel: int = 0) -> "Stream":
         return self.apply(trace(body, self.layout), parallel)
 
+    def map_in_place(self, body: Callable[..., Sequence[Any]]) -> "Stream":
+        """``map`` in the consumer's own thread, for a few cheap ops. It needs ``HAS_FAST_PATHS``."""
+        function = trace(body, self.layout)
+        attrs = {"layout": function.layout, "f": function.handle, "use_inter_op_parallelism": False}
+        return self._derive(_ops.map_dataset, function.captures, **attrs)
+
     def filter(self, body: Callable[..., Any]) -> "Stream":
         function = trace(lambda *args: [body(*args)], self.layout)
         return self._derive(_ops.filter_dataset, function.captures, predicate=function.handle)

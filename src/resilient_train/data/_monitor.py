@@ -73,6 +73,7 @@ class Monitor:
         self.budget = Budget(self.policy.max_bad_fraction)
         #: Why the input was stopped. From then on, each guard raises this.
         self.failure: Optional[BaseException] = None
+        self._traceback: Any = None
         #: The record files that the input is known to name.
         self.expected_files: Set[str] = set()
         #: Whether a run owns the ledger, and will write its summary.
@@ -148,9 +149,10 @@ class Monitor:
         with self.lock:
             if self.failure is None:
                 error.__cause__ = cause or error.__cause__
-                self.failure = error
+                self.failure, self._traceback = error, error.__traceback__
             failure = self.failure
-        raise failure
+        # Each raise would add to the traceback, which TensorFlow 2 takes quadratic time to quote.
+        raise failure.with_traceback(self._traceback)
 
     def read(self, level: int, count: int) -> None:
         self.check()

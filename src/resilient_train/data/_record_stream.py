@@ -56,7 +56,9 @@ class RecordStream:
 
         # The turns also end the stream if the reader fails for ever, as it does on a file that has gone.
         turns = Stream.generate(self._turns, [number], Layout([tf.int64], [tf.TensorShape([None])])).unbatch()
-        native = Stream.native_records(path).batch(batch_size).paced_by(turns).ignore_errors().map(with_offsets)
+        native = (
+            Stream.native_records(path).batch(batch_size).paced_by(turns).ignore_errors().map_in_place(with_offsets)
+        )
         return native.then(
             Stream.range(0, 1).flat_map(
                 lambda _: self._from_python([path, number, delivered.read(), last_start.read()])
