@@ -106,3 +106,10 @@ def test_control_characters_in_names_never_reach_the_terminal(caplog):
         ledger.end_run(None, "Done.")
     assert all(char.isprintable() or char == "\n" for char in "".join(caplog.messages))
     assert r"\x1b]0;title" in caplog.messages[-1]
+
+
+def test_the_summary_names_a_file_once_for_all_its_ranges():
+    ledger = Ledger(rt.Policy())
+    for key in "ab":
+        ledger.record("damaged_range", "", key, name="a.rec", records_lost=1)
+    assert str(ledger.report()).endswith("2 damaged ranges skipped, about 2 records: a.rec")

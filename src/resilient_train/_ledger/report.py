@@ -113,6 +113,7 @@ class Report(NamedTuple):
                 in_eval = sum(event.details.get("mode") == "eval" for event in events)
                 rest += " ({:,} in evaluation)".format(in_eval) if in_eval else ""
                 names = [printable(str(event.details["name"]), 100) for event in events if event.details.get("name")]
+                names = list(dict.fromkeys(names))
                 shown = names[:_NAMES_IN_SUMMARY] + ["..."] * (len(names) > _NAMES_IN_SUMMARY)
                 lines.append(counted(len(events), noun, plural) + rest + (": " + ", ".join(shown) if shown else ""))
         return lines
@@ -143,7 +144,7 @@ class ReportBuilder:
         if event.kind == "counts":
             repeats = event.details.get("repeats")
             for key, times in repeats.items() if isinstance(repeats, dict) else ():
-                self.repeat(key, whole_number(times))
+                self.repeat(key, max(0, whole_number(times)))
         elif event.key and event.key in self._by_key:
             self.repeat(event.key, 1)
         else:
