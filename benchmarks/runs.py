@@ -1,5 +1,6 @@
 """Whole training runs, each in a process of its own."""
 
+import contextlib
 import functools
 import json
 import os
@@ -10,26 +11,33 @@ import time
 
 from benchmarks import corpus
 from benchmarks.rounds import interleaved, print_speeds, spread
+from resilient_train._checkpoints.state import write_state
+from resilient_train._files import LOCAL
 from resilient_train._tf import tf
 
 SMALL = (80, 80)
 
 
-def run(home, way, start_from=None, **settings):
-    """``way`` is "stock", "ignore_errors", "protected" or "supervised". The times count from the launch."""
-    model_dir = os.path.join(home, "model")
-    shutil.rmtree(model_dir, ignore_errors=True)
-    if start_from:
-        shutil.copytree(start_from, model_dir, copy_function=os.link)
-        tf.train.update_checkpoint_state(model_dir, "model.ckpt-1")
+def command_for(way, model_dir, **settings):
+    """``way`` is "stock", "ignore_errors", "protected" or "supervised"."""
     supervisor = ["-m", "resilient_train", "run", "--backoff-secs=0"] * (way == "supervised")
-    command = [
+    return [
         sys.executable,
         *supervisor,
         "-m",
         "benchmarks.trainer",
         json.dumps(dict(settings, way=way, model_dir=model_dir)),
     ]
+
+
+def run(home, way, start_from=None, **settings):
+    """The time to the first step counts from the launch, or from the fault."""
+    model_dir = os.path.join(home, "model")
+    shutil.rmtree(model_dir, ignore_errors=True)
+    if start_from:
+        shutil.copytree(start_from, model_dir, copy_function=os.link)
+        write_state(LOCAL, model_dir, ["model.ckpt-1"])
+    command = command_for(way, model_dir, **settings)
     start = time.time()
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, universal_newlines=True)
     if done.returncode:
@@ -42,13 +50,25 @@ def run(home, way, start_from=None, **settings):
 
 
 def steps(home, rounds):
-    def speed(loop, way):
-        times = run(home, way, loop=loop, files=corpus.jpeg_records(home, 2000, SMALL), steps=70)["steps"][10:-1]
+    """The processes stay alive and take short turns, so three times the rounds are cheap."""
+
+    def start(loop, way):
+        settings = {"loop": loop, "files": corpus.jpeg_records(home, 2000, SMALL), "steps": 10**6, "turn_steps": 15}
+        command = command_for(way, os.path.join(home, loop + "-" + way), **settings)
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+
+    def turn(process):
+        os.write(process.stdin.fileno(), b"\n")
+        times = json.loads(process.stdout.readline())
         return [(len(times) - 1) / (last - first) for first, last in zip(times[0], times[-1])]
 
     for loop, ways in (("estimator", ["ignore_errors", "protected", "supervised"]), ("slim", ["protected"])):
-        sides = {way: functools.partial(speed, loop, way) for way in ["stock"] + ways}
-        print_speeds("A small CNN, " + loop, "steps", interleaved(sides, rounds))
+        with contextlib.ExitStack() as stack:
+            processes = {way: stack.enter_context(start(loop, way)) for way in ["stock"] + ways}
+            for process in processes.values():
+                process.stdout.readline()  # The first turn warms up.
+            sides = {way: functools.partial(turn, process) for way, process in processes.items()}
+            print_speeds("A small CNN, " + loop, "steps", interleaved(sides, 3 * rounds))
 
 
 def large_model(home):
@@ -105,7 +125,7 @@ def memory(home, rounds):
 
     for count in (2000, 20000):
         results = interleaved(
-            {"stock": peak_mb("stock", count, 0), "ours": peak_mb("protected", count, 50)}, min(rounds, 3)
+            {"stock": peak_mb("stock", count, 0), "ours": peak_mb("protected", count, 50)}, max(1, rounds // 3)
         )
         print(
             "Peak memory, {:,} records: stock {} MB".format(

@@ -36,6 +36,11 @@ def loss_and_update(images, labels):
 
 def stepped():
     steps.append((time.time(), time.process_time()))
+    if len(steps) == SETTINGS.get("turn_steps"):  # It reports on this turn, and waits for its next.
+        print(json.dumps(steps[2:]), flush=True)
+        if not sys.stdin.readline():
+            os._exit(0)
+        del steps[:]
     if len(steps) == 3 and SETTINGS.get("fault") and not os.path.exists(FAULT_MARK):
         with open(FAULT_MARK, "w") as file:
             file.write(repr(time.time()))
