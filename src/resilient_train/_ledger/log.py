@@ -29,7 +29,9 @@ class _Fallback(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if LOGGER.handlers == [self] and not (LOGGER.propagate and logging.getLogger().handlers):
             try:
-                print("{}:resilient_train: {}".format(record.levelname, record.getMessage()), file=sys.stderr)
+                print(
+                    "{}:resilient_train: {}".format(record.levelname, record.getMessage()), file=sys.stderr, flush=True
+                )
             except (OSError, ValueError):
                 self.handleError(record)
 
