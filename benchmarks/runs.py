@@ -123,7 +123,7 @@ def memory(home, rounds):
         files = corpus.jpeg_records(home, count, SMALL, fault_every)
         return lambda: run(home, way, files=files, steps=count // 17, **large_model(home))["peak_mb"]
 
-    for count in (2000, 20000):
+    for count in (1000, 10000):
         results = interleaved(
             {"stock": peak_mb("stock", count, 0), "ours": peak_mb("protected", count, 50)}, max(1, rounds // 3)
         )

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import resilient_train as rt
-from resilient_train._tf import tf
+from resilient_train._tf import VERSION, tf
 from tests.support import FAST, FailAt, estimator, failing_sessions, numbers_input, seen, stored, unavailable
 
 pytestmark = pytest.mark.tf14
@@ -98,6 +98,7 @@ def test_wrong_arguments_get_tensorflows_error(tmp_path, arguments):
         rt.train(estimator(tmp_path), numbers_input(), **arguments)
 
 
+@pytest.mark.skipif(VERSION < (1, 12), reason="its Estimator gives no mode")
 def test_the_input_fn_gets_the_arguments_that_it_takes(tmp_path):
     given = []
 

@@ -64,6 +64,14 @@ class Ledger:
                 if backlog:
                     self._safely("write the ledger", lambda: store.append(backlog))
 
+    def take_over(self, other: "Ledger") -> None:
+        """Stores the events of a ledger that had no directory. They have been logged already."""
+        with self._lock:
+            for event in other.report().events:
+                if not (event.key and self.knows(event.key)):
+                    self._builder.add(event._replace(writer=self.writer))
+                    self._write(event)
+
     def knows(self, key: str) -> Optional[Event]:
         with self._lock:
             return self._builder.find(key)

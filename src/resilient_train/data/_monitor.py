@@ -103,6 +103,8 @@ class Monitor:
 
     def join_run(self, ledger: Ledger, policy: Policy, mode: str) -> None:
         """From now on the run's ledger is used, and its policy unless the guards were given one."""
+        if self._ledger and not self.managed and not self._ledger.model_dir:
+            ledger.take_over(self._ledger)  # The warnings from building the graph.
         self._ledger, self.managed = ledger, True
         self.mode = mode
         self.adopt(policy)
