@@ -86,6 +86,31 @@ def test_a_healthy_input_keeps_its_order(tmp_path, shape):
     assert report.fault_count == 0
 
 
+def test_a_map_of_quick_ops_gives_stocks_values_and_loses_only_the_bad_lines(tmp_path):
+    lines = ["{},{:04}".format(number, number) for number in range(600)]
+    bad = {0: "x,0000", 255: "255", 256: "256,123", 599: "599,0599,1"}
+
+    def work(line, scale):
+        number, text = tf.decode_csv(line, [[0], [""]])
+        digits = tf.cast(tf.reshape(tf.decode_raw(text, tf.uint8), [4]), tf.float32) - 48
+        pair = tf.squeeze(tf.expand_dims(tf.stack([number, tf.shape(digits)[0]]), 0))
+        return {"line": line, "fixed": 7, "pair": pair, "values": tf.one_hot(number, 4) + digits * scale / 2}
+
+    def input_fn_for(name, lines):
+        def input_fn():
+            scale = tf.constant(3.0)
+            return tf.data.TextLineDataset(str(tmp_path / name)).map(lambda line: work(line, scale)).batch(1000)
+
+        (tmp_path / name).write_text("\n".join(lines))
+        return input_fn
+
+    (stock,), _ = drain(input_fn_for("good.csv", [line for at, line in enumerate(lines) if at not in bad]))
+    mixed = input_fn_for("mixed.csv", [bad.get(at, line) for at, line in enumerate(lines)])
+    (guarded,), report = drain(rt.guard_input_fn(mixed, policy=FAST))
+    np.testing.assert_equal(guarded, stock)
+    assert len(report.bad_examples) == len(bad)
+
+
 def test_later_passes_give_the_same_and_count_a_fault_once(tmp_path):
     paths = shards(tmp_path, bad=[25], flip=[45])
     batches, report = drain(rt.guard_input_fn(lambda: records(paths).repeat(3).map(load)))

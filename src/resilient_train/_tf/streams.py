@@ -154,7 +154,9 @@ class Stream:
 
     def map_in_place(self, body: Callable[..., Sequence[Any]]) -> "Stream":
         """``map`` in the consumer's own thread, for a few cheap ops. It needs ``HAS_FAST_PATHS``."""
-        function = trace(body, self.layout)
+        return self.apply_in_place(trace(body, self.layout))
+
+    def apply_in_place(self, function: Function) -> "Stream":
         attrs = {"layout": function.layout, "f": function.handle, "use_inter_op_parallelism": False}
         return self._derive(_ops.map_dataset, function.captures, **attrs)
 
@@ -163,8 +165,11 @@ class Stream:
         return self._derive(_ops.filter_dataset, function.captures, predicate=function.handle)
 
     def take_while(self, body: Callable[..., Any]) -> "Stream":
-        function = trace(lambda *args: [body(*args)], self.layout)
-        return self._derive(_experimental("take_while_dataset"), function.captures, predicate=function.handle)
+        """``body`` runs in place, as a predicate cannot. One that only picks an argument is not run at all."""
+        flagged = self.map_in_place(lambda *row: [body(*row), *row])
+        first = trace(lambda flag, *_: [flag], flagged.layout)
+        taken = flagged._derive(_experimental("take_while_dataset"), first.captures, predicate=first.handle)
+        return taken.map(lambda _, *row: row)
 
     def flat_map(self, body: Callable[..., "Stream"]) -> "Stream":
         return self.expand(trace_stream(body, self.layout))

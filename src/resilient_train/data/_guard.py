@@ -101,7 +101,7 @@ class Guard:
             return failed.then(Stream.zip(others).expand(slowly, parallelism(self._segment.work)))
 
         inputs = columns[-self._width :]
-        results = run(self._segment.work, lambda part: Stream.slices(inputs[part]), parallel=True)
+        results = run(self._segment.work, lambda part: Stream.slices(inputs[part]), in_block=True)
         tags = [Stream.slices(self._split(columns, rank=1)[0])] if tagged else []
         numbered = Stream.zip([Stream.range(0, count), *tags, results]).ignore_errors()
         fast = numbered.take_while(none_missing).map(lambda _, *row: row)

@@ -12,6 +12,11 @@ _MAX_PARALLEL_CALLS = 64
 #: Ops that TensorFlow calls stateful, but whose results do not depend on the order of the calls.
 _ORDER_FREE = frozenset(["Assert", "If", "While", "Case", "StatefulPartitionedCall", "ReadFile", "Print", "PrintV2"])
 _ORDER_FREE_PREFIXES = ("TensorArray", "LookupTableFind", "LookupTableSize", "HashTable", "Stack")
+#: Ops so quick that a function of nothing else is done sooner than it is handed to another thread.
+_QUICK = frozenset(
+    "Add AddV2 Cast Const DecodeCSV DecodeRaw ExpandDims Identity Mul NoOp OneHot Pack ParseExample ParseExampleV2 "
+    "ParseSingleExample RealDiv Reshape Shape Squeeze StridedSlice Sub".split()
+)
 
 
 class UserFunction:
@@ -21,6 +26,7 @@ class UserFunction:
         self.nodes = nodes_of(function)
         ops = {node.op for node in self.nodes}
         self.has_python = not ops.isdisjoint(PY_FUNC_OPS)
+        self.is_quick = ops <= _QUICK
         #: Whether it takes data from elsewhere than its argument. Running it twice would lose some.
         self.pulls_data = any(op.startswith(PULLS) for op in ops)
         stateful = stateful_ops(self.nodes) - _ORDER_FREE
@@ -87,7 +93,7 @@ def parallelism(work: Work) -> int:
 def run(
     work: Work,
     source: Callable[[slice], Stream],
-    parallel: bool = False,
+    in_block: bool = False,
     bind: Callable[[Function], Function] = lambda function: function,
 ) -> Stream:
     """One result, or one error, for each input.
@@ -95,12 +101,15 @@ def run(
     Args:
         work: What to run.
         source: Makes a stream of some of the input's tensors.
-        parallel: Whether each function gets the parallel calls that the user asked for.
+        in_block: Whether there are many inputs. Each function then gets the parallel calls that the user asked for.
         bind: Can replace the tensors that a function captures.
     """
     if isinstance(work, Input):
         return source(slice(work.start, work.stop))
     if isinstance(work, Call):
-        calls = work.function.parallel if parallel else 0
-        return run(work.argument, source, parallel, bind).apply(bind(work.function.function), calls)
-    return Stream.zip([run(part, source, parallel, bind) for part in work.parts])
+        calls = work.function.parallel if in_block else 0
+        arguments, function = run(work.argument, source, in_block, bind), bind(work.function.function)
+        if in_block and work.function.is_quick and not calls:
+            return arguments.apply_in_place(function)
+        return arguments.apply(function, calls)
+    return Stream.zip([run(part, source, in_block, bind) for part in work.parts])
