@@ -12,7 +12,7 @@ def main():
     works = {work.__name__: work for work in inputs.WORKS + runs.WORKS}
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("works", nargs="*", metavar="WORK", help="Of {}. The default is all.".format(", ".join(works)))
-    parser.add_argument("--rounds", type=int, default=7, help="How often each side is measured.")
+    parser.add_argument("--rounds", type=int, default=21, help="How often each side is measured.")
     options = parser.parse_args()
     for name in set(options.works) - set(works):
         parser.error("there is no work named " + name)

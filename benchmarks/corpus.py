@@ -34,6 +34,14 @@ def _written(path, frames):
     return path
 
 
+def links_to(path, count):
+    """The same bytes, under names that no process has read yet."""
+    names = ["{}.{}".format(path, number) for number in range(count)]
+    for name in names:
+        os.link(path, name)
+    return names
+
+
 def plain_records(home, count, size):
     frames = (_example(number, bytes([number % 256]) * (size - 80)) for number in range(count))
     return _written(os.path.join(home, "plain-{}-{}.record".format(count, size)), frames)

@@ -1,99 +1,102 @@
-"""Inputs with no model behind them."""
+"""Inputs with no model behind them. Each side has its own process: on one heap, they would sway each other."""
 
+import contextlib
 import functools
 import logging
+import multiprocessing
 import os
 import tempfile
 import time
 
 import resilient_train as rt
 from benchmarks import corpus
-from benchmarks.rounds import interleaved, print_speeds
+from benchmarks.rounds import frozen_between_turns, interleaved, print_speeds
 from resilient_train._tf import tf
 
-logging.getLogger("resilient_train").setLevel(logging.ERROR)
-tf.logging.set_verbosity(tf.logging.ERROR)
+_pulls = []
 
 
-def speed(input_fn, batch, batches, warm_up):
-    """Examples in a second, by the clock and by CPU time, after ``warm_up`` batches."""
-    with tf.Graph().as_default(), tf.Session() as session:
-        result = input_fn()
+def _open(home, way, pipeline):
+    logging.getLogger("resilient_train").setLevel(logging.ERROR)
+    tf.logging.set_verbosity(tf.logging.ERROR)
+    with tf.Graph().as_default():
+        if way == "protected":
+            result = rt.guard_input_fn(lambda: pipeline(), model_dir=tempfile.mkdtemp(dir=home))()
+        else:
+            result = pipeline(ignoring=True) if way == "ignore_errors" else pipeline()
+        session = tf.Session()
         if isinstance(result, tf.data.Dataset):
             iterator = tf.data.make_initializable_iterator(result)
             session.run(iterator.initializer)
             result = iterator.get_next()
-        pull, coord = session.make_callable(tf.group(result)), tf.train.Coordinator()
-        threads = tf.train.start_queue_runners(session, coord)
-        for _ in range(warm_up):
-            pull()
-        start = time.perf_counter(), time.process_time()
-        for _ in range(batches):
-            pull()
-        secs = time.perf_counter() - start[0], time.process_time() - start[1]
-        coord.request_stop()
-        coord.join(threads)
-    return [batch * batches / each for each in secs]
+        _pulls.append(session.make_callable(tf.group(result)))
+        tf.train.start_queue_runners(session)
+    return os.getpid()
 
 
-def guarded(home, input_fn):
-    return lambda: rt.guard_input_fn(input_fn, model_dir=tempfile.mkdtemp(dir=home))()
+def _turn(batch, batches):
+    """Examples in a second, by the clock and by CPU time."""
+    (pull,) = _pulls
+    start = time.perf_counter(), time.process_time()
+    for _ in range(batches):
+        pull()
+    return [batch * batches / secs for secs in (time.perf_counter() - start[0], time.process_time() - start[1])]
 
 
-def ignoring(dataset):
-    return dataset.apply(tf.data.experimental.ignore_errors())
+def compare(home, title, unit, sides, count, batch, rounds):
+    """``sides`` has a pipeline for each name, whose first word is the way. A turn is a pass over ``count`` examples."""
+    with contextlib.ExitStack() as stack:
+        turns = {}
+        for name, pipeline in sides.items():
+            pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
+            pid = pool.apply(_open, (home, name.split(",")[0], functools.partial(pipeline, batch=batch)))
+            turn = functools.partial(pool.apply, _turn, (batch, count // batch))
+            turns[name] = frozen_between_turns(stack, pid, turn)
+        print_speeds(title, unit, interleaved(turns, rounds))
 
 
-def dataset_sides(home, path, count, batch, work, finish=lambda batches: batches, second_pass=False):
-    def pipeline(wrap=lambda dataset: dataset):
-        return finish(wrap(work(tf.data.TFRecordDataset(path).repeat())).batch(batch))
+def dataset(files, work=None, calls=None, *, batch, ignoring=False):
+    examples = tf.data.TFRecordDataset(files).repeat()
+    if work:
+        examples = examples.map(work, calls)
+    if ignoring:
+        examples = examples.apply(tf.data.experimental.ignore_errors())
+    return examples.batch(batch).prefetch(1) if calls else examples.batch(batch)
 
-    def side(input_fn, passes_before=0):
-        return lambda: speed(input_fn, batch, count // batch - 2, 1 + passes_before * (count // batch))
 
-    def untouched():
-        os.utime(path)  # So the file is new to the process.
-        return guarded(home, pipeline)()
+def queues(path, *, batch):
+    _, record = tf.TFRecordReader().read(tf.train.string_input_producer([path]))
+    return tf.train.batch(corpus.load(record), batch, num_threads=4)
 
-    sides = {"stock": side(pipeline), "ignore_errors": side(lambda: pipeline(ignoring)), "protected": side(untouched)}
-    return dict(sides, **{"protected, second pass": side(untouched, 1)}) if second_pass else sides
+
+def three_ways(*args):
+    return dict.fromkeys(["stock", "ignore_errors", "protected"], functools.partial(dataset, *args))
 
 
 def reading(home, rounds):
-    for size, count, batch in ((110000, 6000, 32), (3000, 150000, 256)):
-        sides = dataset_sides(
-            home, corpus.plain_records(home, count, size), count, batch, lambda records: records, second_pass=True
-        )
-        print_speeds("Reading {:,}-byte records".format(size), "records", interleaved(sides, rounds))
+    for size, count, batch in ((110000, 4000, 32), (3000, 100000, 256)):
+        path = corpus.plain_records(home, count, size)
+        sides = three_ways(path)
+        sides["protected, first pass"] = functools.partial(dataset, corpus.links_to(path, rounds + 2))
+        compare(home, "Reading {:,}-byte records".format(size), "records", sides, count, batch, rounds)
 
 
 def parsing(home, rounds):
-    path = corpus.plain_records(home, 30000, 200)
-    sides = dataset_sides(home, path, 30000, 256, lambda records: records.map(corpus.parse))
-    print_speeds("Parsing 200-byte records one by one", "records", interleaved(sides, rounds))
+    sides = three_ways(corpus.plain_records(home, 15000, 200), corpus.parse)
+    compare(home, "Parsing 200-byte records one by one", "records", sides, 15000, 256, rounds)
 
 
 def jpeg_dataset(home, rounds):
-    def sides_for(path):
-        return dataset_sides(home, path, 800, 16, lambda records: records.map(corpus.load, 2), lambda b: b.prefetch(1))
-
-    sides = sides_for(corpus.jpeg_records(home, 800))
-    sides["protected, 2% faults"] = sides_for(corpus.jpeg_records(home, 800, fault_every=100))["protected"]
-    print_speeds("JPEG pipeline, tf.data", "images", interleaved(sides, rounds))
+    sides = three_ways(corpus.jpeg_records(home, 800), corpus.load, 2)
+    faulty = corpus.jpeg_records(home, 800, fault_every=100)
+    sides["protected, 2% faults"] = functools.partial(dataset, faulty, corpus.load, 2)
+    compare(home, "JPEG pipeline, tf.data", "images", sides, 800, 16, rounds)
 
 
 def jpeg_queues(home, rounds):
-    def pipeline(fault_every=0):
-        files = tf.train.string_input_producer([corpus.jpeg_records(home, 800, fault_every=fault_every)])
-        return tf.train.batch(corpus.load(tf.TFRecordReader().read(files)[1]), 16, num_threads=4)
-
-    input_fns = {
-        "stock": pipeline,
-        "protected": guarded(home, pipeline),
-        "protected, 2% faults": guarded(home, lambda: pipeline(100)),
-    }
-    sides = {name: functools.partial(speed, input_fn, 16, 48, 2) for name, input_fn in input_fns.items()}
-    print_speeds("JPEG pipeline, queue runners", "images", interleaved(sides, rounds))
+    sides = dict.fromkeys(["stock", "protected"], functools.partial(queues, corpus.jpeg_records(home, 800)))
+    sides["protected, 2% faults"] = functools.partial(queues, corpus.jpeg_records(home, 800, fault_every=100))
+    compare(home, "JPEG pipeline, queue runners", "images", sides, 800, 16, rounds)
 
 
 WORKS = [reading, parsing, jpeg_dataset, jpeg_queues]

@@ -1,6 +1,25 @@
 """Measures several sides in turn, so that a slow moment of the machine hits them alike."""
 
+import os
+import signal
 import statistics
+
+
+def frozen_between_turns(stack, pid, turn):
+    """``turn``, for a process that is stopped at all other times, so that its input cannot run ahead.
+
+    The process is set free when ``stack`` closes.
+    """
+
+    def thawed():
+        os.kill(pid, signal.SIGCONT)
+        result = turn()
+        os.kill(pid, signal.SIGSTOP)
+        return result
+
+    stack.callback(os.kill, pid, signal.SIGCONT)
+    thawed()  # The first turn warms up.
+    return thawed
 
 
 def interleaved(sides, rounds):

@@ -10,7 +10,7 @@ import sys
 import time
 
 from benchmarks import corpus
-from benchmarks.rounds import interleaved, print_speeds, spread
+from benchmarks.rounds import frozen_between_turns, interleaved, print_speeds, spread
 from resilient_train._checkpoints.state import write_state
 from resilient_train._files import LOCAL
 from resilient_train._tf import tf
@@ -59,15 +59,16 @@ def steps(home, rounds):
 
     def turn(process):
         os.write(process.stdin.fileno(), b"\n")
-        times = json.loads(process.stdout.readline())
+        times = json.loads(process.stdout.readline())["steps"]
         return [(len(times) - 1) / (last - first) for first, last in zip(times[0], times[-1])]
 
     for loop, ways in (("estimator", ["ignore_errors", "protected", "supervised"]), ("slim", ["protected"])):
         with contextlib.ExitStack() as stack:
-            processes = {way: stack.enter_context(start(loop, way)) for way in ["stock"] + ways}
-            for process in processes.values():
-                process.stdout.readline()  # The first turn warms up.
-            sides = {way: functools.partial(turn, process) for way, process in processes.items()}
+            sides = {}
+            for way in ["stock"] + ways:
+                process = stack.enter_context(start(loop, way))
+                pid = json.loads(process.stdout.readline())["pid"]
+                sides[way] = frozen_between_turns(stack, pid, functools.partial(turn, process))
             print_speeds("A small CNN, " + loop, "steps", interleaved(sides, 3 * rounds))
 
 
@@ -91,9 +92,7 @@ def restore_secs(prefix):
 def starting(home, rounds):
     """The 10 GB are links to one file."""
     path = corpus.jpeg_records(home, 800)
-    files = ["{}.{}".format(path, number) for number in range(10**10 // os.path.getsize(path) + 1)]
-    for name in files:
-        os.link(path, name)
+    files = corpus.links_to(path, 10**10 // os.path.getsize(path) + 1)
     settings = dict(large_model(home), files=files, steps=5)
 
     def first_step_secs(way, fault=None):
@@ -106,7 +105,7 @@ def starting(home, rounds):
         "a failed session": first_step_secs("protected", "session"),
         "a kill": first_step_secs("supervised", "kill"),
     }
-    results = interleaved(sides, rounds)
+    results = interleaved(sides, max(1, rounds // 4))
     print("Launch to first step: stock {} s".format(spread(each["stock"] for each in results)))
     print("  a stock restore takes {} s".format(spread(each["restore"] for each in results)))
     print("  protection adds {} s".format(spread(each["protected"] - each["stock"] for each in results)))
@@ -125,7 +124,7 @@ def memory(home, rounds):
 
     for count in (1000, 10000):
         results = interleaved(
-            {"stock": peak_mb("stock", count, 0), "ours": peak_mb("protected", count, 50)}, max(1, rounds // 3)
+            {"stock": peak_mb("stock", count, 0), "ours": peak_mb("protected", count, 50)}, max(1, rounds // 7)
         )
         print(
             "Peak memory, {:,} records: stock {} MB".format(

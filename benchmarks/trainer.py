@@ -37,7 +37,7 @@ def loss_and_update(images, labels):
 def stepped():
     steps.append((time.time(), time.process_time()))
     if len(steps) == SETTINGS.get("turn_steps"):  # It reports on this turn, and waits for its next.
-        print(json.dumps(steps[2:]), flush=True)
+        print(json.dumps({"steps": steps[2:], "pid": os.getpid()}), flush=True)
         if not sys.stdin.readline():
             os._exit(0)
         del steps[:]
