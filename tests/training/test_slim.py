@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import resilient_train as rt
-from resilient_train._tf import tf
+from resilient_train._tf import VERSION, tf
 from tests.support import (
     FAST,
     all_but,
@@ -28,7 +28,10 @@ pytestmark = pytest.mark.tf14
 def test_a_healthy_run_returns_the_loss_and_the_weights_of_stock(tmp_path):
     assert wrapped_slim(Job(tmp_path / "a", steps=5)) == stock_slim(Job(tmp_path / "b", steps=5))
     assert stored(tmp_path / "a", "weights").tobytes() == stored(tmp_path / "b", "weights").tobytes()
-    assert rt.load_report(tmp_path / "a").fault_count == 0
+    report = rt.load_report(tmp_path / "a")
+    expected = ["tf.data is not guarded on this TensorFlow"] if VERSION < (1, 12) else []
+    assert [event.message.partition(":")[0] for event in report.of_kind("warning")] == expected
+    assert report.fault_count == len(expected)
 
 
 def test_a_finished_run_takes_no_further_step(tmp_path):
