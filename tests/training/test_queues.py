@@ -1,5 +1,8 @@
 """Queue pipelines: the reader salvages, a bad example is skipped, and the thread lives on."""
 
+import itertools
+import threading
+
 import pytest
 
 import resilient_train as rt
@@ -148,6 +151,58 @@ def test_the_first_real_error_is_the_one_raised(tmp_path, coordinator):
 
     with pytest.raises(NameError, match="undefined"):
         protected_loop(tmp_path, build, coordinator=coordinator)
+
+
+@pytest.mark.parametrize("started_again", [False, True])
+def test_the_coordinator_hears_of_an_error_before_the_queue_closes(tmp_path, started_again):
+    """It keeps the first reason only. A closed queue gives the other threads, and the consumer, one of their own."""
+    heard, may_fail = [], threading.Event()
+
+    class Coordinator(tf.train.Coordinator):
+        def request_stop(self, ex=None):
+            heard.append((type(ex), session.run(is_closed)))
+            super().request_stop(ex)
+
+    def bug(number):
+        may_fail.wait()
+        raise NameError("undefined")
+
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default():
+        queue = tf.FIFOQueue(4, tf.int32)
+        number = tf.py_func(bug, [tf.train.range_input_producer(9).dequeue()], tf.int32)
+        tf.train.add_queue_runner(tf.train.QueueRunner(queue, [queue.enqueue(number)]))
+        is_closed = queue.is_closed()
+        with tf.Session() as session:
+            coord = Coordinator()
+            threads = tf.train.start_queue_runners(session, coord)
+            if started_again:
+                assert tf.train.start_queue_runners(session) == []
+            may_fail.set()
+            with pytest.raises(NameError):
+                coord.join(threads)
+    assert heard[0] == (NameError, False)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_with_no_coordinator_each_thread_that_is_cut_off_gives_the_real_error(tmp_path):
+    calls, second_has_begun = itertools.count(), threading.Event()
+
+    def work(number):
+        if next(calls) == 0:
+            second_has_begun.wait()
+            raise NameError("undefined")
+        second_has_begun.set()
+        return number
+
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default():
+        queue = tf.FIFOQueue(1, tf.int32, [[]])
+        number = tf.py_func(work, [tf.train.range_input_producer(2, 1).dequeue()], tf.int32)
+        runner, fill = tf.train.QueueRunner(queue, [queue.enqueue(number)] * 2), queue.enqueue(0)
+        with tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=4, use_per_session_threads=True)) as session:
+            session.run([tf.local_variables_initializer(), fill])  # The second thread's enqueue has to wait.
+            for thread in tf.train.start_queue_runners(session) + runner.create_threads(session, start=True):
+                thread.join()
+    assert [type(error) for error in runner.exceptions_raised] == [NameError, NameError]
 
 
 def test_an_endless_queue_of_bad_examples_stops(tmp_path):
