@@ -175,11 +175,19 @@ class Stream:
         return self.expand(trace_stream(body, self.layout))
 
     def expand(self, function: Function, parallel: int = 0) -> "Stream":
-        """``flat_map``, for a traced function. ``parallel`` keeps the order if none gives more than one element."""
+        """``flat_map``, for a traced function. It expands up to ``parallel`` inputs at once, and keeps the order."""
         common = {"layout": function.layout, "f": function.handle}
-        if parallel:
-            return self._derive(_ops.parallel_interleave_dataset_v2, function.captures, parallel, 1, parallel, **common)
-        return self._derive(_ops.flat_map_dataset, function.captures, **common)
+        if parallel < 2:
+            return self._derive(_ops.flat_map_dataset, function.captures, **common)
+
+        # Not the op behind Dataset.interleave. That makes more calls at once than it is told to, and on 1.15 its
+        # threads outlive its iterator, which segfaults now and then when a session closes.
+        def windowed(source: Any, **attrs: Any) -> Any:
+            op = getattr(_ops, "parallel_interleave_dataset", None) or _experimental("parallel_interleave_dataset")
+            sizes = {"cycle_length": 1, "block_length": 1, "buffer_output_elements": 2}
+            return op(source, function.captures, sloppy=False, prefetch_input_elements=parallel - 1, **sizes, **attrs)
+
+        return self._derive(windowed, **common)
 
 
 def trace_stream(body: Callable[..., Stream], inputs: Layout) -> Function:

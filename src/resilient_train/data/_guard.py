@@ -20,7 +20,7 @@ from resilient_train.data._judge import Judge
 from resilient_train.data._lineage import TAG_LENGTH, Lineage, new_tag
 from resilient_train.data._monitor import Monitor, Place
 from resilient_train.data._second_look import SecondLook
-from resilient_train.data._work import Work, functions_of, parallelism, run
+from resilient_train.data._work import Work, functions_of, run, window
 
 _BLOCK_BYTES = 4 << 20
 _MAX_BLOCK_BYTES = 32 << 20
@@ -56,15 +56,19 @@ class Guard:
         def one(serial: Any, *row: Any) -> Stream:
             return self._attempt(row, tagged).then(Stream.single([serial, *row]).expand(rescue)).take(1)
 
-        calls, length = parallelism(work), _block_length(self._segment)
+        calls, length = window(work), _block_length(self._segment)
         if length > 1:
             slowly = trace_stream(one, numbered)
             blocks = source.batch(length).prefetch(1) if calls else source.batch(length)
             return blocks.flat_map(lambda *columns: self._block(columns, tagged, rescue, slowly))
-        if any(function.ends_on_stop for function in functions_of(work)):  # Only a map takes StopIteration for the end.
-            admitted = source.then_call(self.judge.forget_end).map(lambda *row: [self._admit(1), *row])
-            return admitted.expand(trace_stream(one, numbered), calls)
-        return source.expand(trace_stream(lambda *row: one(self._admit(1), *row), source.layout), calls)
+        # Only a map takes StopIteration for the end, and parallel calls would not number the inputs in order.
+        ends_on_stop = any(function.ends_on_stop for function in functions_of(work))
+        if ends_on_stop or calls > 1:
+            inputs = source.then_call(self.judge.forget_end) if ends_on_stop else source
+            results = inputs.map(lambda *row: [self._admit(1), *row]).expand(trace_stream(one, numbered), calls)
+        else:
+            results = source.expand(trace_stream(lambda *row: one(self._admit(1), *row), source.layout))
+        return results.prefetch(1) if calls else results
 
     def _admit(self, count: Any) -> Any:
         return py_call(self.judge.admit, [count], INDEX)[0]
@@ -98,7 +102,7 @@ class Guard:
             at = delivered.read()
             failed = Stream.single([first + at] + [column[at] for column in columns]).expand(rescue).take(1)
             others = [Stream.range(first + at + 1, first + count), Stream.slices([c[at + 1 :] for c in columns])]
-            return failed.then(Stream.zip(others).expand(slowly, parallelism(self._segment.work)))
+            return failed.then(Stream.zip(others).expand(slowly, window(self._segment.work)))
 
         inputs = columns[-self._width :]
         results = run(self._segment.work, lambda part: Stream.slices(inputs[part]), in_block=True)

@@ -90,6 +90,15 @@ def parallelism(work: Work) -> int:
     return max((function.parallel for function in functions), default=0)
 
 
+def window(work: Work) -> int:
+    """How many examples are in flight when they go one by one.
+
+    A slow example holds up those behind it. Spare places hide that, but the user's Python would see the further calls.
+    """
+    calls = parallelism(work)
+    return calls if calls < 2 or any(function.has_python for function in functions_of(work)) else 2 * calls
+
+
 def run(
     work: Work,
     source: Callable[[slice], Stream],
