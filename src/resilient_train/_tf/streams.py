@@ -21,8 +21,9 @@ VARIANT = Layout.scalars(tf.variant)
 
 
 def _experimental(name: str) -> Any:
+    """An op of ``tf.data.experimental``. Releases differ in its module and in its prefix."""
     module = internal("ops.gen_experimental_dataset_ops")
-    return getattr(module, name, None) or getattr(module, "experimental_" + name)
+    return getattr(_ops, name, None) or getattr(module, name, None) or getattr(module, "experimental_" + name)
 
 
 def int64(value: Any) -> Any:
@@ -113,7 +114,7 @@ class Stream:
 
     def unbatch(self) -> "Stream":
         """Unlike ``slices``, this moves strings where it can, and does not copy them."""
-        op = getattr(_ops, "unbatch_dataset", None) or _experimental("unbatch_dataset")
+        op = _experimental("unbatch_dataset")
         return self._derive(op, layout=Layout(self.layout.types, [shape[1:] for shape in self.layout.shapes]))
 
     def ignore_errors(self) -> "Stream":
@@ -183,7 +184,7 @@ class Stream:
         # Not the op behind Dataset.interleave. That makes more calls at once than it is told to, and on 1.15 its
         # threads outlive its iterator, which segfaults now and then when a session closes.
         def windowed(source: Any, **attrs: Any) -> Any:
-            op = getattr(_ops, "parallel_interleave_dataset", None) or _experimental("parallel_interleave_dataset")
+            op = _experimental("parallel_interleave_dataset")
             sizes = {"cycle_length": 1, "block_length": 1, "buffer_output_elements": 2}
             return op(source, function.captures, sloppy=False, prefetch_input_elements=parallel - 1, **sizes, **attrs)
 
