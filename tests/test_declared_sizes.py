@@ -74,6 +74,7 @@ def test_a_page_is_checked_before_it_is_cut_into_patches():
     assert reasons(report)[2].startswith("mask has shape [12, 16, 3], but must have the aspect ratio of the image")
 
 
+@pytest.mark.thorough
 def test_validate_applies_as_well():
     guarded = rt.guard_input_fn(pages(), validate=lambda example: example["id"] < 5, policy=RULES)
     assert support.ids_in(support.drain(guarded)[0]) == [0, 2]
@@ -89,6 +90,7 @@ def test_validate_applies_as_well():
     ],
     ids=["pair", "nested", "named_tuple", "image_key"],
 )
+@pytest.mark.thorough
 def test_the_parts_are_found_in_any_structure(structure, settings):
     batches, _ = support.drain(rt.guard_input_fn(pages(structure), policy=rt.Policy(min_image_size=4, **settings)))
     shapes = [[part.shape[1:3] for part in nest.flatten(batch)][-1] for batch in batches]
@@ -102,11 +104,13 @@ def test_the_parts_are_found_in_any_structure(structure, settings):
         (lambda n: {"a": page(n)[0], "b": page(n)[0]}, {"min_image_size": 4}, "Set Policy.image_key to one of: a"),
     ],
 )
+@pytest.mark.thorough
 def test_a_rule_that_cannot_be_applied_stops_the_run_and_lists_the_parts(structure, settings, message):
     with pytest.raises(rt.ResilientTrainError, match=message):
         support.drain(rt.guard_input_fn(pages(structure), policy=rt.Policy(**settings)))
 
 
+@pytest.mark.thorough
 def test_an_input_with_no_image_is_warned_of(tmp_path):
     report = rt.train(support.estimator(tmp_path), support.numbers_input(3), policy=RULES)
     (warning,) = report.of_kind("warning")

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 
 import resilient_train as rt
@@ -16,6 +17,7 @@ EXAMPLE = pathlib.Path(__file__).parents[1] / "examples" / "dhsegment"
 PROGRAMS = {"python": [sys.executable], "resilient-train": [sys.executable, "-m", "resilient_train"]}
 
 
+@pytest.mark.thorough
 def test_the_example_learns_and_names_its_bad_pages(tmp_path):
     directory = tmp_path / "example"
     shutil.copytree(str(EXAMPLE), str(directory), ignore=shutil.ignore_patterns("data", "runs"))

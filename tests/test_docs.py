@@ -49,6 +49,7 @@ def what_a_reader_has(home):
 
 
 @pytest.mark.parametrize("page", filter(examples_in, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.thorough
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with slim_graph():

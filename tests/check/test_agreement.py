@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import resilient_train as rt
 from resilient_train._integrations.detection import read_label_map
 from resilient_train._integrations.detection.annotations import check_record
@@ -10,6 +12,8 @@ from tests import support
 from tests.check.support import findings, read, write
 from tests.damage import flipped, framed, offsets
 from tests.integrations.examples import IMAGE, LABEL_MAP, TEXT, XMAX, detection, picture
+
+pytestmark = pytest.mark.thorough
 
 CHANGES = {3: {XMAX: [16.0, 24.0]}, 11: {TEXT: ["cat", "cow"]}, 17: {IMAGE: picture()[:-200]}, 30: {XMAX: [0.5, 1.001]}}
 RECORDS = [detection({"id": index, **CHANGES.get(index, {})}, "{}.jpg".format(index)) for index in range(40)]

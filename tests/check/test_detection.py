@@ -20,6 +20,7 @@ eval_input_reader { label_map_path: "map.pbtxt" tf_record_input_reader { input_p
 """
 
 
+@pytest.mark.thorough
 def test_each_fault_is_named_by_its_kind_its_place_and_its_example(check):
     warnings = [({XMAX: [0.5, 1.001]}, "clipped_box", ""), ({LABEL: [2, 2]}, "label_contradicts_text", "")]
     cases = [*FAULTS, ({IMAGE: sample.picture()[:-200]}, "undecodable_image", "JPEG is cut short"), *warnings]
@@ -52,6 +53,7 @@ def altered(rng):
 
 
 @pytest.mark.parametrize("has_label_map, num_classes", [(True, 3), (False, None)])
+@pytest.mark.thorough
 def test_the_screen_for_sound_records_changes_no_verdict(monkeypatch, has_label_map, num_classes):
     label_map = read_label_map(write("map", LABEL_MAP + "item { id: 4 name: 'bird' }")) if has_label_map else None
     judge = examples.Judge(Settings(label_map=label_map, num_classes=num_classes, is_detection=True))
@@ -66,6 +68,7 @@ def test_the_screen_for_sound_records_changes_no_verdict(monkeypatch, has_label_
     assert 50 < len(spared) < 300
 
 
+@pytest.mark.thorough
 def test_a_config_leads_to_all_that_it_names(check):
     write("map.pbtxt", LABEL_MAP)
     write("train-00000-of-00002", framed([detection({TEXT: ["cat", "cow"]}), detection()]))

@@ -10,6 +10,8 @@ from resilient_train._tf import tf
 from tests.check.support import PLAIN, findings, read, tree, write
 from tests.damage import flip_in_file, framed
 
+pytestmark = pytest.mark.thorough
+
 
 def prefix(step):
     return os.path.join("model", "model.ckpt-{}".format(step))

@@ -19,6 +19,8 @@ from tests.integrations.examples import (
     turned,
 )
 
+pytestmark = pytest.mark.thorough
+
 PETS = LabelMap("pets.pbtxt", (Item(1, "cat"), Item(2, "dog", "Dog")))
 
 

@@ -72,6 +72,7 @@ def test_a_damaged_trailer_is_reported_and_costs_nothing(tmp_path, compress):
 
 @pytest.mark.parametrize("sort", sorted(LARGE))
 @pytest.mark.parametrize("fault", ["flip", "zeros", "garbage", "lost bytes"])
+@pytest.mark.thorough
 def test_large_records_behind_a_break_in_the_stream_are_kept(tmp_path, sort, fault):
     payloads = LARGE[sort]
     data = gzip.compress(framed(payloads))

@@ -92,6 +92,7 @@ def test_records_inside_a_payload_are_not_mistaken_for_true_ones(tmp_path, where
     assert read(tmp_path, damaged)[0] == [payloads[0], *payloads[2:]]
 
 
+@pytest.mark.thorough
 def test_offsets_past_4_gib(tmp_path):
     hole = (4 << 30) + 12345
     with open(str(tmp_path / "sparse"), "wb") as file:

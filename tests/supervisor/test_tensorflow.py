@@ -20,6 +20,7 @@ def run(bench, way, *mishaps, options=()):
 
 
 @pytest.mark.tf14
+@pytest.mark.thorough
 def test_steps_are_exact_in_a_loop_of_train_calls_across_a_kill_and_a_hang(bench):
     run(bench, "estimator", "slow_save", "kill:9", "hang:13", options=["--hang-timeout-secs=3"])
     assert (bench.path / "slow_save").exists()  # It took longer than the timeout, and the kill is the first relaunch.
@@ -44,6 +45,7 @@ def test_a_hand_written_loop_goes_on_from_its_own_checkpoint(bench):
 
 
 @pytest.mark.parametrize("way", ["slim", "estimator"])
+@pytest.mark.thorough
 def test_sigterm_finishes_the_step_saves_it_and_exits_with_143(bench, way):
     process = bench.start(script=[script("mishaps"), way, "pause:8"])
     assert process.stdout.readline() == b"paused\n"

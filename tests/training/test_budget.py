@@ -7,6 +7,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
+from tests.marks import thorough
 from tests.support import FAST, all_but, estimator, experimental, load, names, records_input, seen, write_records
 
 
@@ -14,7 +15,7 @@ def train(tmp_path, input_fn, policy=FAST, **options):
     return rt.train(estimator(tmp_path / "model"), input_fn, policy=policy, **options)
 
 
-@pytest.mark.parametrize("count", [5, 300])
+@pytest.mark.parametrize("count", [5, thorough(300)])
 @pytest.mark.parametrize("after", [lambda d: d, lambda d: d.apply(experimental.ignore_errors())])
 def test_a_wrong_schema_stops_with_tensorflows_message(tmp_path, count, after):
     path = write_records(tmp_path / "a.rec", range(count))
@@ -29,6 +30,7 @@ def test_a_wrong_schema_stops_with_tensorflows_message(tmp_path, count, after):
     assert rt.load_report(tmp_path / "model").outcome == "stopped"
 
 
+@pytest.mark.thorough
 def test_too_large_a_share_stops_at_the_end_of_the_pass(tmp_path):
     path = write_records(tmp_path / "a.rec", range(100), bad=range(0, 100, 4))
     with pytest.raises(rt.DataBudgetError, match="25.0% of the examples"):
@@ -45,6 +47,7 @@ def test_a_budget_of_zero_names_the_first_fault(tmp_path):
 @pytest.mark.parametrize(
     "content, what", [(b"", "empty"), (b"version https://git-lfs.github.com/spec/v1\noid sha256:1\n", "Git LFS")]
 )
+@pytest.mark.thorough
 def test_a_file_that_is_no_tfrecord(tmp_path, content, what):
     (tmp_path / "b.rec").write_bytes(content)
     paths = [str(tmp_path / "b.rec"), write_records(tmp_path / "a.rec", range(8))]
@@ -110,6 +113,7 @@ def test_strict_evaluation_stops_and_keeps_the_checkpoint(tmp_path):
     assert len(seen(tmp_path / "m")) == 16
 
 
+@pytest.mark.thorough
 def test_a_bug_in_evaluation_is_blamed_on_it(tmp_path):
     def broken():
         raise KeyError("metric")

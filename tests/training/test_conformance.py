@@ -27,10 +27,14 @@ SUPERVISED = {
 }
 NO_WAYS_IN = {"augment", "data", "hooks", "guard_input_fn", "load_report", "check", "repair", "report"}
 
-EACH_SCENARIO = [
-    pytest.param(each, id=each.__name__, marks=[pytest.mark.tf14] * (each in scenarios.ON_ALL_RUNTIMES))
-    for each in scenarios.SCENARIOS
-]
+#: These run in each kind of loop on every runtime.
+IN_EACH_LOOP = (scenarios.bad_example, scenarios.faults_in_a_queue, scenarios.lost_session)
+
+
+def case(scenario, way):
+    is_everywhere = way == "train" or (scenario in IN_EACH_LOOP and way in ("slim", "protect MonitoredTrainingSession"))
+    marks = [pytest.mark.tf14] * (scenario in scenarios.ON_ALL_RUNTIMES) + [pytest.mark.thorough] * (not is_everywhere)
+    return pytest.param(scenario, way, id="{}-{}".format(scenario.__name__, way), marks=marks)
 
 
 def test_no_way_in_is_missing():
@@ -38,8 +42,7 @@ def test_no_way_in_is_missing():
     assert {way.split()[0] for way in [*IN_PROCESS, *SUPERVISED]} == public - NO_WAYS_IN
 
 
-@pytest.mark.parametrize("way", IN_PROCESS)
-@pytest.mark.parametrize("scenario", EACH_SCENARIO)
+@pytest.mark.parametrize("scenario, way", [case(each, way) for each in scenarios.SCENARIOS for way in IN_PROCESS])
 def test_in_process(scenario, way, tmp_path):
     scenario(IN_PROCESS[way], tmp_path)
 
@@ -50,11 +53,13 @@ def failures(request, tmp_path_factory):
     before, after, variables = SUPERVISED[request.param]
     home = tmp_path_factory.mktemp(request.param)
     root = os.path.dirname(os.path.dirname(os.path.dirname(scenarios.__file__)))
+    path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
     command = [sys.executable, *before, scenarios.__file__, str(home), *after]
-    subprocess.run(command, cwd=str(home), env=dict(os.environ, PYTHONPATH=root, **variables), check=True)
+    subprocess.run(command, cwd=str(home), env=dict(os.environ, PYTHONPATH=path, **variables), check=True)
     return json.loads((home / "failures.json").read_text())
 
 
 @pytest.mark.parametrize("scenario", scenarios.SCENARIOS, ids=lambda scenario: scenario.__name__)
+@pytest.mark.thorough
 def test_supervised(scenario, failures):
     assert failures[scenario.__name__] == ""

@@ -49,6 +49,7 @@ def main(home):
 
 
 @pytest.mark.skipif(VERSION < (1, 15), reason="no logical devices")
+@pytest.mark.thorough
 def test_each_good_example_counts_once_through_all_faults(tmp_path):
     subprocess.run([sys.executable, "-m", __name__, str(tmp_path)], check=True)
     weights, report = stored(tmp_path, "weights"), rt.load_report(tmp_path)

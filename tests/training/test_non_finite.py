@@ -5,6 +5,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
+from tests.marks import thorough, thorough_among
 from tests.support import all_but, estimator, numbers_input, seen, stored
 from tests.training.loops import LOOPS, Job, times
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.tf14
 NAN, INF = float("nan"), float("inf")
 
 
-@pytest.fixture(params=LOOPS)
+@pytest.fixture(params=thorough_among(LOOPS, "monitored"))
 def loop(request):
     return LOOPS[request.param]
 
@@ -24,7 +25,11 @@ def all_checkpoints_are_finite(model_dir):
 
 @pytest.mark.parametrize(
     "spoil",
-    [lambda: times(INF, 3, 1), lambda: times(NAN, 3, 1, gradient_only=True), lambda: times(NAN, 5, 1, True)],
+    [
+        thorough(lambda: times(INF, 3, 1)),
+        thorough(lambda: times(NAN, 3, 1, gradient_only=True)),
+        lambda: times(NAN, 5, 1, True),
+    ],
     ids=["infinite loss", "gradient before a save", "gradient of the last step"],
 )
 def test_a_single_fault_costs_nothing(tmp_path, loop, spoil):
@@ -44,7 +49,7 @@ def test_with_no_checkpoint_yet_it_says_that_it_starts_again(tmp_path, loop):
     assert seen(tmp_path) == all_but(4)
 
 
-@pytest.mark.parametrize("gradient_only", [False, True])
+@pytest.mark.parametrize("gradient_only", [thorough(False), True])
 def test_a_batch_that_does_it_again_is_skipped(tmp_path, loop, gradient_only):
     def input_fn():
         batches = tf.data.Dataset.range(99).batch(2)

@@ -6,6 +6,7 @@ import pytest
 import resilient_train as rt
 from resilient_train._tf import VERSION, tf
 from tests import damage
+from tests.marks import thorough_among, thorough_except
 from tests.support import (
     FAST,
     all_but,
@@ -66,7 +67,9 @@ def shards(directory, bad=(), flip=()):
     return [write_records(directory / "{}.rec".format(n), range(20 * n, 20 * n + 20), bad, flip) for n in range(3)]
 
 
-@pytest.mark.parametrize("shape", PIPELINES)
+@pytest.mark.parametrize(
+    "shape", thorough_among(PIPELINES, "map", "two maps", "interleave", "padded_batch", "cache", "autotune")
+)
 def test_only_the_bad_examples_are_lost(tmp_path, shape):
     paths = shards(tmp_path, BAD, [FLIPPED])
     batches, report = drain(rt.guard_input_fn(lambda: PIPELINES[shape](paths), policy=FAST))
@@ -77,7 +80,7 @@ def test_only_the_bad_examples_are_lost(tmp_path, shape):
     assert names(report.damaged_ranges) == ["1.rec"]
 
 
-@pytest.mark.parametrize("shape", PIPELINES)
+@pytest.mark.parametrize("shape", thorough_except(PIPELINES, "parallel reads", "shuffle between"))
 def test_a_healthy_input_keeps_its_order(tmp_path, shape):
     paths = shards(tmp_path)
     stock, _ = drain(lambda: PIPELINES[shape](paths))

@@ -7,6 +7,7 @@ import pytest
 import resilient_train as rt
 from resilient_train._tf import tf
 from tests import damage
+from tests.marks import thorough_except
 from tests.support import FAST, all_but, load, numbers_input, queue_input, seen, stored, unavailable, write_records
 from tests.training.loops import LOOPS, Job
 
@@ -21,7 +22,7 @@ def shuffled(tmp_path, epochs=1):
     return input_fn
 
 
-@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("loop", thorough_except(LOOPS, "estimator"))
 def test_the_weights_are_bit_identical_and_a_finite_input_is_seen_once(tmp_path, loop):
     input_fn, home = shuffled(tmp_path, epochs=2), tmp_path / "m"
     LOOPS[loop](Job(tmp_path / "clean", input_fn))
@@ -37,12 +38,14 @@ def test_the_weights_are_bit_identical_and_a_finite_input_is_seen_once(tmp_path,
 
 
 @pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.thorough
 def test_a_call_after_a_finished_one_starts_its_input_anew_as_in_stock(tmp_path, loop):
     LOOPS[loop](Job(tmp_path, steps=3))
     LOOPS[loop](Job(tmp_path, steps=5))
     assert seen(tmp_path) == [0, 0, 1, 1, 2]
 
 
+@pytest.mark.thorough
 def test_the_time_for_catching_up_is_bounded_and_the_prefix_is_not_repeated(tmp_path, monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr("resilient_train._run.position.Position.__init__.__defaults__", (lambda: next(ticks),))
@@ -70,6 +73,7 @@ def test_a_queue_goes_on_roughly_and_says_so(tmp_path):
     assert seen(tmp_path) == all_but(40)
 
 
+@pytest.mark.thorough
 def test_an_input_that_has_shrunk_starts_anew_and_says_so(tmp_path):
     with pytest.raises(ZeroDivisionError):
         LOOPS["estimator"](Job(tmp_path, numbers_input(9), save_every=2, after_step={7: ZeroDivisionError()}))
@@ -79,6 +83,7 @@ def test_an_input_that_has_shrunk_starts_anew_and_says_so(tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b"[]", b'{"v": 1, "positions": 3}'])
+@pytest.mark.thorough
 def test_a_garbled_position_file_never_stops_a_run(tmp_path, content):
     LOOPS["estimator"](Job(tmp_path, steps=2))
     (tmp_path / "resilient" / "position.json").write_bytes(content)

@@ -7,6 +7,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
+from tests.marks import thorough_among
 from tests.support import FAST, all_but, estimator, numbers_input, seen, stored
 from tests.training.loops import LOOPS, Job
 
@@ -43,7 +44,7 @@ def litter(model_dir):
     return [path.name for path in model_dir.iterdir() if "temp" in path.name or "tmp" in path.name]
 
 
-@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("loop", thorough_among(LOOPS, "monitored"))
 def test_a_save_is_retried_without_losing_a_step(tmp_path, limit, loop):
     (tmp_path / "model.ckpt-9_temp_abc").mkdir()
     policy = FAST.replace(on_event=lambda event: event.details.get("attempt") == 2 and limit.lift())
@@ -54,7 +55,7 @@ def test_a_save_is_retried_without_losing_a_step(tmp_path, limit, loop):
     assert litter(tmp_path) == ["model.ckpt-9_temp_abc"]
 
 
-@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("loop", thorough_among(LOOPS, "monitored"))
 def test_a_run_whose_final_save_fails_is_a_failure(tmp_path, limit, loop):
     with pytest.raises(rt.CheckpointError, match="Free some space"):
         LOOPS[loop](Job(tmp_path, steps=6, save_every=4, spoil=large, after_step={6: limit.set}))

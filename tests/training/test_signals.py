@@ -11,6 +11,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
+from tests.marks import thorough, thorough_except
 from tests.support import FAST, all_but, seen, stored
 from tests.training.loops import LOOPS, Job
 
@@ -40,7 +41,7 @@ def exit_status(*arguments):
     return subprocess.run([sys.executable, "-m", __name__, *map(str, arguments)], timeout=200).returncode
 
 
-@pytest.mark.parametrize("loop", [*LOOPS, "hook"])
+@pytest.mark.parametrize("loop", thorough_except([*LOOPS, "hook"], "slim"))
 def test_sigterm_saves_and_the_next_launch_loses_no_step(tmp_path, loop):
     assert exit_status(loop, tmp_path, "SIGTERM") == 143
     assert seen(tmp_path) == all_but(5)
@@ -50,12 +51,13 @@ def test_sigterm_saves_and_the_next_launch_loses_no_step(tmp_path, loop):
         assert seen(tmp_path) == all_but(9)
 
 
+@pytest.mark.thorough
 def test_ctrl_c_saves_too(tmp_path):
     assert exit_status("estimator", tmp_path, "SIGINT") in (1, -signal.SIGINT)  # As Python ends at KeyboardInterrupt.
     assert stored(tmp_path, "global_step") == 5
 
 
-@pytest.mark.parametrize("name, stall, status", [("SIGTERM", "stall", 143), ("SIGINT", "twice", 130)])
+@pytest.mark.parametrize("name, stall, status", [("SIGTERM", "stall", 143), thorough("SIGINT", "twice", 130)])
 def test_a_stalled_step_does_not_hold_the_process(tmp_path, name, stall, status):
     assert exit_status("estimator", tmp_path, name, stall) == status
     assert "without a save" in rt.load_report(tmp_path).of_kind("preempted")[0].message
