@@ -4,9 +4,9 @@ import tempfile
 import time
 import types
 
-from resilient_train._integrations.detection.records import checked_records
+from resilient_train._detection.records import checked_records
+from resilient_train._input.context import Monitor
 from resilient_train._tf import tf
-from resilient_train.data._monitor import Monitor
 
 BATCH, BATCHES = 100, 20
 

@@ -24,9 +24,9 @@ from resilient_train._check import targets
 from resilient_train._check.checker import Checker
 from resilient_train._check.parallel import core_count
 from resilient_train._check.settings import Settings
-from resilient_train._integrations.detection.label_map import Item, LabelMap
-from resilient_train._records import framing
+from resilient_train._detection.label_map import Item, LabelMap
 from resilient_train._tf import tf
+from resilient_train._tfrecord import framing
 
 DETECTION = Settings(label_map=LabelMap("", (Item(1, "cat"),)), is_detection=True, jobs=core_count())
 

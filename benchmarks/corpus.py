@@ -6,8 +6,8 @@ import os
 import numpy as np
 
 from benchmarks.check import picture
-from resilient_train._records.framing import frame
 from resilient_train._tf import tf
+from resilient_train._tfrecord.framing import frame
 
 SIDE = 64
 

@@ -12,8 +12,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 with atheris.instrument_imports(include=["resilient_train"]):
     from memory import DISK
 
-    from resilient_train._integrations.detection import read_label_map, read_pipeline_config
-    from resilient_train._integrations.files import UnreadableFileError
+    from resilient_train._detection.label_map import read_label_map
+    from resilient_train._detection.pipeline_config import read_pipeline_config
+    from resilient_train._user_files import UnreadableFileError
 
 SCHEMA = """
 name: "label_map.proto"

@@ -15,9 +15,11 @@ import atheris
 with atheris.instrument_imports(include=["resilient_train"]):
     from memory import DISK
 
-    from resilient_train._check.history import read_history
-    from resilient_train._check.settings import UsageError
-    from resilient_train._cli import _history, _page, _terminal
+    from resilient_train._cli import _terminal
+    from resilient_train._errors import UsageError
+    from resilient_train._report import text
+    from resilient_train._report.history import read_history
+    from resilient_train._report.html import page
 
 MODEL_DIR = "model"
 KINDS = (
@@ -90,14 +92,14 @@ def one_input(data):
     assert len(events) <= b"".join(files).count(b"\n")
     assert history.losses.steps >= 0 and 0 <= history.losses.secs <= events[-1].time - events[0].time
     with contextlib.redirect_stdout(io.StringIO()) as terminal:
-        _terminal.show(_history.as_lines(history, 2))
+        _terminal.show(text.as_lines(history, 2))
     assert (terminal.getvalue() + str(history.report)).replace("\n", "").isprintable()
-    shown = json.dumps(_history.as_json(history))
+    shown = json.dumps(text.as_json(history))
     json.loads(shown, parse_constant=refuse)
-    OnlyOurTags().feed(_page.page(history).decode("utf-8"))
+    OnlyOurTags().feed(page(history).decode("utf-8"))
 
     write("events-0-worker0-0.0000.jsonl", files[0] + b'{"v": 1, "time": 9, "kind": "ret')
-    assert json.dumps(_history.as_json(read_history(MODEL_DIR))) == shown, "a torn last line changes nothing"
+    assert json.dumps(text.as_json(read_history(MODEL_DIR))) == shown, "a torn last line changes nothing"
 
 
 if __name__ == "__main__":

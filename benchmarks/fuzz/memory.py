@@ -3,8 +3,8 @@
 import io
 import os
 
+from resilient_train import _user_files
 from resilient_train._files import FileSystem, Stat
-from resilient_train._integrations import files
 
 
 class Memory(FileSystem):
@@ -28,4 +28,4 @@ class Memory(FileSystem):
 
 
 #: Also what the readers take for the local disk.
-DISK = files.LOCAL = Memory()
+DISK = _user_files.LOCAL = Memory()

@@ -13,8 +13,8 @@ with atheris.instrument_imports(include=["resilient_train"]):
     from memory import DISK
 
     from resilient_train._errors import RecordTooLargeError
-    from resilient_train._records import Batch, Damage, NotRecords, RecordFile, example, framing, scan, sniff
-    from resilient_train._records.names import example_name
+    from resilient_train._tfrecord import Batch, Damage, NotRecords, RecordFile, example, framing, scan, sniff
+    from resilient_train._tfrecord.example import example_name
 
 LIMIT = 1 << 16
 scan._LARGE_RECORD_BYTES = 100  # So that small inputs also take the way without a buffer.

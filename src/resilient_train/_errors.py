@@ -51,3 +51,7 @@ class EvaluationError(ResilientTrainError):
 
 class NonFiniteError(ResilientTrainError):
     """The loss or the weights have turned NaN or infinite."""
+
+
+class UsageError(ResilientTrainError):
+    """The command was given something that it cannot work on."""

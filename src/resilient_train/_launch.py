@@ -41,7 +41,7 @@ def main(channel_directory: str) -> None:
 
 
 def _file_system(url: str) -> FileSystem:
-    from resilient_train._tf.gfile import file_system  # A script that has come to a model directory has TensorFlow.
+    from resilient_train._tf.gfile import file_system
 
     return file_system(url)
 

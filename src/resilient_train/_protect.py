@@ -5,8 +5,8 @@ import os
 import sys
 from typing import Any, Iterator, Optional
 
+from resilient_train._detection.layouts import part_of
 from resilient_train._files import PathLike
-from resilient_train._integrations.layouts import part_of
 from resilient_train._patching import imports
 from resilient_train._policy import Policy, resolve
 
@@ -48,7 +48,7 @@ class _Recogniser:
 
     def _add_detection(self, name: str, module: Any) -> None:
         if self._detection is None:
-            from resilient_train._integrations.detection.trainers import Detection
+            from resilient_train._detection.trainers import Detection
 
             self._detection = Detection(self._stack, self._block.scope)
         self._detection.add(part_of(name), module)

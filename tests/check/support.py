@@ -3,7 +3,7 @@ import pathlib
 import subprocess
 import sys
 
-from tests.integrations.examples import example
+from tests.detection.examples import example
 
 #: Records with no image, which are checked without TensorFlow.
 PLAIN = [example({"id": index, "filename": "row{}".format(index), "x": [0.5, 1.5]}) for index in range(40)]

@@ -5,13 +5,13 @@ import json
 import pytest
 
 import resilient_train as rt
-from resilient_train._integrations.detection import read_label_map
-from resilient_train._integrations.detection.annotations import check_record
+from resilient_train._detection.annotations import check_record
+from resilient_train._detection.label_map import read_label_map
 from resilient_train._tf import tf
 from tests import support
 from tests.check.support import findings, read, write
 from tests.damage import flipped, framed, offsets
-from tests.integrations.examples import IMAGE, LABEL_MAP, TEXT, XMAX, detection, picture
+from tests.detection.examples import IMAGE, LABEL_MAP, TEXT, XMAX, detection, picture
 
 pytestmark = pytest.mark.thorough
 

@@ -7,11 +7,11 @@ import shlex
 
 import pytest
 
-from resilient_train._check.kinds import KINDS
 from resilient_train._cli import main
+from resilient_train._diagnosis.kinds import KINDS
 from tests.check.support import PLAIN, in_process, read, write
 from tests.damage import flipped, framed, offsets
-from tests.integrations.examples import example, picture
+from tests.detection.examples import example, picture
 
 pytestmark = pytest.mark.no_tensorflow
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX terminal, shell or locale")

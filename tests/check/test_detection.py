@@ -6,12 +6,12 @@ import pytest
 
 from resilient_train._check import examples
 from resilient_train._check.settings import Settings
-from resilient_train._integrations.detection import read_label_map
-from resilient_train._records import Batch, example
+from resilient_train._detection.label_map import read_label_map
+from resilient_train._tfrecord import Batch, example
 from tests.check.support import findings, write
 from tests.damage import framed, offsets
-from tests.integrations import examples as sample
-from tests.integrations.examples import FAULTS, IMAGE, LABEL, LABEL_MAP, NO_BOXES, TEXT, XMAX, detection
+from tests.detection import examples as sample
+from tests.detection.examples import FAULTS, IMAGE, LABEL, LABEL_MAP, NO_BOXES, TEXT, XMAX, detection
 
 CONFIG = """model { ssd { num_classes: 2 } }
 train_config { fine_tune_checkpoint: "pretrained/model.ckpt" }

@@ -4,7 +4,7 @@ import os
 
 from tests.check.support import findings, write
 from tests.damage import framed, offsets
-from tests.integrations.examples import bomb, example, picture, turned
+from tests.detection.examples import bomb, example, picture, turned
 
 
 def by_name(result):

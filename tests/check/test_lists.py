@@ -3,7 +3,7 @@
 import pytest
 
 from resilient_train._check.path_lists import read_list
-from resilient_train._integrations.files import UnreadableFileError
+from resilient_train._user_files import UnreadableFileError
 from tests.check.support import write
 
 pytestmark = pytest.mark.no_tensorflow

@@ -11,7 +11,7 @@ import pytest
 from resilient_train._check import record_files
 from tests.check.support import PLAIN, findings, in_process, tree, write
 from tests.damage import flipped, framed, offsets, random_bytes
-from tests.integrations.examples import example
+from tests.detection.examples import example
 
 pytestmark = pytest.mark.no_tensorflow
 

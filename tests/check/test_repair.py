@@ -9,7 +9,7 @@ import pytest
 from resilient_train._check import repair
 from tests.check.support import PLAIN, in_process, read, tree, write
 from tests.damage import flipped, framed, offsets
-from tests.integrations.examples import example
+from tests.detection.examples import example
 
 pytestmark = pytest.mark.no_tensorflow
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or links")
@@ -93,7 +93,7 @@ def test_a_kill_in_mid_write_leaves_nothing_under_the_final_name(cli, name, left
     records = [example({"text": "a" * 100000})] * 20
     write("a.record", framed(records))
     kill_at_twelfth_record = (
-        "from resilient_train._records import framing\n"
+        "from resilient_train._tfrecord import framing\n"
         "frame, count = framing.frame, iter(range(99))\n"
         "framing.frame = lambda record: next(count) == 11 and os.kill(os.getpid(), {}) or frame(record)"
     ).format(int(getattr(signal, name)))

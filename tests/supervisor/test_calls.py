@@ -2,9 +2,8 @@
 
 import pytest
 
-from resilient_train._supervisor.calls import Planner
-from resilient_train._supervisor.history import Call, History
-from resilient_train._supervisor.position import current_position
+from resilient_train._supervisor.call_site import current_position
+from resilient_train._supervisor.relaunch import Call, History, Planner
 
 pytestmark = pytest.mark.no_tensorflow
 

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from resilient_train._supervisor.history import Checkpoint
-from resilient_train._supervisor.keeper import Keeper
+from resilient_train._supervisor.backup import Keeper
+from resilient_train._supervisor.relaunch import Checkpoint
 from tests.supervisor.support import until
 
 pytestmark = pytest.mark.no_tensorflow

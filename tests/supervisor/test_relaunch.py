@@ -3,7 +3,7 @@
 import pytest
 
 from resilient_train._diagnosis import Verdict, diagnose
-from resilient_train._supervisor.death import Ending, failure_of
+from resilient_train._supervisor.exit_status import Ending, failure_of
 
 pytestmark = pytest.mark.no_tensorflow
 

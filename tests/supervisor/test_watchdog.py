@@ -8,8 +8,7 @@ import pytest
 
 from resilient_train._supervisor import stacks
 from resilient_train._supervisor.channel import Channel
-from resilient_train._supervisor.pulse import STEPS, WARM, Activities, Pulse
-from resilient_train._supervisor.watchdog import Watchdog
+from resilient_train._supervisor.heartbeat import STEPS, WARM, Activities, Pulse, Watchdog
 from tests.supervisor.support import RUN_HURRIED, until
 
 pytestmark = pytest.mark.no_tensorflow

@@ -48,7 +48,9 @@ def test_a_call_after_a_finished_one_starts_its_input_anew_as_in_stock(tmp_path,
 @pytest.mark.thorough
 def test_the_time_for_catching_up_is_bounded_and_the_prefix_is_not_repeated(tmp_path, monkeypatch):
     ticks = itertools.count()
-    monkeypatch.setattr("resilient_train._run.position.Position.__init__.__defaults__", (lambda: next(ticks),))
+    monkeypatch.setattr(
+        "resilient_train._training.input_position.InputPosition.__init__.__defaults__", (lambda: next(ticks),)
+    )
     path = write_records(tmp_path / "a.rec", range(400))
     job = Job(
         tmp_path / "m",

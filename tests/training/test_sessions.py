@@ -68,7 +68,7 @@ def test_a_run_does_not_carry_on_without_its_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.setattr("resilient_train._tf.sessions.machine_has_gpu", lambda: True)
     monkeypatch.setattr("resilient_train._tf.sessions.has_gpu", lambda session: False)
-    monkeypatch.setattr("resilient_train._run.creation._Process.expects_gpu", False)
+    monkeypatch.setattr("resilient_train._training.session_creation._Process.expects_gpu", False)
     left = failing_sessions(monkeypatch, 1)
     with pytest.raises(rt.RestartRequiredError, match="has no GPU"):
         rt.train(estimator(tmp_path), numbers_input(), steps=2, policy=FAST)

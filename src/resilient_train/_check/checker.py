@@ -8,14 +8,15 @@ from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.image_files import Item
 from resilient_train._check.path_lists import IMAGE_ENDING
 from resilient_train._check.reading import READ_ERRORS, unreadable
-from resilient_train._check.settings import Progress, Settings, UsageError, no_progress
+from resilient_train._check.settings import Progress, Settings, no_progress
 from resilient_train._check.targets import Target
-from resilient_train._errors import CheckpointError
-from resilient_train._integrations import detection
-from resilient_train._integrations.detection.preflight import wrong_encoding
-from resilient_train._integrations.files import UnreadableFileError, file_system
-from resilient_train._records import patterns
+from resilient_train._detection.label_map import read_label_map
+from resilient_train._detection.pipeline_config import read_pipeline_config
+from resilient_train._detection.preflight import check_paths, wrong_encoding
+from resilient_train._errors import CheckpointError, UsageError
 from resilient_train._text import counted, printable
+from resilient_train._tfrecord import patterns
+from resilient_train._user_files import UnreadableFileError, file_system
 
 _NEEDS_TENSORFLOW = {"images": "a set of images", "pairs": "a set of images", "list": "a list of images"}
 _NEEDS_TENSORFLOW.update(model_dir="a model directory", checkpoint="a checkpoint")
@@ -86,7 +87,7 @@ class Checker:
         image_files.check_images(target.type, target.name, items, self._settings, judge, self.result, self._progress)
 
     def _check_model_dir(self, target: Target) -> None:
-        from resilient_train._check import model_dirs  # It imports TensorFlow.
+        from resilient_train._check import model_dirs
 
         model_dirs.check_model_dir(target.name, self.result)
 
@@ -96,15 +97,15 @@ class Checker:
         model_dirs.check_checkpoint(target.name, self.result, kind)
 
     def _check_label_map(self, target: Target) -> None:
-        label_map = detection.read_label_map(target.name)
+        label_map = read_label_map(target.name)
         if label_map.odd_encoding:
             self.result.add([Finding("label_map_encoding", target.name, wrong_encoding(label_map.odd_encoding))])
         count = len(set(label_map.names_by_id()) - {0})
         self.result.subjects.append(Subject("label_map", target.name, counted(count, "class", "classes"), {}))
 
     def _check_config(self, target: Target) -> None:
-        config = detection.read_pipeline_config(target.name)
-        preflight = detection.check_paths(config)
+        config = read_pipeline_config(target.name)
+        preflight = check_paths(config)
         summary = "{}, num_classes {}".format(
             counted(len(config.readers), "input reader"), config.num_classes or "unset"
         )

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Callable, Counter, Dict, Iterator, List, Named
 
 from resilient_train._check import schema
 from resilient_train._check.findings import Finding
-from resilient_train._check.screen import Screen
+from resilient_train._check.precheck import Screen
 from resilient_train._check.settings import Settings
-from resilient_train._records import Batch, example, sniff
-from resilient_train._records.names import example_name
 from resilient_train._text import printable
+from resilient_train._tfrecord import Batch, example, sniff
+from resilient_train._tfrecord.example import example_name
 
 if TYPE_CHECKING:
-    from resilient_train._check.inspector import Inspector, Verdict
+    from resilient_train._check.image_validator import Inspector, Verdict
 
 _BOX_KEYS = frozenset(b"image/object/bbox/" + name for name in (b"xmin", b"xmax", b"ymin", b"ymax"))
 
@@ -67,7 +67,7 @@ class Judge:
     def inspector(self) -> "Inspector":
         with self._lock:
             if self._inspector is None:
-                from resilient_train._check.inspector import Inspector
+                from resilient_train._check.image_validator import Inspector
 
                 self._inspector = Inspector(self._settings)
             return self._inspector

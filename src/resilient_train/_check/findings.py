@@ -3,7 +3,7 @@
 import collections
 from typing import Any, Counter, Dict, Iterable, List, NamedTuple, Optional, Tuple
 
-from resilient_train._check.kinds import KINDS, Kind
+from resilient_train._diagnosis.kinds import KINDS, Kind
 
 
 class Finding(NamedTuple):

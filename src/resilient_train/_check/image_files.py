@@ -11,8 +11,8 @@ from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.parallel import in_order
 from resilient_train._check.path_lists import IMAGE_ENDING
 from resilient_train._check.settings import DEFAULT_MIN_SIZE, Progress, Settings
-from resilient_train._integrations.files import file_system
 from resilient_train._text import counted, printable
+from resilient_train._user_files import file_system
 
 
 class Item(NamedTuple):

@@ -8,10 +8,10 @@ from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.reading import patiently
 from resilient_train._errors import CheckpointError
 from resilient_train._files import join
-from resilient_train._integrations.files import file_system
 from resilient_train._ledger import Ledger
 from resilient_train._policy import Policy
 from resilient_train._text import counted, printable
+from resilient_train._user_files import file_system
 
 _STATE_FAULTS = {
     "missing": "it is missing, so stock TensorFlow would start from step 0 and then delete these checkpoints",

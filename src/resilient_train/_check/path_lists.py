@@ -9,7 +9,7 @@ import unicodedata
 from typing import Iterator, List, NamedTuple, Tuple
 
 from resilient_train._files import is_url
-from resilient_train._integrations.files import UnreadableFileError, as_path, read_text
+from resilient_train._user_files import UnreadableFileError, as_path, read_text
 
 IMAGE_ENDING = re.compile(r"(?i)\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|heic|avif|jp2)$")
 

@@ -8,11 +8,11 @@ from resilient_train._check.settings import Settings
 from resilient_train._diagnosis import Phase
 from resilient_train._errors import RecordTooLargeError, RetriesExhaustedError
 from resilient_train._files import Stat
-from resilient_train._integrations.files import file_system
 from resilient_train._policy import Policy
-from resilient_train._records import Batch, Damage, FlakyRead, RecordFile
-from resilient_train._recovery import Recovery
+from resilient_train._retry import Recovery
 from resilient_train._text import describe_error, printable
+from resilient_train._tfrecord import Batch, Damage, FlakyRead, RecordFile
+from resilient_train._user_files import file_system
 
 #: After one of these, the rest of the file has not been read.
 ABANDONED = ("unreadable", "record_too_large", "not_records")

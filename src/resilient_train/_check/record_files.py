@@ -12,9 +12,9 @@ from resilient_train._check.parallel import in_order
 from resilient_train._check.reading import Piece
 from resilient_train._check.settings import Progress, Settings
 from resilient_train._files import is_url
-from resilient_train._records import example
-from resilient_train._records.names import example_name
 from resilient_train._text import counted, printable
+from resilient_train._tfrecord import example
+from resilient_train._tfrecord.example import example_name
 
 #: Below these sizes, starting processes takes longer than it saves.
 _PARSE_IN_PROCESSES_FROM, _FRAME_IN_PROCESSES_FROM = 8 << 20, 128 << 20

@@ -10,11 +10,12 @@ from typing import Any, Callable, Dict, Iterator, NamedTuple, Optional, Sequence
 from resilient_train._check import reading
 from resilient_train._check.findings import Result
 from resilient_train._check.record_files import FileVerdict, RecordCheck
-from resilient_train._check.settings import Progress, Settings, UsageError
+from resilient_train._check.settings import Progress, Settings
+from resilient_train._errors import UsageError
 from resilient_train._files import is_url
-from resilient_train._integrations.files import read_head
-from resilient_train._records import framing, sniff
 from resilient_train._text import printable
+from resilient_train._tfrecord import framing, sniff
+from resilient_train._user_files import read_head
 
 #: Faults that leave the copies incomplete as a set.
 BEYOND_REPAIR = ("missing_shard", "not_records", "input_path", "unreadable")

@@ -6,8 +6,8 @@ import re
 from typing import Counter, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple, TypeVar
 
 from resilient_train._check.settings import Settings
-from resilient_train._records import example
 from resilient_train._text import counted, printable
+from resilient_train._tfrecord import example
 
 K = TypeVar("K")
 

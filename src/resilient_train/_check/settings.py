@@ -3,8 +3,7 @@
 import contextlib
 from typing import Callable, ContextManager, FrozenSet, Iterator, NamedTuple, Optional
 
-from resilient_train._errors import ResilientTrainError
-from resilient_train._integrations.detection import LabelMap
+from resilient_train._detection.label_map import LabelMap
 from resilient_train._policy import Policy
 
 #: For image files, when no least size is given. Records have none then, since a run has none.
@@ -12,10 +11,6 @@ DEFAULT_MIN_SIZE = 8
 
 #: Takes a stage's title, its amount of work and the unit of that. It gives the function that reports work done.
 Progress = Callable[[str, int, str], ContextManager[Callable[[int], object]]]
-
-
-class UsageError(ResilientTrainError):
-    """The command was given something that it cannot work on."""
 
 
 class Settings(NamedTuple):

@@ -7,9 +7,9 @@ from typing import List
 
 from resilient_train._check import repair, targets
 from resilient_train._check.checker import Checker
-from resilient_train._check.settings import Progress, UsageError
+from resilient_train._check.settings import Progress
 from resilient_train._cli import _findings, _terminal
-from resilient_train._errors import CheckpointError
+from resilient_train._errors import CheckpointError, UsageError
 from resilient_train._text import counted, printable
 
 _LISTED = 10
@@ -54,7 +54,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _mend(wanted: List[targets.Target], dry_run: bool) -> int:
-    from resilient_train._check import model_dirs  # It imports TensorFlow.
+    from resilient_train._check import model_dirs
 
     status = 0
     for target in wanted:

@@ -4,10 +4,11 @@ import argparse
 import os
 import sys
 
-from resilient_train._check.history import read_history
-from resilient_train._check.settings import UsageError
-from resilient_train._cli import _history, _page, _terminal
+from resilient_train._cli import _terminal
+from resilient_train._errors import UsageError
 from resilient_train._files import LOCAL
+from resilient_train._report import html, text
+from resilient_train._report.history import read_history
 from resilient_train._text import printable
 
 
@@ -26,13 +27,13 @@ def main(options: argparse.Namespace) -> int:
     if options.html:
         try:
             LOCAL.makedirs(os.path.dirname(options.html) or os.curdir)
-            LOCAL.write(options.html, _page.page(history))
+            LOCAL.write(options.html, html.page(history))
         except OSError as error:
             raise UsageError("{} cannot be written: {}.".format(printable(options.html), error.strerror)) from error
     if options.json:
-        _terminal.show_json(**_history.as_json(history))
+        _terminal.show_json(**text.as_json(history))
     else:
-        _terminal.show(_history.as_lines(history, options.max_listed))
+        _terminal.show(text.as_lines(history, options.max_listed))
     if options.html:
         print("Wrote " + printable(options.html), file=sys.stderr)
     return 0

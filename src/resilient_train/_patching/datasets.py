@@ -5,15 +5,13 @@ import sys
 from typing import Any, Callable, Dict, List, Optional
 
 from resilient_train._errors import ResilientTrainError
+from resilient_train._input import transforms
+from resilient_train._input.context import Monitor, supported
+from resilient_train._input.provenance import attach, lineage_of
+from resilient_train._input.validation import before_cutting, checked, with_declared
 from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import constant_value, executing_eagerly
-from resilient_train.data import _transforms
-from resilient_train.data._blocks import supported
-from resilient_train.data._declared import before_cutting, with_declared
-from resilient_train.data._lineage import attach, lineage_of
-from resilient_train.data._monitor import Monitor
-from resilient_train.data._validation import checked
 
 _BATCHERS = ("batch", "padded_batch", "bucket_by_sequence_length", "group_by_window", "ragged_batch", "sparse_batch")
 _AUTOTUNE = -1
@@ -50,14 +48,14 @@ class InputScope:
         self.has_validated = True
         check = checked(validate, type(datasets.spec_of(dataset)) is tuple)
         stock = dataset.map(datasets.without_autograph(check))
-        return _transforms.mapped(self.monitor(), dataset, stock)
+        return transforms.mapped(self.monitor(), dataset, stock)
 
     def finished(self, dataset: Any) -> Any:
         """The dataset that an iterator is about to be made of."""
         if datasets.is_own(dataset):
             return dataset
         is_checked = self.has_validated and self.validate  # A block's scope outlives one dataset.
-        return _transforms.judged_at_end(self.monitor(), dataset if is_checked else self.validated(dataset))
+        return transforms.judged_at_end(self.monitor(), dataset if is_checked else self.validated(dataset))
 
 
 def _called_by_user() -> bool:
@@ -81,23 +79,23 @@ def _for_user(replacement: Original, any_caller: bool = False) -> Original:
 
 
 def _map(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    return _transforms.mapped(scope.monitor(), dataset, original(dataset, *args, **kwargs))
+    return transforms.mapped(scope.monitor(), dataset, original(dataset, *args, **kwargs))
 
 
 def _filter(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    return _transforms.filtered(scope.monitor(), dataset, original(dataset, *args, **kwargs))
+    return transforms.filtered(scope.monitor(), dataset, original(dataset, *args, **kwargs))
 
 
 def _expand(scope: InputScope, original: Original, dataset: Any, map_func: Any, *args: Any, **kwargs: Any) -> Any:
     def transform(source: Any, function: Any) -> Any:
         return original(source, function, *args, **kwargs)
 
-    return _transforms.expanded(scope.monitor(), before_cutting(scope.monitor(), dataset), map_func, transform)
+    return transforms.expanded(scope.monitor(), before_cutting(scope.monitor(), dataset), map_func, transform)
 
 
 def _zip(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:
     stock = original(*args, **kwargs)
-    return _transforms.zipped(scope.monitor(), datasets.inputs_of(stock), stock)
+    return transforms.zipped(scope.monitor(), datasets.inputs_of(stock), stock)
 
 
 def _batch(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
@@ -118,7 +116,7 @@ def _shard(scope: InputScope, original: Original, dataset: Any, *args: Any, **kw
 
 
 def _ignore_errors(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    return _transforms.ignoring_errors(scope.monitor(), dataset, lambda source: original(source, *args, **kwargs))
+    return transforms.ignoring_errors(scope.monitor(), dataset, lambda source: original(source, *args, **kwargs))
 
 
 def _apply(scope: InputScope, original: Original, dataset: Any, transformation_func: Any) -> Any:
@@ -131,18 +129,18 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
         method = dataset.map_with_legacy_function if "legacy" in maker else dataset.map
         calls = constant_value(tf.convert_to_tensor(given["num_parallel_calls"]))  # Its type differs by version.
         stock = method(given["map_func"], _AUTOTUNE if calls is None else int(calls))
-        examples = scope.validated(_transforms.mapped(scope.monitor(), dataset, stock))
+        examples = scope.validated(transforms.mapped(scope.monitor(), dataset, stock))
         return examples.batch(given["batch_size"], given["drop_remainder"])
     if maker == "parse_example_dataset":
         parse = datasets.without_autograph(lambda records: tf.parse_example(records, given["features"]))
-        return _transforms.mapped(scope.monitor(), dataset, dataset.map(parse, given["num_parallel_calls"]))
+        return transforms.mapped(scope.monitor(), dataset, dataset.map(parse, given["num_parallel_calls"]))
     if maker == "parallel_interleave":
         function = given.pop("map_func")
 
         def transform(source: Any, replacement: Any) -> Any:
             return original(source, transformation_func.__globals__[maker](replacement, **given))
 
-        return _transforms.expanded(scope.monitor(), dataset, function, transform)
+        return transforms.expanded(scope.monitor(), dataset, function, transform)
     if maker == "ignore_errors":
         return _ignore_errors(scope, original, dataset, transformation_func)
     if maker == "enumerate_dataset":
@@ -153,7 +151,7 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
 
 def _records(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> None:
     original(reader, *args, **kwargs)
-    guarded = _transforms.records(scope.monitor(), reader, reader._num_parallel_reads)
+    guarded = transforms.records(scope.monitor(), reader, reader._num_parallel_reads)
     datasets.adopt(reader, guarded)
     attach(reader, lineage_of(guarded))
 

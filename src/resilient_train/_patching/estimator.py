@@ -7,8 +7,9 @@ import sys
 import weakref
 from typing import Any, Dict, Iterator, List, Tuple
 
-from resilient_train._checkpoints.restoring import wrong_prefix
+from resilient_train._checkpoints.save_restore import wrong_prefix
 from resilient_train._errors import EvaluationError, ResilientTrainError
+from resilient_train._input.context import Monitor
 from resilient_train._ledger import Ledger
 from resilient_train._patching import inputs
 from resilient_train._patching.datasets import IteratorIsSaved
@@ -16,14 +17,13 @@ from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._patching.protection import Protection
 from resilient_train._patching.sessions import SESSIONS
 from resilient_train._policy import Policy
-from resilient_train._run.run import Run
-from resilient_train._run.training import TrainingRun
 from resilient_train._supervisor import link
 from resilient_train._text import counted, describe_error
 from resilient_train._tf import tf
 from resilient_train._tf.core import estimator_api, outermost_graph
 from resilient_train._tf.gfile import file_system
-from resilient_train.data._monitor import Monitor
+from resilient_train._training.run import Run
+from resilient_train._training.training_run import TrainingRun
 
 _EVALUATED: "weakref.WeakKeyDictionary[Any, Tuple[Policy, Ledger]]" = weakref.WeakKeyDictionary()
 

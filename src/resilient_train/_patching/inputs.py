@@ -5,12 +5,12 @@ import os
 from typing import Any, Callable, Dict, Iterator, Optional
 
 from resilient_train._errors import ResilientTrainError
+from resilient_train._input.context import Monitor
 from resilient_train._patching.datasets import DATASETS, InputScope, IteratorIsSaved
 from resilient_train._patching.queues import QUEUES
 from resilient_train._policy import Policy
 from resilient_train._tf import datasets
 from resilient_train._tf.core import argument_names
-from resilient_train.data._monitor import Monitor
 
 STAND_DOWN = (
     "The input's iterator is saved in checkpoints, which one with guards cannot be. So the input runs as in stock "

@@ -5,13 +5,13 @@ import os
 import threading
 from typing import Any, Callable, List, Optional
 
+from resilient_train._input.context import Monitor
 from resilient_train._ledger import Ledger, Report
 from resilient_train._policy import Policy
-from resilient_train._run.loose import LooseRun
-from resilient_train._run.run import Run
 from resilient_train._tf.core import outermost_graph
 from resilient_train._tf.gfile import file_system
-from resilient_train.data._monitor import Monitor
+from resilient_train._training.custom_loop import LooseRun
+from resilient_train._training.run import Run
 
 
 class Protection:

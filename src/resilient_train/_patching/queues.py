@@ -3,14 +3,13 @@
 import inspect
 from typing import Any, Callable, List
 
+from resilient_train._input.queue_reader import QueueReader
+from resilient_train._input.queue_runner import guard_runner
+from resilient_train._input.validation import checked, with_declared
 from resilient_train._patching.datasets import InputScope
 from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._tf import queues, tf
 from resilient_train._tf.core import kept_on
-from resilient_train.data._declared import with_declared
-from resilient_train.data._queue_reader import QueueReader
-from resilient_train.data._runners import guard_runner
-from resilient_train.data._validation import checked
 
 _READER_METHODS = ("read", "read_up_to", "num_records_produced", "num_work_units_completed", "reset")
 

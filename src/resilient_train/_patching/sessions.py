@@ -6,20 +6,20 @@ import os
 from typing import Any, Callable, List, Optional
 
 from resilient_train._checkpoints import names
-from resilient_train._checkpoints.restoring import check_shapes, wrong_prefix
+from resilient_train._checkpoints.save_restore import check_shapes, wrong_prefix
 from resilient_train._diagnosis import Phase
+from resilient_train._input.context import Monitor
 from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._patching.protection import Protection
 from resilient_train._policy import Policy, resolve
-from resilient_train._run import creation
-from resilient_train._run.loose import LooseRun
-from resilient_train._run.monitored import RecoveringSession
-from resilient_train._run.run import Run
-from resilient_train._run.training import TrainingRun, role_in_cluster
 from resilient_train._supervisor import link
 from resilient_train._tf import datasets, sessions, tf
-from resilient_train.data._monitor import Monitor
+from resilient_train._training import session_creation
+from resilient_train._training.custom_loop import LooseRun
+from resilient_train._training.monitored_session import RecoveringSession
+from resilient_train._training.run import Run
+from resilient_train._training.training_run import TrainingRun, role_in_cluster
 
 
 def _construct(
@@ -32,9 +32,9 @@ def _construct(
 
     def construct() -> None:
         assert run
-        creation.construct(run, session, config, lambda: original(session, target, graph, config))
+        session_creation.construct(run, session, config, lambda: original(session, target, graph, config))
 
-    if creation.PROCESS.is_creating or not isinstance(run, LooseRun):
+    if session_creation.PROCESS.is_creating or not isinstance(run, LooseRun):
         construct()
         return
     run.phase = Phase.CREATE
@@ -45,7 +45,7 @@ def _construct(
 
 def _run(scope: Protection, original: Original, session: Any, *args: Any, **kwargs: Any) -> Any:
     run = Run.of(session.graph)
-    if isinstance(run, LooseRun) and not creation.PROCESS.is_creating:
+    if isinstance(run, LooseRun) and not session_creation.PROCESS.is_creating:
         return run.run_session(session.graph, lambda: original(session, *args, **kwargs))
     return original(session, *args, **kwargs)
 
@@ -143,7 +143,7 @@ def _restore(scope: Protection, original: Original, saver: Any, sess: Any, save_
     except Exception as error:
         path = os.fsdecode(save_path)
         vars(error)["failed_restore"] = saver, sess.graph, path
-        advice = wrong_prefix(path) if names.prefix_meant(path) and not creation.PROCESS.is_creating else None
+        advice = wrong_prefix(path) if names.prefix_meant(path) and not session_creation.PROCESS.is_creating else None
         if advice:
             run.ledger.warn_once(str(advice))
         raise

@@ -4,13 +4,13 @@ import inspect
 import os
 from typing import Any
 
+from resilient_train._input.queue_runner import guard_runner
 from resilient_train._patching.patch import Original, Patch, Substitute
 from resilient_train._patching.protection import Protection
 from resilient_train._patching.sessions import SESSIONS
-from resilient_train._run.slim_loop import SlimLoop
-from resilient_train._run.training import TrainingRun, role_in_cluster
 from resilient_train._tf import tf
-from resilient_train.data._runners import guard_runner
+from resilient_train._training.slim_loop import SlimLoop
+from resilient_train._training.training_run import TrainingRun, role_in_cluster
 
 
 def train(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from typing import Any, Dict, List
 
-from resilient_train._supervisor.pulse import Pulse
+from resilient_train._supervisor.heartbeat import Pulse
 
 Message = Dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""The child process, its stderr, and the processes that it leaves behind."""
+"""One child process from its start to its end: its stderr, its messages, and the processes that it leaves behind."""
 
 import contextlib
 import ctypes
@@ -7,9 +7,15 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Dict, List
+from typing import Callable, Dict, List, Optional
 
-from resilient_train._supervisor import sentry
+from resilient_train._supervisor import reaper, stacks
+from resilient_train._supervisor.channel import Channel, Message
+from resilient_train._supervisor.events import Events
+from resilient_train._supervisor.exit_status import Ending, Failure
+from resilient_train._supervisor.heartbeat import Reading, Stall, Watchdog
+from resilient_train._supervisor.job import Job, python_command
+from resilient_train._supervisor.signals import Relay
 
 _TAIL_BYTES = 64 << 10
 _PR_SET_CHILD_SUBREAPER = 36
@@ -63,7 +69,7 @@ class Child:
         if sys.platform == "linux":
             with contextlib.suppress(OSError, AttributeError):  # Orphans then come to this process, to be ended.
                 ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._strangers = sentry.descendants(os.getpid())
+        self._strangers = reaper.descendants(os.getpid())
         reader, writer = os.pipe()
         self.stderr = Tee(reader)
         try:
@@ -86,11 +92,135 @@ class Child:
         self.process.kill()
         status = self.process.wait()
         for _ in range(40):
-            left = [pid for pid in sentry.descendants(os.getpid()) if pid not in self._strangers + [sentry_pid]]
+            left = [pid for pid in reaper.descendants(os.getpid()) if pid not in self._strangers + [sentry_pid]]
             if not left:
                 break
-            sentry.kill(left)
+            reaper.kill(left)
             time.sleep(0.05)
         self.reap_orphans(sentry_pid)
         self.stderr.drain()
         return status
+
+
+POLL_SECS = 0.05
+#: The child keeps to the grace time by itself. This much later it is clear that it cannot.
+KILL_MARGIN_SECS = 3.0
+
+
+class Launch:
+    """One child's life.
+
+    Args:
+        handle: Takes the messages that concern the whole run, and returns the reply if one is due.
+        clock: Gives seconds.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        relay: Relay,
+        watchdog: Watchdog,
+        events: Events,
+        handle: Callable[[Message], Optional[Message]],
+        clock: Callable[[], float],
+    ) -> None:
+        self._policy = job.policy
+        self._relay = relay
+        self._watchdog = watchdog
+        self._events = events
+        self._handle = handle
+        self._clock = clock
+        self.reading = Reading()
+        self._failure: Optional[Failure] = None
+        self._script_ended = False
+        self._hang = ""
+        self._deadline: Optional[float] = None
+        #: Positions in stderr: at the last look, and at the last look that a step is known to have followed.
+        self._stderr_seen = self._stderr_harmless = 0
+
+    def run(self, briefing: Message, environment: Dict[str, str]) -> Ending:
+        self._channel = Channel.create()
+        try:
+            self._channel.send(briefing)
+            self._child = Child(python_command("_launch", self._channel.directory), environment)
+            try:
+                self._relay.attach(self._child.process.pid, self._channel.directory)
+                self._watch()
+            finally:
+                status = self._child.finish(self._relay.sentry_pid)
+                self._relay.detach()
+            self._listen()
+        finally:
+            self._channel.remove()
+        stderr = self._child.stderr.text_since(self._stderr_harmless)
+        return Ending(status, stderr, self._failure, self._script_ended, self._hang)
+
+    def _watch(self) -> None:
+        self._watchdog.start(self._clock())
+        while self._child.process.poll() is None:
+            self._relay.forward()
+            self._child.reap_orphans(self._relay.sentry_pid)
+            self._listen()
+            stall = self._watchdog.look(self.reading, self._clock())
+            if stall and self._relay.stop_signal is None:
+                self._report(stall)
+            if self._hang or self._is_overdue():
+                return
+            time.sleep(POLL_SECS)
+
+    def _listen(self) -> None:
+        for message in self._channel.receive():
+            if message["kind"] == "failed":
+                self._failure = Failure(*message["failure"])
+            elif message["kind"] == "ended":
+                self._script_ended = True
+            else:
+                reply = self._handle(message)
+                if reply is not None:
+                    self._reply(dict(reply, to=message))
+        position, reading = self._child.stderr.position, self._channel.pulse.read()
+        if reading.steps != self.reading.steps:
+            self._stderr_harmless = self._stderr_seen
+        self._stderr_seen, self.reading = position, reading
+        if self._failure and reading.steps > self._failure.steps:
+            self._failure = None
+
+    def _reply(self, reply: Message) -> None:
+        try:
+            self._channel.send(reply)
+        except OSError as error:
+            self._events.ledger.warn_once("Could not answer the script, which will wait a minute: {}".format(error))
+
+    def _is_overdue(self) -> bool:
+        """Whether the child should have left by now. A thread that never ends can hold back one that has failed."""
+        wants_restart = self._script_ended and self._failure and self._failure.wants_restart
+        if self._deadline is None and (self._relay.terminated or wants_restart):
+            self._deadline = self._clock() + self._policy.grace_secs + KILL_MARGIN_SECS
+        if self._deadline is None or self._clock() < self._deadline:
+            return False
+        self._record_stacks(
+            "warning",
+            "The process has not left within the grace time of {:g} s, and is killed. Steps since its last checkpoint "
+            "are lost. If it needs longer, raise Policy.grace_secs.".format(self._policy.grace_secs),
+        )
+        return True
+
+    def _report(self, stall: Stall) -> None:
+        what = stall.describe(self.reading.step)
+        if stall.is_hang:
+            self._hang, consequence = what, "The process is ended."
+        elif self._policy.hang_timeout_secs is None:
+            consequence = "The run is left alone. To have it relaunched after a stall, give --hang-timeout-secs."
+        else:
+            consequence = "The process is relaunched if this lasts."
+        self._record_stacks("stall", what + " " + consequence, stalled_secs=stall.secs, ended=stall.is_hang)
+
+    def _record_stacks(self, kind: str, message: str, **details: object) -> None:
+        dump = stacks.collect(self._channel, self._child.process.pid)
+        if self.reading.judged:  # Only a hand-written loop is in a step with no directory named.
+            self._events.settle()
+        if not dump:
+            message += " It does not answer a request for its stacks."
+        else:
+            message += " The stacks of its threads are in the ledger." if self._events.is_stored else "\n" + dump
+        self._events.record(kind, message, step=self.reading.step, stacks=dump, **details)

@@ -1,10 +1,27 @@
-"""A lock on a file, which the system releases when its holder dies."""
+"""Keeps two supervisors from taking one role in one model directory.
 
+There are two locks. One in the temporary directory lasts for the whole run, also if the script clears the model
+directory. One in the model directory is seen by other machines. That one is let go between launches, since an open
+file keeps a script from clearing a directory on Windows and NFS.
+"""
+
+import collections
 import contextlib
 import errno
+import json
 import os
+import re
+import socket
 import sys
-from typing import Optional
+import tempfile
+import time
+from typing import Callable, Dict, List, Optional
+
+from resilient_train._files import is_url
+from resilient_train._ledger.events import DIRECTORY, content_key
+from resilient_train._supervisor.job import Job, expected_role
+from resilient_train._supervisor.relaunch import canonical
+from resilient_train._text import describe_error, printable
 
 if sys.platform == "win32":
     import msvcrt
@@ -77,3 +94,86 @@ def _take(descriptor: int) -> None:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             raise Held(os.read(descriptor, 1000).decode("utf-8", "replace")) from None
         raise
+
+
+#: A sweep may go through more directories than a process may have open files.
+_MAX_LOCKS = 64
+
+
+class Claims:
+    def __init__(self, job: Job, warn: Callable[[str], None]) -> None:
+        self._job = job
+        self._warn = warn
+        self._command = content_key(json.dumps([os.getcwd(), job.target, job.arguments]).encode())
+        self._note = "process {} on {}\n{}".format(os.getpid(), socket.gethostname(), self._command)
+        self._locks: Dict[str, FileLock] = collections.OrderedDict()
+        self._inside: List[str] = []
+
+    def foresee(self) -> Optional[str]:
+        """The refusal that the script would meet, where that can be told before it runs and clears a directory."""
+        role = expected_role()
+        if role is None:
+            return None
+        given = [self._job.model_dir] if self._job.model_dir else []
+        for name in given + [argument.rpartition("=")[2] for argument in self._job.arguments]:
+            directory = canonical(name)
+            for note in filter(None, map(holder, _paths(directory, role))):
+                if note.endswith(self._command):
+                    return _refusal(directory, role, note)
+                if name in given:
+                    return _refusal(directory, role, note) + " If this script only evaluates, leave out --model-dir."
+        return None
+
+    def claim(self, directory: str, role: str) -> Optional[str]:
+        """Takes a role, or returns why not."""
+        for is_inside, path in enumerate(_paths(directory, role)):
+            try:
+                if path not in self._locks:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    self._locks[path] = self._lock(path)
+                    self._inside += [path] * is_inside
+            except Held as held:
+                return _refusal(directory, role, str(held))
+            except OSError as error:
+                self._warn(
+                    "Could not lock {}, so a second supervisor in this role may go unnoticed. {}".format(
+                        printable(path), describe_error(error)
+                    )
+                )
+        self._release(list(self._locks)[:-_MAX_LOCKS])
+        return None
+
+    def end_launch(self) -> None:
+        self._release(self._inside)
+        self._inside = []
+
+    def close(self) -> None:
+        self._release(list(self._locks))
+
+    def _lock(self, path: str) -> FileLock:
+        try:
+            return FileLock(path, self._note)
+        except Held:
+            time.sleep(0.05)  # Another supervisor's ``foresee`` holds a lock for an instant.
+            return FileLock(path, self._note)
+
+    def _release(self, paths: List[str]) -> None:
+        for path in paths:
+            if path in self._locks:
+                self._locks.pop(path).release()
+
+
+def _paths(directory: str, role: str) -> List[str]:
+    key = content_key(os.fsencode(os.path.normcase(directory)), role.encode())
+    outside = os.path.join(tempfile.gettempdir(), "resilient-train-{}.lock".format(key))
+    inside = os.path.join(directory, DIRECTORY, re.sub(r"[^\w-]", "_", role) + ".lock")
+    return [outside] if is_url(directory) else [outside, inside]
+
+
+def _refusal(directory: str, role: str, note: str) -> str:
+    return (
+        "{}: another supervisor ({}) already runs {} here. The two would overwrite each other's files, so this one "
+        "stops. End the other, or use another model directory.".format(
+            printable(directory), printable(note.partition("\n")[0] or "just starting", 200), printable(role)
+        )
+    )

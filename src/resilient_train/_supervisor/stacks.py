@@ -7,7 +7,7 @@ import threading
 import time
 
 from resilient_train._supervisor.channel import Channel
-from resilient_train._supervisor.pulse import DUMPS_WANTED
+from resilient_train._supervisor.heartbeat import DUMPS_WANTED
 from resilient_train._text import printable
 
 #: A real-time signal where there is one, since schedulers and scripts have uses for SIGUSR1 and SIGUSR2.

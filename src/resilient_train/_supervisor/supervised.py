@@ -10,14 +10,13 @@ from resilient_train._errors import CheckpointError, ResilientTrainError, Restar
 from resilient_train._files import LOCAL, FileSystem, is_url, join
 from resilient_train._ledger.events import DIRECTORY
 from resilient_train._ledger.log import LOGGER
-from resilient_train._supervisor import death, events
-from resilient_train._supervisor.calls import Planner
+from resilient_train._supervisor import events, exit_status
+from resilient_train._supervisor.call_site import current_position
 from resilient_train._supervisor.channel import Channel, Message
-from resilient_train._supervisor.history import Call, Checkpoint, History, canonical
+from resilient_train._supervisor.heartbeat import STEP, STEPS, WARM, Activities
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.link import Link, Plan
-from resilient_train._supervisor.position import current_position
-from resilient_train._supervisor.pulse import STEP, STEPS, WARM, Activities
+from resilient_train._supervisor.relaunch import Call, Checkpoint, History, Planner, canonical
 from resilient_train._text import describe_error, printable
 
 _REPLY_POLLS, _REPLY_POLL_SECS = 6000, 0.01
@@ -145,7 +144,7 @@ class SupervisedLink(Link):
 
     def failed(self, error: BaseException) -> None:
         if not isinstance(error, SystemExit):
-            self._send("failed", failure=death.failure_of(error, self._cells[STEPS]))
+            self._send("failed", failure=exit_status.failure_of(error, self._cells[STEPS]))
 
     def ended(self) -> None:
         """Reports that the script has returned or raised. A crash from here on is none of the training's."""

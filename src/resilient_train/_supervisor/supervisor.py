@@ -8,17 +8,17 @@ from typing import Any, Callable, Dict, Optional
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError, RetriesExhaustedError
-from resilient_train._recovery import Recovery
+from resilient_train._retry import Recovery
+from resilient_train._supervisor.backup import Keeper
 from resilient_train._supervisor.channel import Message
-from resilient_train._supervisor.claims import Claims
-from resilient_train._supervisor.death import Ending, signal_name
+from resilient_train._supervisor.child import POLL_SECS, Launch
 from resilient_train._supervisor.events import Events
-from resilient_train._supervisor.history import History, canonical
+from resilient_train._supervisor.exit_status import Ending, signal_name
+from resilient_train._supervisor.heartbeat import Watchdog
 from resilient_train._supervisor.job import Job, expected_role
-from resilient_train._supervisor.keeper import Keeper
-from resilient_train._supervisor.launch import POLL_SECS, Launch
-from resilient_train._supervisor.relay import Relay
-from resilient_train._supervisor.watchdog import Watchdog
+from resilient_train._supervisor.locks import Claims
+from resilient_train._supervisor.relaunch import History, canonical
+from resilient_train._supervisor.signals import Relay
 from resilient_train._text import counted, describe_error, printable
 
 _GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"

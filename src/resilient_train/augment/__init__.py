@@ -5,11 +5,9 @@ Every op takes one example. A geometric op also takes a ``mask`` and normalised 
 """
 
 from resilient_train.augment._boxes import clip_boxes, has_area
-from resilient_train.augment._cropping import extract_patches, random_crop
 from resilient_train.augment._decoding import decode_image
-from resilient_train.augment._flipping import random_flip
+from resilient_train.augment._geometry import extract_patches, random_crop, random_flip, random_scale, resize_to_fit
 from resilient_train.augment._padding import mirror_pad, pad_to_size, random_padding
-from resilient_train.augment._resizing import random_scale, resize_to_fit
 from resilient_train.augment._validation import assert_valid, is_valid
 
 __all__ = [

@@ -1,12 +1,13 @@
 """An image with its mask and boxes: what every geometric op takes apart, and puts together again."""
 
+import zlib
 from typing import Any, List, Optional, Sequence
 
 from resilient_train._tf import tf
 from resilient_train._tf.image import Tensor
+from resilient_train.augment._arguments import is_whole
 from resilient_train.augment._boxes import TOLERANCE, as_boxes, box_conditions, clip_boxes, rows_of
-from resilient_train.augment._conditions import require
-from resilient_train.augment._shapes import Picture
+from resilient_train.augment._conditions import Picture, require
 
 
 class Example:
@@ -57,3 +58,21 @@ class Example:
 
 def _with_channels(picture: Picture) -> Tensor:
     return tf.reshape(picture.tensor, [picture.size[0], picture.size[1], picture.channels])
+
+
+def uniform(op_name: str, count: int, seed: Optional[int]) -> Tensor:
+    """``count`` numbers in [0, 1).
+
+    The name is mixed into the seed. Otherwise a crop and a flip with one seed would draw the same numbers, and
+    only the crops from one half of the image would be flipped.
+    """
+    if seed is not None:
+        if not is_whole(seed, 0):
+            raise ValueError("seed must be None or a Python integer of at least 0; got {!r}.".format(seed))
+        seed = zlib.crc32("{} {}".format(op_name, seed).encode()) >> 1
+    return tf.random_uniform([count], dtype=tf.float64, seed=seed)
+
+
+def integers(op_name: str, most: Tensor, count: int, seed: Optional[int]) -> Tensor:
+    """``count`` integers, each from 0 to its entry in ``most``, inclusive."""
+    return tf.cast(uniform(op_name, count, seed) * tf.cast(tf.add(most, 1), tf.float64), tf.int32)

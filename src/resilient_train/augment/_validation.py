@@ -6,8 +6,7 @@ from resilient_train._tf import tf
 from resilient_train._tf.image import Tensor, without_autograph
 from resilient_train.augment._arguments import Limit, fraction, is_whole, pair
 from resilient_train.augment._boxes import TOLERANCE, as_boxes, box_conditions, rows_of
-from resilient_train.augment._conditions import Condition, all_hold, listed, require, sentence
-from resilient_train.augment._shapes import Picture
+from resilient_train.augment._conditions import Condition, Picture, all_hold, listed, require, sentence
 
 _COORDINATES = ("ymin", "xmin", "ymax", "xmax")
 

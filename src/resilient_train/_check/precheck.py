@@ -1,0 +1,68 @@
+"""Spares the plainly sound detection records the rules' graph, which costs more than decoding a small image.
+
+This never condemns a record. One that it does not vouch for goes to the rules that training runs, and they decide. So
+it may be stricter than they are, and must never be more lenient.
+"""
+
+import operator
+from typing import Dict, List, NamedTuple, Optional, Tuple
+
+from resilient_train._check.settings import Settings
+from resilient_train._tfrecord import example
+
+_BOX = tuple(b"image/object/bbox/" + name for name in (b"ymin", b"xmin", b"ymax", b"xmax"))
+_IMAGE, _HEIGHT, _WIDTH = b"image/encoded", b"image/height", b"image/width"
+_LABEL, _TEXT, _WEIGHT = b"image/object/class/label", b"image/object/class/text", b"image/object/weight"
+_TYPES = {
+    **dict.fromkeys(_BOX + (_WEIGHT,), example.FLOAT),
+    **dict.fromkeys((_HEIGHT, _WIDTH, _LABEL), example.INT64),
+    **dict.fromkeys((_IMAGE, _TEXT), example.BYTES),
+}
+
+
+class Sound(NamedTuple):
+    """A record that is sound if its image decodes, and to this size."""
+
+    #: Height and width, or None if the record declares neither.
+    size: Optional[Tuple[int, ...]]
+    classes: Tuple[int, ...]
+
+
+class Screen:
+    def __init__(self, settings: Settings) -> None:
+        label_map = settings.label_map
+        self._highest = settings.num_classes or (label_map.max_id if label_map else None)
+        self._ids = {text.encode(): key for text, key in label_map.ids_by_text().items()} if label_map else {}
+        self._known = frozenset(label_map.names_by_id()) if label_map else None
+
+    def __call__(self, record: bytes, features: Dict[bytes, example.Feature]) -> Optional[Sound]:
+        lengths = dict.fromkeys(_TYPES, 0)
+        for name in _TYPES.keys() & features.keys():
+            kind, lengths[name], spans, is_list = features[name]
+            if is_list or kind != _TYPES[name] or (kind != example.BYTES and len(spans) > 1):
+                return None
+        count, sides = lengths[_BOX[0]], int(_HEIGHT in features or _WIDTH in features)
+        if (
+            (lengths[_IMAGE], lengths[_HEIGHT], lengths[_WIDTH]) != (1, sides, sides)
+            or any(lengths[name] != count for name in _BOX)
+            or any(lengths[name] not in (0, count) for name in (_LABEL, _TEXT, _WEIGHT))
+        ):
+            return None
+        ymin, xmin, ymax, xmax = (example.floats(record, features.get(name)) for name in _BOX)
+        low, high = ymin + xmin, ymax + xmax
+        if count and not (all(map(operator.lt, low, high)) and min(low) >= 0 and max(high) <= 1):
+            return None
+        labels = list(example.integers(record, features.get(_LABEL)))
+        classes = self._classes(labels, example.strings(record, features.get(_TEXT)), count)
+        if classes is None:
+            return None
+        size = tuple(next(example.integers(record, features[name])) for name in (_HEIGHT, _WIDTH)) if sides else None
+        return Sound(size, tuple(classes))
+
+    def _classes(self, labels: List[int], texts: List[bytes], count: int) -> Optional[List[int]]:
+        classes = [self._ids.get(text, 0) for text in texts] if self._ids and texts else labels
+        if not classes:
+            return None if count and self._highest else [0] * count
+        fits = min(classes) >= 1 and max(classes) <= (self._highest or max(classes))
+        is_known = self._known is None or self._known.issuperset(classes)
+        return classes if fits and is_known and labels in ([], classes) else None

@@ -1,0 +1,92 @@
+"""Looks after the checkpoints of one model directory for the length of a run."""
+
+import os
+from typing import Any, Callable, List, Optional
+
+from resilient_train._checkpoints import names
+from resilient_train._checkpoints.resume import prepare
+from resilient_train._checkpoints.verify import Finding
+from resilient_train._checkpoints.weights import LiveWeights
+from resilient_train._errors import NonFiniteError
+from resilient_train._files import join
+from resilient_train._ledger import Ledger
+from resilient_train._policy import Policy
+from resilient_train._text import listed
+from resilient_train._tf.core import kept_on
+from resilient_train._tf.gfile import file_system
+
+
+class PoisonedWeightsError(NonFiniteError):
+    """Unlike a loss, this does not say which step did it."""
+
+
+def check_weights(session: Any) -> None:
+    graph = session.graph
+    poisoned = kept_on(graph, "_resilient_train_weights", lambda: LiveWeights(graph)).poisoned(session)
+    if poisoned:
+        raise PoisonedWeightsError("The weights hold NaN or infinity, so they are not saved: " + listed(poisoned))
+
+
+def same_directory(one: str, other: str) -> bool:
+    return one.rstrip("/") == other.rstrip("/") or os.path.realpath(one) == os.path.realpath(other)
+
+
+class Keeper:
+    """Only the process that saves in the directory has one.
+
+    A checkpoint on remote storage is not downloaded just to be verified. It is read whole only after a restore has
+    failed, or has given weights that are not finite.
+    """
+
+    def __init__(self, model_dir: str, ledger: Ledger, policy: Policy) -> None:
+        self.model_dir = model_dir
+        self.save_path = join(model_dir, names.DEFAULT_BASENAME)
+        self.basenames: List[str] = [names.DEFAULT_BASENAME]
+        self.foreign: List[str] = []
+        self.keep: Optional[int] = 5
+        #: What the next session restores.
+        self.resume: Optional[Finding] = None
+        #: Whether the last choice passed over a newer checkpoint.
+        self.fell_back = False
+        self.deep = file_system(model_dir).is_local
+        self.on_good: Callable[[str, int], None] = lambda prefix, step: None
+        self._ledger, self._policy = ledger, policy
+        self._is_current = False
+
+    @property
+    def step(self) -> int:
+        return (self.resume.step or 0) if self.resume else 0
+
+    def choose(self, deep: bool = False) -> None:
+        """Prepares the directory for a restore, unless nothing has happened since the last time."""
+        if self._is_current and (self.deep or not deep):
+            return
+        self.deep |= deep
+        found = prepare(self.model_dir, self._ledger, self._policy, self.basenames, self.foreign, self.deep, self.keep)
+        self.resume, self._is_current = found.resume, True
+        self.fell_back |= bool(found.rejected)
+        if self.resume:
+            self.on_good(self.resume.prefix, self.step)
+
+    def add_basenames(self, save_paths: List[str]) -> None:
+        """A lost state file is rebuilt only from checkpoints with a name that the run itself saves under."""
+        new = {names.split(path)[1] for path in save_paths if self.owns(path)} - set(self.basenames)
+        if new:
+            self.basenames += new
+            self._is_current &= self.resume is not None
+
+    def outdate(self) -> None:
+        self._is_current = False
+
+    def choose_another(self, failed_path: str) -> bool:
+        """After a failed restore: whether that was of our choice, and there is a different one now."""
+        chosen = self.resume
+        if chosen is None or names.split(chosen.prefix)[1] != names.split(failed_path)[1]:
+            return False
+        self.outdate()
+        set_aside = len(self._ledger.report().checkpoints_set_aside)
+        self.choose(deep=True)
+        return len(self._ledger.report().checkpoints_set_aside) > set_aside
+
+    def owns(self, save_path: str) -> bool:
+        return same_directory(names.split(save_path)[0] or ".", self.model_dir)

@@ -1,0 +1,53 @@
+"""Puts the rules for annotations between the API's reader and its decoder."""
+
+from typing import Any, Optional
+
+import numpy as np
+
+from resilient_train._detection.annotations import Checked, check_record
+from resilient_train._detection.label_map import read_label_map
+from resilient_train._input import transforms
+from resilient_train._input.context import Monitor
+from resilient_train._ledger import content_key
+from resilient_train._text import printable
+from resilient_train._tf import datasets, tf
+from resilient_train._tfrecord.example import example_name
+
+#: What is worth a word about a record that is used all the same. The order is that of ``_flags``.
+_REMARKS = (
+    "a box overshoots [0, 1] by a rounding error, and is clipped.",
+    "a class label is not the id that the label map gives its class text. The API goes by the text, so check that "
+    "this is the label map of these records.",
+    "its EXIF data turns or flips it, which TensorFlow ignores and many labelling tools do not. If the boxes were "
+    "drawn on the turned picture, save the image upright.",
+)
+
+
+def checked_records(monitor: Monitor, records: Any, reader: Any, num_classes: Optional[int]) -> Any:
+    """The records whose annotations are sound. ``reader`` is the ``InputReader`` proto that they come from."""
+    label_map = read_label_map(reader.label_map_path) if reader.label_map_path else None
+
+    def remark(record: bytes, flags: Any) -> Any:
+        """Names the first record of each kind, and counts the others: a phone turns every second photo."""
+        for text in (text for text, applies in zip(_REMARKS, flags) if applies):
+            message = "{}: {} The record is used. `resilient-train check` lists all such records."
+            name = printable(example_name(record) or "A record without a name", 200)
+            key = content_key(text.encode(), monitor.mode.encode())
+            monitor.ledger.record("warning", message.format(name, text), key, name=name)
+        return np.True_
+
+    def check(record: Any) -> Any:
+        checked = check_record(record, label_map, num_classes)
+        flags = _flags(checked)
+        told = tf.cond(
+            tf.reduce_any(flags), lambda: tf.py_func(remark, [record, flags], tf.bool), lambda: tf.constant(True)
+        )
+        with tf.control_dependencies([told]):
+            return tf.identity(checked.record)
+
+    stock = records.map(datasets.without_autograph(check), max(1, getattr(reader, "num_parallel_map_calls", 1)))
+    return transforms.mapped(monitor, records, stock)
+
+
+def _flags(checked: Checked) -> Any:
+    return tf.stack([checked.was_clipped, checked.label_contradicts_text, checked.exif_orientation > 1])

@@ -1,0 +1,106 @@
+"""Goes ahead of TensorFlow's own reader through a local file, and reads only the lengths of its records.
+
+That reader verifies the checksums itself, but allocates whatever a header with a sound checksum asks for.
+"""
+
+import contextlib
+import itertools
+import os
+import struct
+from typing import Any, Callable, Dict, Generator, Iterator, Tuple
+
+from resilient_train._files import is_url
+from resilient_train._tfrecord import framing
+
+_LENGTH = struct.Struct("<Q")
+_BATCH_BYTES = 2 << 20
+_MAX_BATCH_BYTES = 64 << 20
+_MAX_BATCH_RECORDS = 2048
+_SAMPLE_RECORDS = 32
+_STRIDE_BYTES = 8 << 20
+
+#: The number of records in each file that has been walked to its end, by path, size, time and record limit.
+_WALKED: Dict[Tuple[str, int, int, int], int] = {}
+
+
+class Scout:
+    """One reading of one file. It clears nothing in a file that does not begin with a sound header."""
+
+    def __init__(self, path: str, max_record_bytes: int) -> None:
+        #: The records that may be read so far.
+        self.cleared = 0
+        self.batch_size = 1
+        self._path, self._limit = path, max_record_bytes
+        self._mean_bytes = 0
+        with contextlib.suppress(OSError, ValueError):
+            if not is_url(path) and os.path.isfile(path):
+                self._sample()
+
+    def _sample(self) -> None:
+        with open(self._path, "rb", buffering=0) as file:
+            count = end = 0
+            while count < _SAMPLE_RECORDS and end < _MAX_BATCH_BYTES:
+                file.seek(end)
+                length = framing.payload_length(file.read(framing.HEADER.size))
+                if length is None:
+                    break
+                count, end = count + 1, end + length + framing.OVERHEAD
+        if count:
+            self._mean_bytes = end // count
+            self.batch_size = min(max(1, _BATCH_BYTES // self._mean_bytes), _MAX_BATCH_RECORDS)
+
+    def strides(self, goes_on: Callable[[int], bool]) -> Iterator[int]:
+        """Yields numbers of further batches that are safe to read. ``goes_on`` is told of their records first."""
+        batches = self._batches()
+        with contextlib.closing(batches):
+            while True:
+                count = records = size = 0
+                for batch_records, batch_bytes in batches:
+                    count, records, size = count + 1, records + batch_records, size + batch_bytes
+                    if size >= _STRIDE_BYTES:
+                        break
+                if not (count and goes_on(records)):
+                    return
+                self.cleared += records
+                yield count
+
+    def _batches(self) -> Generator[Tuple[int, int], None, None]:
+        """The records and the bytes of each batch. Only the one that ends the file may be short."""
+        if not self._mean_bytes:
+            return
+        with contextlib.suppress(OSError), open(self._path, "rb", buffering=0) as file:
+            stat = os.fstat(file.fileno())
+            key = (self._path, stat.st_size, stat.st_mtime_ns, self._limit)
+            if key in _WALKED:
+                whole, rest = divmod(_WALKED[key], self.batch_size)
+                sizes = [self.batch_size] * whole + [rest] * (rest > 0)
+                yield from ((count, count * self._mean_bytes) for count in sizes)
+                return
+            ends = self._record_ends(file, stat.st_size)
+            start = total = 0
+            while start < stat.st_size:
+                found = list(itertools.islice(ends, self.batch_size))
+                is_whole = len(found) == self.batch_size or found[-1:] == [stat.st_size]
+                if not is_whole or (found[-1] - start > _MAX_BATCH_BYTES and len(found) > 1):
+                    return
+                yield len(found), found[-1] - start
+                start, total = found[-1], total + len(found)
+            _WALKED[key] = total
+
+    def _record_ends(self, file: Any, file_size: int) -> Iterator[int]:
+        """As far as the lengths are within the limit and the file. This is the hot loop."""
+        # Between large records, a buffer would only copy what is not looked at.
+        buffer = bytearray(_LENGTH.size if self._mean_bytes > 16 << 10 else 256 << 10)
+        unpack, overhead, start = _LENGTH.unpack_from, framing.OVERHEAD, 0
+        while True:
+            file.seek(start)
+            at, last, limit = 0, file.readinto(buffer) - _LENGTH.size, self._limit
+            if last < 0:
+                return
+            while at <= last:
+                (length,) = unpack(buffer, at)
+                at += length + overhead
+                if length > limit or start + at > file_size:
+                    return
+                yield start + at
+            start += at

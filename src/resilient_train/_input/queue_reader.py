@@ -1,0 +1,158 @@
+"""The salvaging reader, for queue pipelines."""
+
+import collections
+import itertools
+import os
+import threading
+from typing import Any, Callable, Deque, Dict, Iterator, List, Optional, Tuple
+
+import numpy as np
+
+from resilient_train._input.context import Monitor
+from resilient_train._input.reader import FileReader
+from resilient_train._tf import datasets, queues, tf
+from resilient_train._tf.core import constant_value, kept_on
+from resilient_train._tf.functions import Layout, py_call
+from resilient_train._tf.graphs import OWN_PULL, in_control_flow, unfinalized
+
+_MAX_SESSIONS = 16
+_DIRECT, _READER = "_resilient_train_direct", "_resilient_train_reader"
+
+#: Gets a session, and gives what one thread calls for each read.
+DirectRead = Callable[[Any], Callable[[], List[Any]]]
+
+
+class _Cursor:
+    """Where the reader is, in one session."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.files: Deque[Iterator[Tuple[bytes, bytes]]] = collections.deque()
+        self.records_produced = self.files_completed = 0
+
+    def reset(self) -> int:
+        with self.lock:
+            self.files.clear()
+            self.records_produced = self.files_completed = 0
+        return 0
+
+    def take(self, count: int) -> List[Tuple[bytes, bytes]]:
+        """Up to ``count`` keys and records of one file. Nothing means that it needs a further file."""
+        with self.lock:
+            while self.files:
+                found = list(itertools.islice(self.files[0], count))
+                self.records_produced += len(found)
+                if found:
+                    return found
+                self.files.popleft()
+                self.files_completed += 1
+            return []
+
+
+class QueueReader:
+    """Has the methods of ``tf.TFRecordReader``, and gives the same keys."""
+
+    def __init__(self, monitor: Monitor, stock_read: Any = None) -> None:
+        self._monitor = monitor
+        self._files = FileReader(monitor, stock_read)
+        self._cursors: Dict[int, _Cursor] = {}
+        self._numbers = itertools.count()
+        self._sessions = datasets.once_per_session(self._new_cursor)
+
+    def read(self, queue: Any, name: Optional[str] = None) -> Any:
+        """The next key and record. ``queue`` gives the names of the files."""
+        return self._read(queue, 1, [], name)
+
+    def read_up_to(self, queue: Any, num_records: Any, name: Optional[str] = None) -> Any:
+        """Vectors of up to ``num_records`` keys and records."""
+        return self._read(queue, num_records, [None], name)
+
+    def num_records_produced(self, name: Optional[str] = None) -> Any:
+        return self._ask(lambda cursor: cursor.records_produced)
+
+    def num_work_units_completed(self, name: Optional[str] = None) -> Any:
+        return self._ask(lambda cursor: cursor.files_completed)
+
+    def reset(self, name: Optional[str] = None) -> Any:
+        return self._ask(_Cursor.reset).op
+
+    def _new_cursor(self) -> Any:
+        number = next(self._numbers)
+        self._cursors[number] = _Cursor()
+        self._cursors.pop(number - _MAX_SESSIONS, None)
+        return np.int64(number)
+
+    def _ask(self, question: Any) -> Any:
+        def answer(number: int) -> Any:
+            return np.int64(question(self._cursors[number]))
+
+        return py_call(answer, [self._sessions.get_next()], Layout.scalars(tf.int64))[0]
+
+    def _records(self, path: bytes) -> Iterator[Tuple[bytes, bytes]]:
+        for batch in self._files.batches(os.fsdecode(path)):
+            for offset, record in zip(batch.offsets, batch.records):
+                yield b"%s:%d" % (path, offset), record
+
+    def _take(self, number: int, wanted: int, as_vectors: bool, path: Optional[bytes] = None) -> List[Any]:
+        """Whether a further file is needed, the keys and the records."""
+        self._monitor.check()
+        cursor = self._cursors[number]
+        if path is not None:
+            cursor.files.append(self._records(path))
+        found = cursor.take(int(wanted))
+        if not as_vectors:
+            return [not found, *(found[0] if found else (b"", b""))]
+        table = np.empty((2, len(found)), object)
+        table[:] = list(zip(*found)) if found else b""
+        return [not found, *table]
+
+    def _read(self, queue: Any, count: Any, shape: List[None], name: Optional[str]) -> Any:
+        def take(number: int, wanted: int, *path: bytes) -> List[Any]:
+            needs_file, *values = self._take(number, wanted, bool(shape), *path)
+            return [np.bool_(needs_file)] + [np.array(value, object) for value in values]
+
+        layout = Layout([tf.bool, tf.string, tf.string], [tf.TensorShape(s) for s in ([], shape, shape)])
+        with tf.name_scope(name, "ReaderRead"):
+            arguments = [self._sessions.get_next(), tf.cast(count, tf.int64)]
+            _, keys, records = tf.while_loop(
+                lambda needs_file, *_: needs_file,
+                lambda *_: py_call(take, arguments + [queues.dequeue_name(queue)], layout),
+                py_call(take, arguments, layout),
+                back_prop=False,
+            )
+            keys, records = tf.identity_n([keys, records], name=OWN_PULL + self._files.place.marker)
+            self._offer_directly(keys.op, queue, arguments[1], bool(shape))
+            return queues.Read(keys, records)
+
+    def _offer_directly(self, op: Any, queue: Any, count: Any, as_vectors: bool) -> None:
+        self._monitor.expected_files.update(queues.names_in(queue))
+        wanted = constant_value(tf.convert_to_tensor(count))
+        if wanted is None or op.control_inputs or in_control_flow(op) or op.graph.building_function:
+            return
+        number_in_session, next_file = self._sessions.get_next(), queues.dequeue_name(queue)
+
+        def in_session(session: Any) -> Callable[[], List[Any]]:
+            number = session.run(number_in_session)
+
+            def read() -> List[Any]:
+                needs_file, *values = self._take(number, wanted, as_vectors)
+                while needs_file:
+                    needs_file, *values = self._take(number, wanted, as_vectors, session.run(next_file))
+                return values
+
+            return read
+
+        setattr(op, _DIRECT, in_session)
+
+
+def direct_read(monitor: Monitor, op: Any) -> Optional[DirectRead]:
+    """What gives the values of a record reader's op without running it. None for any other op.
+
+    That saves a queue runner one of its two runs, and gets a stock reader in a finished graph its salvage.
+    """
+    stock = queues.stock_record_read(op)
+    if stock and not hasattr(op, _DIRECT):
+        with unfinalized(op.graph), op.graph.as_default(), tf.device(op.device):
+            reader = kept_on(stock.reader, _READER, lambda: QueueReader(monitor, op))
+            reader._offer_directly(op, stock.queue, 1 if stock.up_to is None else stock.up_to, stock.up_to is not None)
+    return getattr(op, _DIRECT, None)

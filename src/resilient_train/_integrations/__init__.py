@@ -1,1 +1,0 @@
-"""What the library knows of other people's trainers and of their files."""

@@ -1,0 +1,133 @@
+"""The history of a model directory, as text and as JSON."""
+
+import json
+import time
+from typing import Any, Dict, Iterator, List, Tuple
+
+from resilient_train._ledger import Event
+from resilient_train._report.history import History, Incident, describe
+from resilient_train._text import counted, printable
+
+_LINES_OF_A_MESSAGE = 6
+
+
+def clock_time(secs: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(secs))
+
+
+def duration(secs: float) -> str:
+    if secs < 59.95:
+        return "{:.1f} s".format(secs)
+    minutes, secs = divmod(round(secs), 60)
+    return "{} min {} s".format(minutes, secs) if minutes < 60 else "{:,} h {} min".format(*divmod(minutes, 60))
+
+
+def headline(history: History) -> str:
+    outcome = history.report.outcome if history.report.outcome in ("finished", "stopped") else "unfinished"
+    at = "" if history.last_step is None else " at step {:,}".format(history.last_step)
+    return outcome.capitalize() + at
+
+
+def explanation(history: History) -> str:
+    if history.report.outcome == "unfinished":
+        return "The ledger records no end: the run is still going, or it was killed."
+    return history.report.reason
+
+
+def figures(history: History) -> List[Tuple[str, str]]:
+    events = history.report.events
+    return [
+        ("Runs", "{:,}".format(history.runs)),
+        ("Time in all", duration(events[-1].time - events[0].time)),
+        ("Incidents", "{:,}".format(len(history.incidents))),
+        ("Examples lost", "{:,}".format(history.examples_lost)),
+        ("Steps lost", "{:,}".format(history.losses.steps)),
+        ("Time lost", duration(history.losses.secs)),
+    ]
+
+
+def role_of(event: Event) -> str:
+    """A writer's name is its start, its role and a random part."""
+    return event.writer.partition("-")[2].rpartition("-")[0] or event.writer
+
+
+def circumstances(event: Event) -> str:
+    notes = ["in evaluation"] * (event.details.get("mode") == "eval") + ["met {:,} times".format(event.times)] * (
+        event.times > 1
+    )
+    return " [{}]".format(", ".join(notes)) if notes else ""
+
+
+def as_lines(history: History, limit: int) -> Iterator[str]:
+    yield "{}: {}".format(history.report.model_dir, headline(history))
+    yield from _indented(explanation(history))
+    yield from ("  {:<14}{}".format(name, value) for name, value in figures(history))
+    if history.incidents:
+        yield from ("", "Incidents (times are UTC)")
+        if len(history.incidents) > 2 * limit:
+            yield from (line for incident in history.incidents[:limit] for line in _incident_lines(incident))
+            yield "  ... {:,} more; --max-listed shows them".format(len(history.incidents) - 2 * limit)
+        rest = history.incidents[-limit:] if len(history.incidents) > 2 * limit else history.incidents
+        yield from (line for incident in rest for line in _incident_lines(incident))
+    for reason in history.reasons:
+        yield from ("", "{} ({:,})".format(reason.title, len(reason.events)))
+        for event in reason.events[:limit]:
+            yield printable("  {}: {}{}".format(*describe(event), circumstances(event)), 600)
+        yield from _more(len(reason.events) - limit)
+        yield from ["  Remedy: " + reason.remedy] * bool(reason.remedy)
+    files = history.by_file()
+    if files:
+        yield from ("", "By file")
+        for path, reasons in files[:limit]:
+            counts = "; ".join("{} ({:,})".format(*item) for item in reasons.most_common())
+            yield "  {}: {}".format(printable(path, 300) or "(no file)", counts)
+        yield from _more(len(files) - limit)
+
+
+def as_json(history: History) -> Dict[str, Any]:
+    report = history.report
+    fields = {
+        "model_dir": report.model_dir,
+        "outcome": report.outcome,
+        "reason": report.reason,
+        "start_step": report.start_step,
+        "last_step": history.last_step,
+        "runs": history.runs,
+        "steps_lost": history.losses.steps,
+        "secs_lost": round(history.losses.secs, 3),
+        "examples_lost": history.examples_lost,
+        "incidents": [
+            dict(_event_as_json(event), step=step, action=action, steps_lost=setback.steps_lost if setback else None)
+            for event, step, action, setback in history.incidents
+        ],
+        "by_reason": [
+            {"kind": code, "title": title, "remedy": remedy, "events": list(map(_event_as_json, events))}
+            for code, title, remedy, events in history.reasons
+        ],
+        "by_file": [{"path": path or None, "reasons": dict(reasons)} for path, reasons in history.by_file()],
+    }
+    return json.loads(json.dumps(fields), parse_constant=str)  # A detail may be NaN, which JSON lacks.
+
+
+def _event_as_json(event: Event) -> Dict[str, Any]:
+    return {name: getattr(event, name) for name in ("time", "kind", "message", "times", "writer", "details")}
+
+
+def _incident_lines(incident: Incident) -> Iterator[str]:
+    event = incident.event
+    at = "" if incident.step is None else " at step {:,}".format(incident.step)
+    kind = printable(event.kind.replace("_", " "), 60)
+    yield "  {}  {}{} ({}){}".format(clock_time(event.time), kind, at, role_of(event), circumstances(event))
+    yield from ("  " + line for line in _indented(event.message))
+    yield from ["    -> {}.".format(incident.action)] * bool(incident.action)
+
+
+def _indented(message: str) -> Iterator[str]:
+    lines = [line for line in message.split("\n") if line.strip()]
+    yield from ("  " + printable(line.replace("\t", " "), 600) for line in lines[:_LINES_OF_A_MESSAGE])
+    if len(lines) > _LINES_OF_A_MESSAGE:
+        yield "  ({} in --json and --html)".format(counted(len(lines) - _LINES_OF_A_MESSAGE, "more line"))
+
+
+def _more(count: int) -> List[str]:
+    return ["  ... and {:,} more; --max-listed shows them".format(count)] * (count > 0)

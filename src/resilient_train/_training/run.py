@@ -1,0 +1,123 @@
+"""One protected call: its ledger, its attempts and its end."""
+
+import time
+from typing import Any, Callable, Optional, Tuple, TypeVar
+
+from resilient_train._diagnosis import Phase, Rule, Symptom, Verdict, diagnose
+from resilient_train._errors import ResilientTrainError, RestartRequiredError
+from resilient_train._input.context import Monitor
+from resilient_train._ledger import Ledger
+from resilient_train._policy import Policy
+from resilient_train._retry import Recovery
+from resilient_train._supervisor import link
+from resilient_train._text import describe_error
+from resilient_train._tf import tf
+from resilient_train._tf.core import kept_on
+
+T = TypeVar("T")
+
+_ATTRIBUTE = "_resilient_train_run"
+
+
+class Run:
+    """What evaluation and hand-written loops need. ``TrainingRun`` adds checkpoints to it."""
+
+    activity = "evaluating"
+    retried: Tuple[Verdict, ...] = (Verdict.RETRY,)
+
+    def __init__(self, policy: Policy, ledger: Ledger, mode: str = "eval") -> None:
+        self.policy = policy
+        self.ledger = ledger
+        self.mode = mode
+        self.link = link.current()
+        self.monitor: Optional[Monitor] = None
+        self.phase = Phase.CREATE
+        #: The global step, as far as it is known, and the steps that this process has run.
+        self.step: Optional[int] = None
+        self.steps_done = 0
+        #: Is called wherever the run can be left at a signal.
+        self.poll: Callable[[], None] = lambda: None
+        #: Whether a new session can go on from where a failed one was. If not, only its creation is retried.
+        self.repeats_steps = True
+        self.recovery = Recovery(policy, self._on_retry, self._wait, self.retried)
+
+    @staticmethod
+    def of(graph: Any) -> Optional["Run"]:
+        return getattr(graph, _ATTRIBUTE, None)
+
+    def attach(self, graph: Any) -> None:
+        setattr(graph, _ATTRIBUTE, self)
+        monitor = self.monitor = kept_on(graph, Monitor.ATTRIBUTE, Monitor)
+        monitor.join_run(self.ledger, self.policy, self.mode)
+
+    def detach(self, graph: Any) -> None:
+        if self.of(graph) is self:
+            setattr(graph, _ATTRIBUTE, None)
+
+    def rule_for(self, error: BaseException) -> Rule:
+        return diagnose(self._symptom(error))
+
+    def will_retry(self, error: BaseException) -> bool:
+        return self.rule_for(error).verdict in self.retried
+
+    def recover(self, attempt: Callable[[], T]) -> T:
+        """Calls ``attempt`` until it works. A bug, or the end of the input, comes through as it is."""
+        try:
+            return self.recovery.call(attempt, self.phase, self._what, self._symptom)
+        except Exception as error:
+            rule = self.rule_for(error)
+            if rule.verdict is Verdict.RESTART:
+                how = "" if self.link.supervised else " Under `resilient-train run`, that is done for you."
+                raise RestartRequiredError(
+                    "Only a new process can go on.{} {}\n{}".format(how, rule.advice, describe_error(error))
+                ) from error
+            if rule.advice and not isinstance(error, ResilientTrainError):
+                if self.phase is Phase.CREATE:
+                    message = "The session cannot be created, and another attempt would not help. {}\n{}"
+                    raise ResilientTrainError(message.format(rule.advice, describe_error(error))) from error
+                self.ledger.warn_once(rule.advice)
+            raise
+
+    def session_ready(self, session: Any) -> None:
+        """Is called with each new session, before the user's hooks are."""
+
+    def before_session(self) -> None:
+        """Is called before each attempt to create a session."""
+
+    def has_other_checkpoint(self, failed_path: str) -> bool:
+        return False
+
+    def run_step(self, session: Any, fetches: Any, action: Callable[[], T]) -> T:
+        self.phase = Phase.STEP
+        self.poll()
+        result = self.with_real_error(action)
+        self.steps_done += 1
+        return result
+
+    def with_real_error(self, action: Callable[[], T]) -> T:
+        """A guard's exception reaches the session as text, or as the end of a queue. This raises the exception."""
+        try:
+            return action()
+        except tf.errors.OpError as error:
+            if self.monitor:
+                self.monitor.raise_for(error)
+            raise
+
+    def _what(self) -> str:
+        return self.phase.value + (" in evaluation" if self.mode == "eval" else "")
+
+    def _symptom(self, error: BaseException) -> Symptom:
+        symptom = Symptom.of(error, self.phase, self.steps_done > 0)
+        if self.repeats_steps or self.phase is Phase.CREATE or diagnose(symptom).verdict not in self.retried:
+            return symptom
+        return Symptom(self.phase)
+
+    def _on_retry(self, kind: str, message: str, **details: Any) -> None:
+        self.ledger.record(kind, message, step=self.step, **details)
+
+    def _wait(self, secs: float) -> None:
+        with self.link.activity("waiting"):
+            while secs > 0:
+                self.poll()
+                time.sleep(min(secs, 0.2))
+                secs -= 0.2

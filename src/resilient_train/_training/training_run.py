@@ -1,0 +1,299 @@
+"""A protected training call: checkpoints, rollbacks, the input's position and signals."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+from typing import Any, Callable, Iterator, List, Optional, TypeVar
+
+from resilient_train._checkpoints import names
+from resilient_train._checkpoints.save_restore import save_with_retries
+from resilient_train._checkpoints.selector import Keeper, PoisonedWeightsError, check_weights
+from resilient_train._diagnosis import Phase, Verdict
+from resilient_train._errors import NoDataError
+from resilient_train._ledger import Ledger, Report, content_key
+from resilient_train._policy import Policy, changed_settings
+from resilient_train._retry import Recovery
+from resilient_train._supervisor import link
+from resilient_train._supervisor.link import Plan
+from resilient_train._tf import VERSION, sessions, tf
+from resilient_train._tf.gfile import file_system
+from resilient_train._training.divergence import Divergence
+from resilient_train._training.input_position import Position
+from resilient_train._training.run import Run
+from resilient_train._training.signals import Signals
+from resilient_train._training.summaries import write_summaries
+
+T = TypeVar("T")
+
+
+class TrainingRun(Run):
+    """Args:
+    policy: The settings.
+    model_dir: Where the ledger goes.
+    role: As in "chief-0".
+    saves: Whether this process saves the checkpoints there.
+    is_alone: Whether no other process trains the same weights.
+    """
+
+    activity = "training"
+    retried = (Verdict.RETRY, Verdict.ROLL_BACK)
+
+    def __init__(self, policy: Policy, model_dir: str, role: str, saves: bool, is_alone: bool) -> None:
+        link.current().enter(model_dir, role)
+        super().__init__(policy, Ledger(policy, model_dir, file_system(model_dir), role), "train")
+        self.model_dir = model_dir
+        self.keeper = Keeper(model_dir, self.ledger, policy) if saves else None
+        self.position = Position(model_dir, self.ledger, policy.max_catch_up_secs) if is_alone else None
+        #: Saves a checkpoint at a signal. It gets the session and the step.
+        self.save_now: Optional[Callable[[Any, int], object]] = None
+        #: Each is called when a session has been made, and its step is known.
+        self.on_session: List[Callable[[], None]] = []
+        self.start_step: Optional[int] = None
+        self.target: Optional[int] = None
+        self.input_ended = False
+        #: The error of the last save, if that failed.
+        self.failed_save: Optional[Exception] = None
+        self.slim_loop: Any = None
+        self._signals = Signals(policy.grace_secs, self.ledger)
+        self.poll = self._leave_at_signal
+        self._divergence = Divergence(policy.max_bad_fraction)
+        self._save_attempts = Recovery(policy, self.ledger.record, self._wait)
+        self._step_lock, self._turnstile = threading.RLock(), threading.Lock()
+        self._rollback: Optional[str] = None
+        self._best_saved = self._furthest = -1
+        self._planned = False
+        self.global_step: Any = None
+        self.steps_in_session = 0
+        if self.keeper:
+            self.keeper.on_good = self._on_good_checkpoint
+
+    def start(self) -> None:
+        self.ledger.record(
+            "run_started", "", tensorflow=".".join(map(str, VERSION)), policy=changed_settings(self.policy)
+        )
+        self._signals.install()
+
+    @contextlib.contextmanager
+    def running(self, on_report: Callable[[Report], object]) -> Iterator[None]:
+        self.start()
+        try:
+            yield
+        except BaseException as error:
+            self.end(error)
+            raise
+        on_report(self.end(None))
+
+    def use_saver_hooks(self, hooks: List[Any]) -> None:
+        savers = sessions.SaverHook.among(hooks)
+        if savers:
+            self.save_now = savers[0].save
+        if self.keeper:
+            self.keeper.add_basenames([saver.save_path for saver in savers])
+
+    def plan(self, steps: Optional[int], max_steps: Optional[int]) -> Plan:
+        """Chooses the checkpoint, and works out what is left to do."""
+        if not self.keeper:
+            self.target = max_steps
+            return Plan(None)
+        with self.link.activity("starting"):
+            self.keeper.choose()
+            if max_steps is not None and self.keeper.step >= max_steps:
+                self.keeper.choose(deep=True)
+        self.step = self.keeper.step
+        plan = self.link.begin_training(self.model_dir, self.step, steps, max_steps, self.keeper.fell_back)
+        self._planned, self.target = True, plan.target
+        return plan._replace(done=plan.done or (plan.target is not None and self.step >= plan.target))
+
+    def end(self, error: Optional[BaseException]) -> Report:
+        """Writes the summary. Raises ``NoDataError`` for a run that had nothing to train on."""
+        try:
+            nothing = error is None and self.input_ended and not self.steps_done
+            if nothing and not (self.position and self.position.taken > 1):
+                error = NoDataError(
+                    "The input ended before the first step, so nothing was trained. Check that its file pattern "
+                    "matches, that its filters keep something, and that there is a whole batch."
+                )
+                self.end(error)
+                raise error
+            if self.monitor and self.keeper and self.ledger.report().fault_count:
+                write_summaries(self.monitor, self.step or 0)
+            if error is None:
+                is_passed = not self.steps_done and self.target is not None and (self.step or 0) > self.target
+                if self.position and not is_passed:  # The stored position is then a later call's.
+                    self.position.finish()
+                if self._planned:
+                    self.link.end_training(self.step or 0)
+            else:
+                self.link.failed(error)
+            start = self.step if self.start_step is None else self.start_step
+            report = self.ledger.end_run(error, self._reason(), start_step=start, final_step=self.step)
+        finally:
+            self._signals.uninstall()
+        if error is None:
+            self._signals.answer()
+        return report
+
+    def _reason(self) -> str:
+        if self.start_step is None or not self.steps_done:
+            if self.target is not None and self.step is not None and self.step >= self.target:
+                return "no step was run, since the checkpoint is already at or past step {:,}".format(self.target)
+            return "no step was run, since " + (
+                "an earlier launch had done them all"
+                if self.input_ended or self.start_step is None
+                else "a hook stopped it"
+            )
+        if self.input_ended and self.target is not None and (self.step or 0) < self.target:
+            return "the input ended before step {:,}".format(self.target)
+        return "the input ended" if self.input_ended else ""
+
+    def before_session(self) -> None:
+        self._signals.deferring = False
+        self.poll()
+        if self.keeper:
+            self.keeper.choose(deep=self._rollback is not None)
+
+    def has_other_checkpoint(self, failed_path: str) -> bool:
+        return self.keeper is not None and self.keeper.choose_another(failed_path)
+
+    def session_ready(self, session: Any) -> None:
+        if self.keeper:
+            self.keeper.outdate()
+            if self.keeper.resume and not self.keeper.deep:
+                check_weights(session)
+        reached = self.step
+        if self.global_step is None:
+            self.global_step = sessions.global_step(session.graph)
+        step = self.read_step(session) or 0
+        self.start_step = step if self.start_step is None else self.start_step
+        if self._rollback is not None:
+            where = "step {:,}".format(step) if step else "the start, with the weights initialised again"
+            message = "{}\nTraining goes back to {}.".format(self._rollback, where)
+            self.ledger.record("rollback", message, from_step=reached, to_step=step, step=reached)
+        self._rollback, self.input_ended, self.steps_in_session = None, False, 0
+        self.ledger.record(
+            "resumed", "Training {} at step {:,}.".format("resumes" if step else "starts", step), step=step
+        )
+        if self.position and self.monitor:
+            self.position.start_session(self.monitor, step, bool(self.keeper and self.keeper.fell_back))
+        for notify in self.on_session:
+            notify()
+
+    def read_step(self, session: Any) -> Optional[int]:
+        if self.global_step is not None:
+            self.step = int(session.run(self.global_step))
+        return self.step
+
+    def run_step(self, session: Any, fetches: Any, action: Callable[[], T]) -> T:
+        self.phase = Phase.STEP
+        self._save_at_signal(session)
+        with self._turnstile:  # A save on another thread goes between two steps, so that it is of one step.
+            self._step_lock.acquire()
+        try:
+            position = self.position
+            if position:
+                with self.link.activity("waiting"):
+                    self.with_real_error(lambda: position.advance(session, fetches, self.poll))
+            self._signals.deferring = True
+            result = self.with_real_error(action)
+            if position and self._divergence.is_suspect(position.taken):
+                check_weights(session)
+        except tf.errors.OutOfRangeError:
+            self.input_ended = True
+            if self.steps_done:
+                self.read_step(session)
+                check_weights(session)
+            raise
+        finally:
+            self._step_lock.release()
+        self._count_step()
+        self._save_at_signal(session)
+        return result
+
+    def _count_step(self) -> None:
+        self.steps_done += 1
+        self.steps_in_session += 1
+        self.link.stepped(self.step)
+        if self.position and self._divergence.is_cured(self.position.taken):
+            self.recovery.refill()
+        if self.recovery.failures and not self.keeper and (self.step or self.steps_done) > self._furthest + 1:
+            self.recovery.refill()  # Without checkpoints, getting further than before is the progress.
+
+    def save(self, *args: Any) -> Optional[str]:
+        """The arguments are those of ``_save``."""
+        try:
+            prefix = self._save(*args)
+        except Exception as error:
+            self.failed_save = error
+            raise
+        self.failed_save = None
+        return prefix
+
+    def _save(
+        self, save: Callable[[], Optional[str]], saver: Any, session: Any, path: str, is_main: bool
+    ) -> Optional[str]:
+        """``is_main`` says that the save updates the directory's state file."""
+        is_ours = is_main and self.keeper is not None and self.keeper.owns(path)
+        is_inside = self._step_lock.acquire(blocking=False)
+        if not is_inside:
+            with self._turnstile:
+                self._step_lock.acquire()
+        try:
+            with self.link.activity("saving"):
+                if is_ours:
+                    check_weights(session)
+                    step = self.read_step(session)
+                    if self.position and step is not None:
+                        self.position.saving(step)
+                prefix = save_with_retries(save, saver, path, self._save_attempts, self.ledger, is_ours)
+                if is_ours and prefix:
+                    self.ledger.record("checkpoint_saved", "Saved " + prefix, step=self.step)
+                    self._on_good_checkpoint(prefix, self.step or 0)
+                return prefix
+        finally:
+            self._step_lock.release()
+
+    def _on_good_checkpoint(self, prefix: str, step: int) -> None:
+        if step > self._best_saved >= 0:
+            self.recovery.refill()
+        self._best_saved = max(self._best_saved, step)
+        if self.link.supervised:
+            self.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
+
+    def _on_retry(self, kind: str, message: str, **details: Any) -> None:
+        self._furthest = max(self._furthest, self.step or self.steps_done)
+        if details["verdict"] != Verdict.ROLL_BACK.value:
+            super()._on_retry(kind, message, **details)
+            return
+        self._rollback = details["error"]
+        if self.position and self.position.is_exact and self.phase is Phase.STEP:
+            by_loss = not details["error"].startswith(PoisonedWeightsError.__name__)
+            self._divergence.blame(self.position.taken, by_loss, self.position.skipped)
+
+    def _wait(self, secs: float) -> None:
+        if self._rollback is None or not self.keeper:  # Time does not cure a NaN, unless the chief has to act.
+            super()._wait(secs)
+
+    def _save_at_signal(self, session: Any) -> None:
+        if not self._signals.is_pending():
+            return
+        step = self.read_step(session)
+        if self.save_now and step is not None:
+            self.save_now(session, step)
+        self._leave_at_signal(saved=self.save_now is not None and step is not None)
+
+    def _leave_at_signal(self, saved: bool = False) -> None:
+        if self._signals.pending is not None and threading.current_thread() is threading.main_thread():
+            self._signals.answer(self.step, saved)
+
+
+def role_in_cluster(is_chief: bool, is_saving: bool) -> str:
+    """For training code that, unlike an Estimator, does not say which task it is."""
+    try:
+        task = json.loads(os.environ["TF_CONFIG"])["task"]
+        return "{}-{}".format(task["type"], task.get("index", 0))
+    except (KeyError, TypeError, ValueError):
+        if is_chief and is_saving:
+            return "chief-0"
+        return "worker-" + content_key(*map(os.fsencode, sys.argv))[:6]

@@ -1,0 +1,71 @@
+"""Opens the files that people name and type, without TensorFlow unless a URL needs it."""
+
+import json
+import os
+from typing import NamedTuple
+
+from resilient_train._errors import DataError
+from resilient_train._files import LOCAL, FileSystem, is_url
+from resilient_train._text import printable
+from resilient_train._tfrecord import sniff
+
+
+class UnreadableFileError(DataError):
+    """A label map, a config or a list cannot be understood. The message names the file, the line and the cause."""
+
+    def __init__(self, path: str, problem: str, line: int = 0) -> None:
+        super().__init__(path, problem, line)
+        self.path, self.problem, self.line = path, problem, line
+
+    def __str__(self) -> str:
+        return "{}{}: {}".format(printable(self.path), ", line {}".format(self.line) * bool(self.line), self.problem)
+
+
+class Text(NamedTuple):
+    content: str
+    #: Empty for plain UTF-8. Otherwise it completes "it is saved as ...".
+    odd_encoding: str
+
+
+def file_system(path: str) -> FileSystem:
+    if not is_url(path):
+        return LOCAL
+    from resilient_train._tf import gfile
+
+    return gfile.file_system(path)
+
+
+def as_path(text: str) -> str:
+    """A typed path, for the file system. Where the locale lacks its characters, as "C" does, it is taken as UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return text if is_url(text) else os.fsdecode(text.encode("utf-8"))
+    return text
+
+
+def read_head(path: str) -> bytes:
+    with file_system(path).open(path) as file:
+        return file.read(sniff.HEAD_BYTES)
+
+
+def read_text(path: str) -> Text:
+    """A text file in any Unicode encoding, with ``\\n`` at the ends of its lines."""
+    fs = file_system(path)
+    try:
+        if fs.stat(path).is_dir:
+            raise UnreadableFileError(path, "it is a directory. Name the file inside it.")
+        kind = sniff.identify(read_head(path))
+        if kind is not sniff.EMPTY and not kind.is_plain_text:
+            raise UnreadableFileError(path, "it is {}, where a typed text is expected.".format(kind.what))
+        data = fs.read(path)
+    except OSError as error:
+        raise UnreadableFileError(path, "it cannot be read ({}).".format(error.strerror)) from error
+    encoding = json.detect_encoding(data)
+    try:
+        content = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        problem = "byte 0x{:02x} is not valid {}. Save the file as UTF-8.".format(data[error.start], error.encoding)
+        raise UnreadableFileError(path, problem, data.count(b"\n", 0, error.start) + 1) from error
+    odd = {"utf-8": "", "utf-8-sig": "UTF-8 with a byte order mark"}.get(encoding, encoding.upper())
+    return Text(content.replace("\r\n", "\n").replace("\r", "\n"), odd)

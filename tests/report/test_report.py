@@ -1,0 +1,138 @@
+"""``report``, on ledgers whose clock the test sets."""
+
+import html.parser
+import json
+import os
+
+import pytest
+
+import resilient_train as rt
+from resilient_train._ledger import Ledger
+from resilient_train._ledger.report import _ROUTINE
+from tests.check.support import read, write
+from tests.detection.examples import TEXT, XMAX, detection, picture
+
+pytestmark = pytest.mark.no_tensorflow
+
+HOSTILE = "\"'></td><script>alert(1)</script><img src=x onerror=alert(1)>&amp;\x1b[2J\u202e"
+
+
+def writer(role):
+    """Records events, each at its own second."""
+    now = [0]
+    ledger = Ledger(rt.Policy(), "model", role=role, clock=lambda: 1e9 + now[0])
+
+    def record(second, kind, message="", **details):
+        now[0] = second
+        ledger.record(kind, message, **details)
+
+    return record
+
+
+@pytest.fixture
+def report(cli):
+    return lambda: json.loads(cli("report", "model", "--json")[1])
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, cli):
+        super().__init__()
+        self.tags, self.text = [], ""
+        assert cli("report", "model", "--html", "out/page.html")[0] == 0
+        self.feed(read("out/page.html").decode())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_launches_and_workers_are_merged_and_what_all_of_them_lost_counts_once(report, cli):
+    chief, worker, supervisor, relaunched = map(writer, ("chief-0", "worker-0", "supervisor", "chief-0"))
+    for record in (chief, worker):
+        record(0, "run_started")
+        record(1, "resumed", step=0)
+        record(5, "bad_example", "a.jpg: bad", key="same", name="a.jpg", path="a.record", error="Invalid JPEG data")
+    chief(10, "checkpoint_saved", step=100)
+    chief(13, "retry", "The server is gone.", step=130, wait_secs=1)
+    worker(13.5, "retry", "The server is gone.", step=130, wait_secs=1)
+    chief(15, "resumed", step=100)
+    worker(16, "resumed", step=100)
+    chief(25, "checkpoint_saved", step=200)
+    supervisor(27, "relaunch", "It was killed.", step=220, wait_secs=1)
+    relaunched(29, "run_started")
+    relaunched(30, "resumed", step=200)
+    relaunched(40, "run_ended", outcome="finished", final_step=300)
+
+    found = report()
+    assert (found["outcome"], found["last_step"], found["steps_lost"], found["secs_lost"]) == ("finished", 300, 50, 11)
+    assert [(each["kind"], each["step"], each["steps_lost"]) for each in found["incidents"]] == [
+        ("retry", 130, 30),
+        ("retry", 130, 0),
+        ("relaunch", 220, 20),
+    ]
+    assert found["by_file"] == [{"path": "a.record", "reasons": {"Image that cannot be decoded": 1}}]
+    text = cli("report", os.path.join("model", "resilient"))[1]
+    assert "Relaunched the process; training went on from step 200, with 20 steps lost." in text
+    assert "[met 2 times]" in text
+
+
+def test_a_run_that_was_killed_while_it_waited_is_unfinished_and_lost_no_more_time_than_it_had(report):
+    record = writer("chief-0")
+    record(0, "run_started")
+    record(2, "retry", wait_secs=60)
+    record(3, "warning")
+    assert (report()["outcome"], report()["secs_lost"]) == ("unfinished", 1)
+
+
+def test_what_the_runs_own_summary_takes_for_routine_is_no_incident(report):
+    record = writer("chief-0")
+    for kind in _ROUTINE:
+        record(0, kind, outcome="finished")
+    assert (report()["incidents"], rt.load_report("model").fault_count) == ([], 0)
+
+
+def test_a_run_that_stopped_says_why(cli):
+    writer("chief-0")(0, "run_ended", outcome="stopped", reason="DataError: too many bad examples")
+    status, text = cli("report", "model")
+    assert (status, text.splitlines()[:2]) == (0, ["model: Stopped", "  DataError: too many bad examples"])
+
+
+def test_misuse_exits_with_2(cli):
+    status, text = cli("report", ".")
+    assert status == 2 and "holds no ledger" in text
+    writer("chief-0")(0, "run_started")
+    status, text = cli("report", "model", "--html", "model")
+    assert status == 2 and "cannot be written" in text
+
+
+def test_the_page_draws_each_box_on_its_image_and_marks_the_bad_one(cli):
+    writer("chief-0")(0, "bad_example", copies=[(".example", detection({XMAX: [0.5, 28.0]}))], error="in pixels")
+    tags = Page(cli).tags
+    assert [found["src"][:23] for tag, found in tags if tag == "img"] == ["data:image/jpeg;base64,"]
+    assert [(found["class"], found["style"]) for _, found in tags if "style" in found] == [
+        ("box", "left:12.5%;top:25.0%;width:37.5%;height:50.0%"),
+        ("box bad", "left:50.0%;top:0.0%;width:37.5%;height:100.0%"),
+    ]
+
+
+def test_names_and_errors_stay_text(cli, report):
+    record, copy = writer("chief-0"), (".example", detection({TEXT: [HOSTILE] * 2}))
+    record(0, "bad_example", HOSTILE, copies=[copy], name=HOSTILE, path=HOSTILE, error=HOSTILE)
+    record(1, HOSTILE, HOSTILE, ratio=float("nan"))
+    record(2, "run_ended", HOSTILE, outcome=HOSTILE, reason=HOSTILE)
+
+    page = Page(cli)
+    assert [tag for tag, _ in page.tags if tag in ("script", "img")] == ["img"]
+    links = [value for _, found in page.tags for name, value in found.items() if name in ("src", "href", "onerror")]
+    assert links and all(link.startswith(("#", "data:")) for link in links)
+    assert page.text.count(HOSTILE[:-5] + r"\x1b[2J\u202e") >= 5
+    assert cli("report", "model")[1].replace("\n", "").isprintable()
+    assert report()["incidents"][0]["message"] == HOSTILE
+
+
+def test_a_ledger_cannot_pull_other_files_into_the_page(cli):
+    names = ["../../private.jpg", os.path.abspath(write("private.jpg", picture()))]
+    writer("chief-0")(0, "bad_example", "a.jpg: bad", quarantine=names)
+    assert "img" not in [tag for tag, _ in Page(cli).tags]
