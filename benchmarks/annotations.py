@@ -5,7 +5,7 @@ import time
 import types
 
 from resilient_train._detection.records import checked_records
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._tf import tf
 
 BATCH, BATCHES = 100, 20
@@ -29,7 +29,9 @@ def main() -> None:
         with open(reader.label_map_path, "w") as file:
             file.write("item { id: 1 name: 'cat' }")
         records = tf.data.Dataset.from_tensors(record(session)).repeat()
-        iterator = checked_records(Monitor.of_graph(), records, reader, 1).batch(BATCH).make_initializable_iterator()
+        iterator = (
+            checked_records(InputContext.of_graph(), records, reader, 1).batch(BATCH).make_initializable_iterator()
+        )
         step = tf.size(iterator.get_next())
         session.run(iterator.initializer)
         session.run(step)

@@ -4,7 +4,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._diagnosis import Phase
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 
 
 def failing(times, error=TimeoutError):
@@ -19,13 +19,13 @@ def failing(times, error=TimeoutError):
     return action
 
 
-def recovery(waits, **settings):
-    return Recovery(rt.Policy(**settings), lambda *args, **details: None, waits.append)
+def retrier(waits, **settings):
+    return Retrier(rt.Policy(**settings), lambda *args, **details: None, waits.append)
 
 
 def test_backoff_doubles_up_to_its_cap_and_leaves_the_global_generator_alone():
     waits, state = [], random.getstate()
-    assert recovery(waits, max_attempts=9).call(failing(8), Phase.READ) == 9
+    assert retrier(waits, max_attempts=9).call(failing(8), Phase.READ) == 9
     for wait, full in zip(waits, [1, 2, 4, 8, 16, 32, 60, 60]):
         assert 0.75 * full <= wait <= full
     assert len(waits) == 8 and waits[-1] != waits[-2]
@@ -35,14 +35,14 @@ def test_backoff_doubles_up_to_its_cap_and_leaves_the_global_generator_alone():
 def test_attempts_are_bounded_and_the_last_error_is_the_cause():
     waits = []
     with pytest.raises(rt.RetriesExhaustedError, match="Gave up reading x after 5 attempts") as caught:
-        recovery(waits).call(failing(99), Phase.READ, "reading x")
+        retrier(waits).call(failing(99), Phase.READ, "reading x")
     assert (str(caught.value.__cause__), len(waits)) == ("attempt 5", 4)
 
 
 def test_attempts_count_across_calls_until_there_is_progress():
-    loop = recovery([])
+    loop = retrier([])
     loop.call(failing(3), Phase.READ)
-    loop.refill()
+    loop.reset_attempts()
     loop.call(failing(3), Phase.READ)
     with pytest.raises(rt.RetriesExhaustedError):
         loop.call(failing(2), Phase.READ)
@@ -51,5 +51,5 @@ def test_attempts_count_across_calls_until_there_is_progress():
 def test_an_error_that_cannot_pass_comes_through_at_once():
     waits = []
     with pytest.raises(NameError, match="attempt 1"):
-        recovery(waits).call(failing(1, NameError), Phase.STEP)
+        retrier(waits).call(failing(1, NameError), Phase.STEP)
     assert waits == []

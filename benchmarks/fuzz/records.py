@@ -25,7 +25,7 @@ def some_bytes(recipe, most=64):
 
 
 def damaged(recipe, data, forge):
-    """With ``forge``, the damage may also be a sound header or a copy of other bytes, which the reader must believe."""
+    """With ``forge``, the damage may also be a valid header or a copy of other bytes, which the reader must believe."""
     for _ in range(recipe.ConsumeIntInRange(0, 4)):
         at, count = recipe.ConsumeIntInRange(0, len(data)), recipe.ConsumeIntInRange(0, 80)
         patches = [bytes(count), b"", some_bytes(recipe), bytes(byte ^ 1 for byte in data[at : at + 1])]

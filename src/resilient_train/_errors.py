@@ -34,7 +34,7 @@ class CheckpointError(ResilientTrainError):
 
 
 class ModelMismatchError(CheckpointError):
-    """The checkpoint is sound, but belongs to another model."""
+    """The checkpoint is valid, but belongs to another model."""
 
 
 class RetriesExhaustedError(ResilientTrainError):

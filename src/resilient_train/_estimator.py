@@ -1,4 +1,4 @@
-"""The first way in: wrap one call of an Estimator."""
+"""The first entry point: wrap one call of an Estimator."""
 
 import os
 from typing import Any, Callable, Optional, Sequence
@@ -7,13 +7,13 @@ from resilient_train._files import PathLike
 from resilient_train._ledger import Report
 from resilient_train._patching import inputs
 from resilient_train._patching.estimator import ESTIMATOR
-from resilient_train._patching.protection import Protection
+from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import scope_for_call
 from resilient_train._policy import Policy, resolve
 from resilient_train._tf.core import estimator_api
 
 
-def _scope(estimator: Any, policy: Optional[Policy]) -> Protection:
+def _scope(estimator: Any, policy: Optional[Policy]) -> ProtectionScope:
     if not any(kind.__name__ == "Estimator" and "learn" not in kind.__module__ for kind in type(estimator).__mro__):
         raise TypeError("The first argument must be a tf.estimator.Estimator, not {!r}.".format(estimator))
     return scope_for_call(policy)

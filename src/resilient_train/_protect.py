@@ -1,4 +1,4 @@
-"""The second way in: protect a block of code."""
+"""The second entry point: protect a block of code."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ def _is_watched(name: str) -> bool:
 
 
 class _Recogniser:
-    """Puts the substitutes into the libraries that the program has imported so far."""
+    """Puts the patches into the libraries that the program has imported so far."""
 
     def __init__(self, stack: contextlib.ExitStack, policy: Policy, model_dir: Optional[str]) -> None:
         self._stack, self._policy, self._model_dir = stack, policy, model_dir

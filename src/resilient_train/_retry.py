@@ -17,10 +17,10 @@ T = TypeVar("T")
 _JITTER = random.Random()
 
 
-class Recovery:
+class Retrier:
     """Calls a function until it works, a fault is not worth retrying, or the attempts run out.
 
-    Attempts are counted across calls, until ``refill`` reports progress.
+    Attempts are counted across calls, until ``reset_attempts`` reports progress.
 
     Args:
         policy: Gives the number of attempts and the backoff.
@@ -42,7 +42,7 @@ class Recovery:
         self._verdicts = verdicts
         self.failures = 0
 
-    def refill(self) -> None:
+    def reset_attempts(self) -> None:
         self.failures = 0
 
     def call(

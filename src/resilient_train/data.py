@@ -6,20 +6,20 @@ from typing import Any, Callable, Optional
 from resilient_train._errors import ResilientTrainError
 from resilient_train._files import PathLike
 from resilient_train._input import transforms
-from resilient_train._input.context import Monitor, supported
-from resilient_train._input.provenance import lineage_of
+from resilient_train._input.context import InputContext, supported
+from resilient_train._input.provenance import info_of
 from resilient_train._input.queue_reader import QueueReader
 from resilient_train._policy import Policy
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import executing_eagerly
 
 
-def graph_monitor(policy: Optional[Policy], model_dir: Optional[PathLike]) -> Monitor:
+def graph_context(policy: Optional[Policy], model_dir: Optional[PathLike]) -> InputContext:
     if executing_eagerly():
         raise ResilientTrainError(
             "The guards work in graph mode. Call this inside an input_fn, or inside `with tf.Graph().as_default():`."
         )
-    return Monitor.of_graph(policy, None if model_dir is None else os.fsdecode(model_dir))
+    return InputContext.of_graph(policy, None if model_dir is None else os.fsdecode(model_dir))
 
 
 @datasets.without_autograph
@@ -42,14 +42,14 @@ def TFRecordDataset(
         model_dir: Where the ledger goes. Without one, here or on a ``DataBudgetHook``, faults are only logged.
         policy: For all guards of this graph.
     """
-    monitor = graph_monitor(policy, model_dir)
+    context = graph_context(policy, model_dir)
     if isinstance(filenames, (list, tuple, os.PathLike)):
         names = [filenames] if isinstance(filenames, os.PathLike) else filenames
         filenames = [os.fspath(name) if isinstance(name, os.PathLike) else name for name in names]
-    if not supported(monitor):
+    if not supported(context):
         return tf.data.TFRecordDataset(filenames, compression_type, buffer_size)
     stock = tf.data.TFRecordDataset(filenames, compression_type, buffer_size, num_parallel_reads)
-    return stock if lineage_of(stock).raw_records else transforms.records(monitor, stock, num_parallel_reads)
+    return stock if info_of(stock).raw_records else transforms.records(context, stock, num_parallel_reads)
 
 
 @datasets.without_autograph
@@ -67,9 +67,9 @@ def guard_map(
     """
     if not datasets.is_dataset(dataset):
         raise TypeError("guard_map takes the dataset first and the function second, but got {!r}.".format(dataset))
-    monitor = graph_monitor(policy, model_dir)
+    context = graph_context(policy, model_dir)
     stock = dataset.map(map_func, num_parallel_calls)
-    return transforms.mapped(monitor, dataset, stock) if supported(monitor) else stock
+    return transforms.mapped(context, dataset, stock) if supported(context) else stock
 
 
 class TFRecordReader(QueueReader):
@@ -90,7 +90,7 @@ class TFRecordReader(QueueReader):
         model_dir: Optional[PathLike] = None,
         policy: Optional[Policy] = None,
     ) -> None:
-        super().__init__(graph_monitor(policy, model_dir))
+        super().__init__(graph_context(policy, model_dir))
 
 
 __all__ = ["TFRecordDataset", "TFRecordReader", "guard_map"]

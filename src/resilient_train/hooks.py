@@ -12,7 +12,7 @@ from resilient_train._checkpoints.save_restore import save_with_retries
 from resilient_train._checkpoints.selector import check_weights, same_directory
 from resilient_train._errors import CheckpointError
 from resilient_train._files import PathLike
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._ledger import Report
 from resilient_train._policy import Policy
 from resilient_train._tf import sessions, tf
@@ -36,37 +36,37 @@ class Hook(tf.train.SessionRunHook):
 
     def begin(self) -> None:
         self._savers = sessions.SaverHook.among(sessions.hooks_beside())
-        self._monitor = Monitor.of_graph(self._policy, self._given_dir)
-        if self._savers and not self._monitor.model_dir:
-            Monitor.of_graph(model_dir=self._savers[0].directory)
+        self._context = InputContext.of_graph(self._policy, self._given_dir)
+        if self._savers and not self._context.model_dir:
+            InputContext.of_graph(model_dir=self._savers[0].directory)
 
     @property
     def _is_protected(self) -> bool:
-        return self._monitor.managed
+        return self._context.managed
 
 
 class CheckpointGuardHook(Hook):
-    """Before the restore, sets bad checkpoints aside and mends the state file. Then it guards the saves.
+    """Before the restore, sets bad checkpoints aside and repairs the state file. Then it guards the saves.
 
     It does nothing on a worker or in an evaluation. The arguments are those of ``DataBudgetHook``.
     """
 
     def begin(self) -> None:
         super().begin()
-        monitor, directory = self._monitor, self._given_dir or self._monitor.model_dir
+        context, directory = self._context, self._given_dir or self._context.model_dir
         if self._is_protected or not sessions.restores_newest():
             return
         if directory is None:
             raise CheckpointError("CheckpointGuardHook sees no saver hook, so it needs the model_dir as its argument.")
         ours = [saver for saver in self._savers if same_directory(saver.directory, directory)]
         basenames = [names.DEFAULT_BASENAME] + [names.split(saver.save_path)[1] for saver in ours]
-        prepare(directory, monitor.ledger, monitor.policy, basenames)
+        prepare(directory, context.ledger, context.policy, basenames)
         for hook in ours:
             hook.around_save(self, self._guard_for(hook.save_path))
 
     def _guard_for(self, path: str) -> Callable[..., Optional[str]]:
         def guarded(save: Callable[[], Optional[str]], saver: Any, session: Any) -> Optional[str]:
-            return save_with_retries(save, saver, path, self._monitor.recovery(), self._monitor.ledger)
+            return save_with_retries(save, saver, path, self._context.retrier(), self._context.ledger)
 
         return guarded
 
@@ -109,9 +109,9 @@ class DataBudgetHook(Hook):
                 return stock_run(*args, **kwargs)
             except tf.errors.OpError as error:
                 try:
-                    self._monitor.raise_for(error)
+                    self._context.raise_for(error)
                 except Exception as failure:
-                    self.report = self.report or self._monitor.ledger.end_run(failure, "")
+                    self.report = self.report or self._context.ledger.end_run(failure, "")
                     raise
                 raise
 
@@ -121,15 +121,15 @@ class DataBudgetHook(Hook):
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self._runs += 1
         if self._runs % self._interval == 0:
-            write_summaries(self._monitor, self._step(run_context.session) or self._runs)
+            write_summaries(self._context, self._step(run_context.session) or self._runs)
 
     def end(self, session: Any) -> None:
-        step, ledger = self._step(session), self._monitor.ledger
-        write_summaries(self._monitor, step or self._runs)
+        step, ledger = self._step(session), self._context.ledger
+        write_summaries(self._context, step or self._runs)
         if self._is_protected:
             self.report = ledger.report()
             return
-        if not self._monitor.has_guards:
+        if not self._context.has_guards:
             ledger.warn_once("DataBudgetHook found no guard. Wrap the input_fn in guard_input_fn, or use rt.data.")
         reason = "" if self._runs else "no step was run, since the input gave nothing"
         self.report = ledger.end_run(None, reason, start_step=self._start, final_step=step)
@@ -175,7 +175,7 @@ class PreemptionHook(Hook):
     def begin(self) -> None:
         super().begin()
         self._global_step = sessions.global_step(tf.get_default_graph())
-        self._signals = Signals(self._monitor.policy.grace_secs, self._monitor.ledger)
+        self._signals = Signals(self._context.policy.grace_secs, self._context.ledger)
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         if self._is_protected:

@@ -1,4 +1,4 @@
-"""The first way in, for Slim."""
+"""The first entry point, for Slim."""
 
 import importlib
 import sys

@@ -56,15 +56,15 @@ def altered(rng):
 @pytest.mark.thorough
 def test_the_screen_for_sound_records_changes_no_verdict(monkeypatch, has_label_map, num_classes):
     label_map = read_label_map(write("map", LABEL_MAP + "item { id: 4 name: 'bird' }")) if has_label_map else None
-    judge = examples.Judge(Settings(label_map=label_map, num_classes=num_classes, is_detection=True))
+    validator = examples.RecordValidator(Settings(label_map=label_map, num_classes=num_classes, is_detection=True))
     rng = random.Random(0)
     records = [detection(changes) for changes, _, _ in FAULTS] + [altered(rng) for _ in range(400)]
-    spared = [record for record in records if judge._screen(record, example.parse(record))]
+    spared = [record for record in records if validator._precheck(record, example.parse(record))]
     batch = Batch(list(range(len(spared))), spared)
-    screened = judge("a.record", batch)
-    monkeypatch.setattr(judge, "_screen", lambda record, features: None)
-    judged = judge("a.record", batch)
-    assert (screened.findings, screened.classes) == (judged.findings, judged.classes)
+    prechecked = validator("a.record", batch)
+    monkeypatch.setattr(validator, "_screen", lambda record, features: None)
+    step_due = validator("a.record", batch)
+    assert (prechecked.findings, prechecked.classes) == (step_due.findings, step_due.classes)
     assert 50 < len(spared) < 300
 
 

@@ -1,4 +1,4 @@
-"""Builds images and detection records, sound and faulty. Nothing here uses TensorFlow or the code under test."""
+"""Builds images and detection records, valid and faulty. Nothing here uses TensorFlow or the code under test."""
 
 import io
 import random

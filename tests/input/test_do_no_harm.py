@@ -1,4 +1,4 @@
-"""The ways in which a skip could spoil a run without a word."""
+"""The entry points which a skip could spoil a run without a word."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The contract of each name that is substituted: what it is, what it takes, and that it is put back."""
+"""The contract of each name that is patched: what it is, what it takes, and that it is put back."""
 
 import inspect
 import subprocess
@@ -19,7 +19,7 @@ from tests.training.loops import slim_learning
 
 pytestmark = pytest.mark.tf14
 
-#: The arguments that each substitute takes by position or looks up by name. A pair means either.
+#: The arguments that each patch takes by position or looks up by name. A pair means either.
 RELIED_ON = {
     **dict.fromkeys(["map", "map_with_legacy_function", "flat_map", "interleave"], "self map_func"),
     **dict.fromkeys(["filter", "filter_with_legacy_function"], "self predicate"),
@@ -53,29 +53,29 @@ RELIED_ON = {
 }
 
 
-def substitutes():
+def replacements():
     patches = [DATASETS, QUEUES, SESSIONS, ESTIMATOR, slim.patch_for(slim_learning())]
-    return [substitute for patch in patches for substitute in patch.substitutes()]
+    return [patched for patch in patches for patched in patch.replacements()]
 
 
 def state():
-    return [vars(owner).get(name) for owner, name, _ in substitutes()]
+    return [vars(owner).get(name) for owner, name, _ in replacements()]
 
 
-def label(substitute):
-    return "{}.{}".format(substitute.owner.__name__.rpartition(".")[2], substitute.name)
+def label(patched):
+    return "{}.{}".format(patched.owner.__name__.rpartition(".")[2], patched.name)
 
 
-@pytest.mark.parametrize("substitute", substitutes(), ids=label)
-def test_the_name_takes_what_its_substitute_relies_on(substitute):
-    stock = inspect.signature(getattr(substitute.owner, substitute.name))
-    wanted = (RELIED_ON.get(label(substitute)) or RELIED_ON[substitute.name]).split()
+@pytest.mark.parametrize("substitute", replacements(), ids=label)
+def test_the_name_takes_what_its_substitute_relies_on(patched):
+    stock = inspect.signature(getattr(patched.owner, patched.name))
+    wanted = (RELIED_ON.get(label(patched)) or RELIED_ON[patched.name]).split()
     assert [name for name in stock.parameters if name in wanted] == wanted
-    before = getattr(substitute.owner, substitute.name)
+    before = getattr(patched.owner, patched.name)
     with rt.protect():
-        assert getattr(substitute.owner, substitute.name) is not before
-        assert inspect.signature(getattr(substitute.owner, substitute.name)) == stock
-    assert getattr(substitute.owner, substitute.name) == before
+        assert getattr(patched.owner, patched.name) is not before
+        assert inspect.signature(getattr(patched.owner, patched.name)) == stock
+    assert getattr(patched.owner, patched.name) == before
 
 
 def test_blocks_nest_and_an_exception_undoes_them():

@@ -3,7 +3,7 @@
 import pytest
 
 from resilient_train._supervisor.call_site import current_position
-from resilient_train._supervisor.relaunch import Call, History, Planner
+from resilient_train._supervisor.relaunch import LaunchHistory, Planner, TrainCall
 
 pytestmark = pytest.mark.no_tensorflow
 
@@ -17,7 +17,7 @@ class Run:
 
     def __init__(self, kills, script_resumes=False):
         self.kills, self.script_resumes = set(kills), script_resumes
-        self.history = History()
+        self.history = LaunchHistory()
         self.step = 0
 
     def finish(self, script):
@@ -33,7 +33,7 @@ class Run:
         self.history.apply({"kind": "call", "index": index, "call": call})
 
     def train(self, steps=None, max_steps=None):
-        plan = self.planner.begin(Call(steps, max_steps, *current_position(), self.step))
+        plan = self.planner.begin(TrainCall(steps, max_steps, *current_position(), self.step))
         if not plan.done:
             start = self.step if plan.start is None else plan.start
             while self.step < (start + 4 if plan.target is None else plan.target):

@@ -3,7 +3,7 @@
 import pytest
 
 from resilient_train._diagnosis import Verdict, diagnose
-from resilient_train._supervisor.exit_status import Ending, failure_of
+from resilient_train._supervisor.exit_status import ProcessExit, failure_of
 
 pytestmark = pytest.mark.no_tensorflow
 
@@ -39,14 +39,14 @@ DRIVER_FAULT = (
     ],
 )
 def test_the_diagnosis_of_a_death(status, stderr, progressed, name, relaunched):
-    rule = diagnose(Ending(status, stderr).symptom(progressed, memory_growth=False))
+    rule = diagnose(ProcessExit(status, stderr).symptom(progressed, memory_growth=False))
     assert (rule.name, rule.verdict is Verdict.RESTART) == (name, relaunched)
 
 
 def test_only_tensorflows_exceptions_are_read_for_gpu_faults():
     def verdict(kind):
         failure = failure_of(kind("CUDA_ERROR_LAUNCH_FAILED"), 0)
-        return diagnose(Ending(1, DRIVER_FAULT, failure, script_ended=True).symptom(True, False)).verdict
+        return diagnose(ProcessExit(1, DRIVER_FAULT, failure, script_ended=True).symptom(True, False)).verdict
 
     assert verdict(type("OpError", (Exception,), {})) is Verdict.RESTART
     assert verdict(ValueError) is Verdict.STOP

@@ -8,29 +8,29 @@ import pytest
 
 from resilient_train._supervisor import stacks
 from resilient_train._supervisor.channel import Channel
-from resilient_train._supervisor.heartbeat import STEPS, WARM, Activities, Pulse, Watchdog
+from resilient_train._supervisor.heartbeat import STEPS, WARM, Activities, Heartbeat, Watchdog
 from tests.supervisor.support import RUN_HURRIED, until
 
 pytestmark = pytest.mark.no_tensorflow
 
 
 class Scene:
-    """A pulse and its watchdog, which looks once in each second of a clock of the test's own."""
+    """A heartbeat and its watchdog, which looks once in each second of a clock of the test's own."""
 
     def __init__(self, path, timeout_secs):
-        self.pulse = Pulse(str(path / "pulse"), create=True)
-        self.activities = Activities(self.pulse)
+        self.heartbeat = Heartbeat(str(path / "pulse"), create=True)
+        self.activities = Activities(self.heartbeat)
         self.watchdog = Watchdog(timeout_secs)
         self.now = 0
         self.activities.push("training")
 
     def step(self):
-        self.pulse.cells[STEPS] += 1
-        self.pulse.cells[WARM] = 1
+        self.heartbeat.cells[STEPS] += 1
+        self.heartbeat.cells[WARM] = 1
 
     def look(self, after_secs=1):
         self.now += after_secs
-        return self.watchdog.look(self.pulse.read(), self.now)
+        return self.watchdog.look(self.heartbeat.read(), self.now)
 
     def wait(self, secs):
         """The first stall within that time, as its length and whether it is a hang."""

@@ -122,7 +122,7 @@ def protected(loop):
     return run
 
 
-#: One way in for each kind of loop.
+#: One entry point for each kind of loop.
 LOOPS = {"estimator": wrapped_estimator, "slim": wrapped_slim, "monitored": protected(stock_monitored)}
 
 
@@ -138,8 +138,8 @@ def times(factor, number, limit=None, gradient_only=False):
         chosen = tf.reshape(tf.py_func(choose, [features["id"]], tf.float32), [])
         if not gradient_only:
             return loss * chosen
-        is_sound = tf.cast(tf.is_finite(chosen), tf.float32)
-        return loss + (1 - is_sound) * tf.sqrt(loss - tf.stop_gradient(loss) + is_sound)  # A root is steep at 0.
+        is_valid = tf.cast(tf.is_finite(chosen), tf.float32)
+        return loss + (1 - is_valid) * tf.sqrt(loss - tf.stop_gradient(loss) + is_valid)  # A root is steep at 0.
 
     spoil.fired = []
     return spoil

@@ -1,4 +1,4 @@
-"""Each kind of fault, through each way in."""
+"""Each kind of fault, through each entry point."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import resilient_train as rt
 from resilient_train import _cli
 from tests.training import loops, scenarios
 
-#: The public name of each way in, with the loop that it is tried on.
+#: The public name of each entry point, with the loop that it is tried on.
 IN_PROCESS = {
     "train": loops.wrapped_estimator,
     "train_and_evaluate": loops.wrapped_train_and_evaluate,

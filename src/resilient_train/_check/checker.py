@@ -3,7 +3,7 @@
 from typing import Dict, List, Sequence, Set, Tuple
 
 from resilient_train._check import image_files, record_files, targets
-from resilient_train._check.examples import Judge
+from resilient_train._check.examples import RecordValidator
 from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.image_files import Item
 from resilient_train._check.path_lists import IMAGE_ENDING
@@ -30,7 +30,7 @@ class Checker:
         self.record_checks: List[record_files.RecordCheck] = []
         self._settings = settings
         self._progress = progress
-        self._judges: Dict[Settings, Judge] = {}
+        self._judges: Dict[Settings, RecordValidator] = {}
         self._done: Set[Tuple[Target, Settings]] = set()
 
     def run(self, wanted: Sequence[Target]) -> Result:
@@ -52,8 +52,8 @@ class Checker:
         self.result.add(record_files.contrasts(self.record_checks))
         return self.result
 
-    def _judge(self, settings: Settings) -> Judge:
-        return self._judges.setdefault(settings, Judge(settings))
+    def _validator(self, settings: Settings) -> RecordValidator:
+        return self._judges.setdefault(settings, RecordValidator(settings))
 
     def _check_records(self, target: Target) -> None:
         missing = patterns.missing_shards(file_system(target.paths[0]), target.paths)
@@ -63,7 +63,9 @@ class Checker:
     def _read_records(self, target: Target, settings: Settings) -> None:
         if (target, settings) not in self._done:  # A config often gives training and evaluation the same file.
             self._done.add((target, settings))
-            check = record_files.RecordCheck(target.name, target.paths, settings, self._judge(settings), self.result)
+            check = record_files.RecordCheck(
+                target.name, target.paths, settings, self._validator(settings), self.result
+            )
             check.run(self._progress)
             self.record_checks.append(check)
 
@@ -83,8 +85,10 @@ class Checker:
         self._decode(target, image_files.listed_in(target.name, self.result))
 
     def _decode(self, target: Target, items: List[Item]) -> None:
-        judge = self._judge(self._settings)
-        image_files.check_images(target.type, target.name, items, self._settings, judge, self.result, self._progress)
+        validator = self._validator(self._settings)
+        image_files.check_images(
+            target.type, target.name, items, self._settings, validator, self.result, self._progress
+        )
 
     def _check_model_dir(self, target: Target) -> None:
         from resilient_train._check import model_dirs

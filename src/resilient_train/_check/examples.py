@@ -1,4 +1,4 @@
-"""Judges the records of one batch, each on its own."""
+"""Checks the records of one batch, each on its own."""
 
 import collections
 import functools
@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Callable, Counter, Dict, Iterator, List, Named
 
 from resilient_train._check import schema
 from resilient_train._check.findings import Finding
-from resilient_train._check.precheck import Screen
+from resilient_train._check.precheck import Precheck
 from resilient_train._check.settings import Settings
 from resilient_train._text import printable
 from resilient_train._tfrecord import Batch, example, sniff
 from resilient_train._tfrecord.example import example_name
 
 if TYPE_CHECKING:
-    from resilient_train._check.image_validator import Inspector, Verdict
+    from resilient_train._check.image_validator import ImageValidator
 
 _BOX_KEYS = frozenset(b"image/object/bbox/" + name for name in (b"xmin", b"xmax", b"ymin", b"ymax"))
 
@@ -27,13 +27,13 @@ class Outcome(NamedTuple):
     images: int
 
 
-class Judge:
+class RecordValidator:
     """TensorFlow is imported at the first image, so records without one are checked without it."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._screen = Screen(settings)
-        self._inspector: "Optional[Inspector]" = None
+        self._precheck = Precheck(settings)
+        self._image_validator: "Optional[Inspector]" = None
         self._lock = threading.Lock()
 
     def __call__(self, path: str, batch: Batch) -> Outcome:
@@ -55,22 +55,22 @@ class Judge:
         images = 0
         for offset, record, inspections in waiting:
             for prefix, inspect in inspections:
-                verdict = inspect(self._settings.min_size or 1)
+                image_result = inspect(self._settings.min_size or 1)
                 images += 1
-                for kind, message in verdict.findings:
+                for kind, message in image_result.findings:
                     findings.append(Finding(kind, path, prefix + message, offset, example_name(record)))
-                if verdict.size == (0, 0):
+                if image_result.size == (0, 0):
                     break
-                classes.update(verdict.classes)
+                classes.update(image_result.classes)
         return Outcome(findings, tally, classes, images)
 
-    def inspector(self) -> "Inspector":
+    def image_validator(self) -> "ImageValidator":
         with self._lock:
-            if self._inspector is None:
-                from resilient_train._check.image_validator import Inspector
+            if self._image_validator is None:
+                from resilient_train._check.image_validator import ImageValidator
 
-                self._inspector = Inspector(self._settings)
-            return self._inspector
+                self._image_validator = ImageValidator(self._settings)
+            return self._image_validator
 
     def _inspections(
         self, record: bytes, features: Dict[bytes, example.Feature], shapes: List[schema.Shape]
@@ -79,18 +79,18 @@ class Judge:
         names = [name for name, kind, _, _ in shapes if kind == schema.IMAGE]
         encoded = example.strings(record, features.get(schema.ENCODED))
         if self._settings.is_detection or any(not features[key].is_list for key in _BOX_KEYS.intersection(features)):
-            sound = self._screen(record, features)
-            yield "", functools.partial(self.inspector().record, record, b"".join(encoded[:1]), sound)
+            passed = self._precheck(record, features)
+            yield "", functools.partial(self.image_validator().record, record, b"".join(encoded[:1]), passed)
             names = [name for name in names if name != schema.ENCODED]
         elif encoded and schema.ENCODED not in names and _is_some_file(encoded[0][: sniff.HEAD_BYTES]):
             names.append(schema.ENCODED)
         for name in names:
             for data in example.strings(record, features[name]):
-                yield printable(name, 200) + ": ", functools.partial(self.inspector().image, data)
+                yield printable(name, 200) + ": ", functools.partial(self.image_validator().image, data)
 
 
 def _is_some_file(head: bytes) -> bool:
-    """Such as a WebP, an error page or nothing at all. Other bytes may be raw pixels, which the schema judges."""
+    """Such as a WebP, an error page or nothing at all. Other bytes may be raw pixels, which the schema goes."""
     kind = sniff.recognise(head)
     return kind is not None and not kind.is_plain_text
 
@@ -99,8 +99,8 @@ class _NeedsTensorFlow(Exception):
     pass
 
 
-class _PlainJudge(Judge):
-    def inspector(self) -> "Inspector":
+class _PlainJudge(RecordValidator):
+    def image_validator(self) -> "ImageValidator":
         raise _NeedsTensorFlow
 
 

@@ -6,7 +6,7 @@ import os
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from resilient_train._check import path_lists, reading
-from resilient_train._check.examples import Judge
+from resilient_train._check.examples import RecordValidator
 from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.parallel import in_order
 from resilient_train._check.path_lists import IMAGE_ENDING
@@ -64,10 +64,16 @@ def listed_in(path: str, result: Result) -> List[Item]:
 
 
 def check_images(
-    kind: str, name: str, items: Sequence[Item], settings: Settings, judge: Judge, result: Result, progress: Progress
+    kind: str,
+    name: str,
+    items: Sequence[Item],
+    settings: Settings,
+    validator: RecordValidator,
+    result: Result,
+    progress: Progress,
 ) -> None:
     with progress(name, len(items), "image") as advance:
-        for _, findings in in_order(lambda item: list(_findings(item, settings, judge)), items, settings.jobs):
+        for _, findings in in_order(lambda item: list(_findings(item, settings, validator)), items, settings.jobs):
             result.add(findings)
             advance(1)
     images, pairs = sum(len(item.paths) for item in items), sum(len(item.paths) == 2 for item in items)
@@ -75,7 +81,7 @@ def check_images(
     result.subjects.append(Subject(kind, name, summary, {"images": images, "pairs": pairs}))
 
 
-def _findings(item: Item, settings: Settings, judge: Judge) -> Iterator[Finding]:
+def _findings(item: Item, settings: Settings, validator: RecordValidator) -> Iterator[Finding]:
     sizes = []
     for path in item.paths:
         fs = file_system(path)
@@ -87,9 +93,9 @@ def _findings(item: Item, settings: Settings, judge: Judge) -> Iterator[Finding]
         except reading.READ_ERRORS as error:
             yield reading.unreadable(path, error)._replace(name=item.name)
             continue
-        verdict = judge.inspector().image(data, settings.min_size or DEFAULT_MIN_SIZE)
-        yield from (Finding(kind, path, message, name=item.name) for kind, message in verdict.findings)
-        sizes += [verdict.size] if any(verdict.size) else []
+        image_result = validator.image_validator().image(data, settings.min_size or DEFAULT_MIN_SIZE)
+        yield from (Finding(kind, path, message, name=item.name) for kind, message in image_result.findings)
+        sizes += [image_result.size] if any(image_result.size) else []
     if len(sizes) == 2 and sizes[0] != sizes[1]:
         (height, width), label = sizes
         # As for assert_valid(scaled_mask=True): one factor takes the larger to within a pixel of the smaller.

@@ -4,13 +4,13 @@ import re
 import threading
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
-from resilient_train._check.precheck import Sound
+from resilient_train._check.precheck import PrecheckPass
 from resilient_train._check.settings import Settings
 from resilient_train._detection.annotations import check_record
 from resilient_train._detection.image_header import MAX_PIXELS, TOO_LARGE, exif_orientation, read_header
 from resilient_train._diagnosis.kinds import gist, kind_of
 from resilient_train._tf import tf
-from resilient_train._tf.calls import Call
+from resilient_train._tf.calls import GraphCallable
 from resilient_train._tf.image import Tensor
 from resilient_train.augment import decode_image
 
@@ -18,7 +18,7 @@ _FORMATS = {b"\xff\xd8\xff": "JPEG", b"\x89PN": "PNG"}
 _EXIF_WITHIN = 1024
 
 
-class Verdict(NamedTuple):
+class ImageResult(NamedTuple):
     #: The kind of each fault or warning, with its message.
     findings: List[Tuple[str, str]]
     #: Height and width, or (0, 0) after a fault.
@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
     classes: Tuple[int, ...] = ()
 
 
-class Inspector:
+class ImageValidator:
     """Safe to call from many threads.
 
     Even a branch that is not taken costs time, so each case has a graph of its own, built when it is first needed.
@@ -35,32 +35,32 @@ class Inspector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._max_pixels = min(settings.max_pixels or MAX_PIXELS, 2**61)
-        self._calls: Dict[Callable[[Tensor], Tensor], Call] = {}
+        self._calls: Dict[Callable[[Tensor], Tensor], GraphCallable] = {}
         self._lock = threading.Lock()
 
-    def image(self, data: bytes, min_size: int) -> Verdict:
+    def image(self, data: bytes, min_size: int) -> ImageResult:
         form = _FORMATS.get(data[:3], "")
         try:
             height, width, _ = self._run({"JPEG": self._jpeg, "PNG": self._png, "": self._other}[form], data)
         except tf.errors.OpError as error:
             return _refusal(error, form)
         if height * width > self._max_pixels:
-            return Verdict([("too_many_pixels", TOO_LARGE.format(height, width, "{:,}".format(self._max_pixels)))])
+            return ImageResult([("too_many_pixels", TOO_LARGE.format(height, width, "{:,}".format(self._max_pixels)))])
         if min(height, width) < min_size:
             message = "it has height {} and width {}, and the least allowed is {}".format(height, width, min_size)
-            return Verdict([("too_small", message)])
+            return ImageResult([("too_small", message)])
         orientation = self._run(_orientation, data)[0] if b"Exif" in data[:_EXIF_WITHIN] else 1
         warnings = [("exif_rotation", "its EXIF orientation is {}".format(orientation))] * (orientation > 1)
         warnings += [("gif", "only its first frame was decoded")] * data.startswith(b"GIF")
-        return Verdict(warnings, (height, width))
+        return ImageResult(warnings, (height, width))
 
-    def record(self, record: bytes, image: bytes, sound: Optional[Sound], min_size: int) -> Verdict:
-        """``sound`` is what the screen made of the record."""
+    def record(self, record: bytes, image: bytes, passed: Optional[PrecheckPass], min_size: int) -> ImageResult:
+        """``passed`` is what the screen made of the record."""
         form = _FORMATS.get(image[:3], "")
-        if sound and form:
-            verdict = self.image(image, min_size)
-            if not any(verdict.size) or sound.size in (None, verdict.size):
-                return verdict._replace(classes=sound.classes)
+        if passed and form:
+            image_result = self.image(image, min_size)
+            if not any(image_result.size) or passed.size in (None, image_result.size):
+                return image_result._replace(classes=passed.classes)
         try:
             was_clipped, contradicts, *classes = self._run(self._rules, record)
         except tf.errors.OpError as error:
@@ -70,14 +70,14 @@ class Inspector:
             findings += [("clipped_box", "a coordinate overshoots [0, 1] by a rounding error")] * was_clipped
             message = "a label is not the id that the label map gives its text"
             findings += [("label_contradicts_text", message)] * contradicts
-        return Verdict(findings, size, tuple(classes))
+        return ImageResult(findings, size, tuple(classes))
 
     def _run(self, build: Callable[[Tensor], Tensor], data: bytes) -> List[int]:
         with self._lock:
             if build not in self._calls:
                 with tf.Graph().as_default():
                     feed = tf.placeholder(tf.string, [])
-                    self._calls[build] = Call(feed, build(feed))
+                    self._calls[build] = GraphCallable(feed, build(feed))
         return self._calls[build](data)
 
     def _rules(self, record: Tensor) -> Tensor:
@@ -113,9 +113,9 @@ def _orientation(data: Tensor) -> Tensor:
     return tf.stack([exif_orientation(data)])
 
 
-def _refusal(error: Any, form: str) -> Verdict:
+def _refusal(error: Any, form: str) -> ImageResult:
     kind, message = kind_of(error.message), gist(error.message)
     code = kind.code if kind else "undecodable_image"
     if code == "undecodable_image" and form and not message.startswith("cannot decode"):
         message = "this {} is cut short or damaged ({})".format(form, message)
-    return Verdict([(code, re.sub(r"(?s), value: .*", "", message))])
+    return ImageResult([(code, re.sub(r"(?s), value: .*", "", message))])

@@ -1,4 +1,4 @@
-"""Checks checkpoints and model directories, and mends a directory, with the code that a run uses."""
+"""Checks checkpoints and model directories, and repairs a directory, with the code that a run uses."""
 
 import os
 from typing import Any, Dict, List
@@ -28,18 +28,20 @@ def check_checkpoint(prefix: str, result: Result, kind: str = "") -> None:
 
 
 def check_model_dir(path: str, result: Result) -> None:
-    survey = patiently(lambda: _checkpoints.survey(path))
-    result.add(_as_finding(found) for found in survey.findings if not found.good)
-    if survey.hopeless:
+    plan_resume = patiently(lambda: _checkpoints.plan_resume(path))
+    result.add(_as_finding(found) for found in plan_resume.findings if not found.good)
+    if plan_resume.nothing_usable:
         result.add([Finding("no_good_checkpoint", path, "there has been training here, but no checkpoint is usable")])
-    if survey.state.condition != "sound" and (survey.resume or survey.hopeless):
-        result.add([Finding("state_file", join(path, "checkpoint"), _STATE_FAULTS[survey.state.condition])])
-    good = sum(found.good for found in survey.findings)
-    summary = "{}, {:,} good; a run would {}".format(counted(len(survey.findings), "checkpoint"), good, _start(survey))
+    if plan_resume.state.condition != "sound" and (plan_resume.resume or plan_resume.nothing_usable):
+        result.add([Finding("state_file", join(path, "checkpoint"), _STATE_FAULTS[plan_resume.state.condition])])
+    good = sum(found.good for found in plan_resume.findings)
+    summary = "{}, {:,} good; a run would {}".format(
+        counted(len(plan_resume.findings), "checkpoint"), good, _start(plan_resume)
+    )
     facts = {
-        "state_file": survey.state.condition,
-        "resume_from": survey.resume.prefix if survey.resume else None,
-        "checkpoints": [_facts(found) for found in survey.findings],
+        "state_file": plan_resume.state.condition,
+        "resume_from": plan_resume.resume.prefix if plan_resume.resume else None,
+        "checkpoints": [_facts(found) for found in plan_resume.findings],
     }
     result.subjects.append(Subject("model_dir", path, summary, facts))
 
@@ -47,24 +49,24 @@ def check_model_dir(path: str, result: Result) -> None:
 def repair_model_dir(path: str, dry_run: bool) -> List[str]:
     """What was done, or would be. Raises ``CheckpointError`` where a run would stop, and changes nothing then."""
     if dry_run:
-        survey = patiently(lambda: _checkpoints.survey(path, everything=False))
-        if survey.hopeless:
+        plan_resume = patiently(lambda: _checkpoints.plan_resume(path, everything=False))
+        if plan_resume.nothing_usable:
             raise CheckpointError("{} holds no checkpoint that a run can resume from.".format(printable(path)))
     else:
-        survey = _checkpoints.prepare(path, Ledger(Policy(), path, file_system(path), role="repair"), Policy())
+        plan_resume = _checkpoints.prepare(path, Ledger(Policy(), path, file_system(path), role="repair"), Policy())
     aside, write = ("would set aside", "would write") if dry_run else ("set aside", "wrote")
-    steps = ["{} {}: {}".format(aside, _name(found), found.problem) for found in survey.rejected]
-    if survey.resume and (survey.rejected or survey.state.condition != "sound"):
+    steps = ["{} {}: {}".format(aside, _name(found), found.problem) for found in plan_resume.rejected]
+    if plan_resume.resume and (plan_resume.rejected or plan_resume.state.condition != "sound"):
         steps.append(
-            "{} the state file again (it was {})".format(write, survey.state.condition.replace("sound", "stale"))
+            "{} the state file again (it was {})".format(write, plan_resume.state.condition.replace("sound", "stale"))
         )
-    return (steps or ["nothing to mend"]) + ["a run would " + _start(survey)]
+    return (steps or ["nothing to mend"]) + ["a run would " + _start(plan_resume)]
 
 
-def _start(survey: _checkpoints.Survey) -> str:
-    if survey.resume:
-        return "resume from " + _name(survey.resume) + _at_step(survey.resume)
-    return "stop" if survey.hopeless else "start from step 0"
+def _start(plan_resume: _checkpoints.ResumePlan) -> str:
+    if plan_resume.resume:
+        return "resume from " + _name(plan_resume.resume) + _at_step(plan_resume.resume)
+    return "stop" if plan_resume.nothing_usable else "start from step 0"
 
 
 def _name(found: _checkpoints.Finding) -> str:

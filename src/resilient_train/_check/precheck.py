@@ -1,6 +1,6 @@
-"""Spares the plainly sound detection records the rules' graph, which costs more than decoding a small image.
+"""Spares the plainly valid detection records the rules' graph, which costs more than decoding a small image.
 
-This never condemns a record. One that it does not vouch for goes to the rules that training runs, and they decide. So
+This never rejects a record. One that it does not vouch for goes to the rules that training runs, and they decide. So
 it may be stricter than they are, and must never be more lenient.
 """
 
@@ -20,22 +20,22 @@ _TYPES = {
 }
 
 
-class Sound(NamedTuple):
-    """A record that is sound if its image decodes, and to this size."""
+class PrecheckPass(NamedTuple):
+    """A record that is valid if its image decodes, and to this size."""
 
     #: Height and width, or None if the record declares neither.
     size: Optional[Tuple[int, ...]]
     classes: Tuple[int, ...]
 
 
-class Screen:
+class Precheck:
     def __init__(self, settings: Settings) -> None:
         label_map = settings.label_map
         self._highest = settings.num_classes or (label_map.max_id if label_map else None)
         self._ids = {text.encode(): key for text, key in label_map.ids_by_text().items()} if label_map else {}
         self._known = frozenset(label_map.names_by_id()) if label_map else None
 
-    def __call__(self, record: bytes, features: Dict[bytes, example.Feature]) -> Optional[Sound]:
+    def __call__(self, record: bytes, features: Dict[bytes, example.Feature]) -> Optional[PrecheckPass]:
         lengths = dict.fromkeys(_TYPES, 0)
         for name in _TYPES.keys() & features.keys():
             kind, lengths[name], spans, is_list = features[name]
@@ -57,7 +57,7 @@ class Screen:
         if classes is None:
             return None
         size = tuple(next(example.integers(record, features[name])) for name in (_HEIGHT, _WIDTH)) if sides else None
-        return Sound(size, tuple(classes))
+        return PrecheckPass(size, tuple(classes))
 
     def _classes(self, labels: List[int], texts: List[bytes], count: int) -> Optional[List[int]]:
         classes = [self._ids.get(text, 0) for text in texts] if self._ids and texts else labels

@@ -9,7 +9,7 @@ from resilient_train._diagnosis import Phase
 from resilient_train._errors import RecordTooLargeError, RetriesExhaustedError
 from resilient_train._files import Stat
 from resilient_train._policy import Policy
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 from resilient_train._text import describe_error, printable
 from resilient_train._tfrecord import Batch, Damage, FlakyRead, RecordFile
 from resilient_train._user_files import file_system
@@ -40,7 +40,7 @@ def compression_in_name(path: str) -> Optional[str]:
 
 def patiently(action: Callable[[], Any]) -> Any:
     """Tries again after the faults of the storage that a run would wait out."""
-    return Recovery(_POLICY, lambda *event, **details: None).call(action, Phase.READ)
+    return Retrier(_POLICY, lambda *event, **details: None).call(action, Phase.READ)
 
 
 def unreadable(path: str, error: Exception) -> Finding:

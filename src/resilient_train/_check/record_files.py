@@ -42,17 +42,17 @@ class RecordCheck:
     """Args:
     name: What the set is called.
     paths: Its files.
-    judge: Judges records by ``settings``. Sets may share one, which saves building its graphs again.
+    validator: Checks records by ``settings``. Sets may share one, which saves building its graphs again.
     """
 
     def __init__(
-        self, name: str, paths: Sequence[str], settings: Settings, judge: examples.Judge, result: Result
+        self, name: str, paths: Sequence[str], settings: Settings, validator: examples.RecordValidator, result: Result
     ) -> None:
         self.name = name
         self.files = {path: FileVerdict(path) for path in paths}
         self.schema: Optional[schema.Schema] = None
         self._settings = settings
-        self._judge = judge
+        self._validator = validator
         self._result = result
         self._bytes = sum(file.stamp.size for file in self.files.values())
         self._tally = schema.Tally()
@@ -88,7 +88,7 @@ class RecordCheck:
         for piece, outcome in self._outcomes():
             self._take(piece)
             if piece.batch:
-                outcome = outcome or self._judge(piece.path, piece.batch)
+                outcome = outcome or self._validator(piece.path, piece.batch)
                 self._reject(outcome.findings)
                 self._tally.add(outcome.tally)
                 self._classes.update(outcome.classes)
@@ -107,7 +107,7 @@ class RecordCheck:
             yield piece, None
         if not is_plain:
             yield from in_order(
-                lambda each: each.batch and self._judge(each.path, each.batch), stream, self._settings.jobs
+                lambda each: each.batch and self._validator(each.path, each.batch), stream, self._settings.jobs
             )
             return
         jobs = self._settings.jobs if self._bytes >= _PARSE_IN_PROCESSES_FROM else 1
@@ -115,8 +115,8 @@ class RecordCheck:
 
     def _find_exceptions(self, usual: schema.Schema, advance: Callable[[int], object]) -> None:
         """What is usual is known only after the last record, so naming the odd ones takes a second pass."""
-        for path, verdict in self.files.items():
-            known: Set[int] = set(verdict.bad)
+        for path, image_result in self.files.items():
+            known: Set[int] = set(image_result.bad)
             for piece in reading.pieces([path], self._settings):
                 for offset, record in zip(*piece.batch) if piece.batch else ():
                     difference = None if offset in known else _difference(usual, record)
@@ -125,14 +125,14 @@ class RecordCheck:
                 advance(piece.size)
 
     def _take(self, piece: Piece) -> None:
-        verdict = self.files[piece.path]
+        image_result = self.files[piece.path]
         if piece.batch:
-            verdict.intact += len(piece.batch.records)
+            image_result.intact += len(piece.batch.records)
         if piece.finding:
             self._result.add([piece.finding])
-            verdict.damaged_ranges += piece.finding.kind == "damaged_range"
+            image_result.damaged_ranges += piece.finding.kind == "damaged_range"
             if piece.finding.kind in reading.ABANDONED:
-                verdict.abandoned = piece.finding
+                image_result.abandoned = piece.finding
 
     def _reject(self, findings: List[Finding]) -> None:
         """A record has one fault at most."""

@@ -1,4 +1,4 @@
-"""The spare: the checkpoint before the newest, for a saver that keeps only one."""
+"""The checkpoint before the newest, for a saver that keeps only one."""
 
 from typing import List, Optional, Sequence
 
@@ -12,13 +12,13 @@ def _directory(model_dir: str) -> str:
 
 
 def find(fs: FileSystem, model_dir: str) -> Optional[str]:
-    """The prefix of the spare."""
+    """The prefix of the last good one."""
     directory = _directory(model_dir)
     return next((join(directory, name) for name in names.checkpoints_in(fs, directory)), None)
 
 
 def keep(fs: FileSystem, model_dir: str, prefix: str) -> None:
-    """Makes a checkpoint the spare. With hard links, that takes space only once the saver has deleted it."""
+    """Makes a checkpoint the last good one. With hard links, that takes space only once the saver has deleted it."""
     files = names.files_of(fs, prefix)
     if files:
         discard(fs, model_dir)

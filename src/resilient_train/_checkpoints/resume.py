@@ -6,58 +6,58 @@ from typing import List, NamedTuple, Optional, Sequence
 
 from resilient_train._checkpoints import last_good, names, state
 from resilient_train._checkpoints.state import State, is_elsewhere, path_of, read_state
-from resilient_train._checkpoints.verify import Finding, verify
+from resilient_train._checkpoints.verify import CheckpointStatus, verify
 from resilient_train._diagnosis import Phase
 from resilient_train._errors import CheckpointError
 from resilient_train._files import FileSystem, join
 from resilient_train._ledger import Ledger
 from resilient_train._ledger.events import DIRECTORY
 from resilient_train._policy import Policy
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 from resilient_train._text import printable
 from resilient_train._tf.gfile import file_system
 
 
-class Survey(NamedTuple):
+class ResumePlan(NamedTuple):
     model_dir: str
     state: State
     #: The checkpoints that were verified, in the order in which a run tries them. After those come any others.
-    findings: List[Finding]
+    statuses: List[CheckpointStatus]
     #: The one that a run resumes from.
-    resume: Optional[Finding]
+    resume: Optional[CheckpointStatus]
     #: The bad ones that a run meets before it.
-    rejected: List[Finding]
+    rejected: List[CheckpointStatus]
     #: The names of the checkpoints that a run would try, most wanted first.
     candidates: List[str]
 
     @property
-    def hopeless(self) -> bool:
+    def nothing_usable(self) -> bool:
         """Whether a run stops: there was training here, and nothing good is left of it."""
         if self.resume:
             return False
-        return self.state.condition != "missing" or any(finding.step != 0 for finding in self.rejected)
+        return self.state.condition != "missing" or any(status.step != 0 for status in self.rejected)
 
 
-def survey(
+def plan_resume(
     model_dir: str,
     basenames: Sequence[str] = (names.DEFAULT_BASENAME,),
-    foreign: Sequence[str] = (),
+    external: Sequence[str] = (),
     deep: bool = True,
     everything: bool = True,
-) -> Survey:
+) -> ResumePlan:
     """Verifies a directory's checkpoints.
 
     Args:
         model_dir: The directory.
         basenames: What the run's own checkpoints are called. It matters when the state file cannot tell.
-        foreign: Prefixes that are never the run's own, such as one to warm-start from.
+        external: Prefixes that are never the run's own, such as one to warm-start from.
         deep: As for ``verify``.
         everything: Whether to go on after the one to resume from is found.
     """
     fs = file_system(model_dir)
     present = list(names.checkpoints_in(fs, model_dir))
     state = read_state(fs, model_dir, present)
-    excluded = {os.path.abspath(prefix) for prefix in foreign}
+    excluded = {os.path.abspath(prefix) for prefix in external}
     own = [name for name in present if os.path.abspath(join(model_dir, name)) not in excluded]
     candidates = _in_order(state, own, basenames)
     prefixes = [path_of(model_dir, entry) for entry in candidates]
@@ -66,21 +66,21 @@ def survey(
         step = names.step_in(kept) or 0
         prefixes.insert(sum((names.step_in(prefix) or 0) >= step for prefix in prefixes), kept)
 
-    findings: List[Finding] = []
-    rejected: List[Finding] = []
+    statuses: List[CheckpointStatus] = []
+    rejected: List[CheckpointStatus] = []
     resume = None
     for prefix in prefixes:
         if resume and not everything:
             break
-        finding = verify(prefix, deep)
-        findings.append(finding)
-        if not resume and finding.good:
-            resume = finding
+        status = verify(prefix, deep)
+        statuses.append(status)
+        if not resume and status.good:
+            resume = status
         elif not resume:
-            rejected.append(finding)
+            rejected.append(status)
     if everything:
-        findings += [verify(join(model_dir, name), deep) for name in present if name not in candidates]
-    return Survey(model_dir, state, findings, resume, rejected, candidates)
+        statuses += [verify(join(model_dir, name), deep) for name in present if name not in candidates]
+    return ResumePlan(model_dir, state, statuses, resume, rejected, candidates)
 
 
 def _ceiling(state: State) -> float:
@@ -111,25 +111,27 @@ def prepare(
     ledger: Ledger,
     policy: Policy,
     basenames: Sequence[str] = (names.DEFAULT_BASENAME,),
-    foreign: Sequence[str] = (),
+    external: Sequence[str] = (),
     deep: bool = True,
     keep: Optional[int] = 5,
-) -> Survey:
-    """Sets bad checkpoints aside and mends the state file. Only the one process that saves there may call this.
+) -> ResumePlan:
+    """Sets bad checkpoints aside and repairs the state file. Only the one process that saves there may call this.
 
-    ``keep`` is the saver's ``max_to_keep``. The other arguments are those of ``survey``.
+    ``keep`` is the saver's ``max_to_keep``. The other arguments are those of ``plan_resume``.
 
     Raises:
         CheckpointError: None is good. Nothing has been changed then.
     """
     fs = file_system(model_dir)
-    found = Recovery(policy, ledger.record).call(
-        lambda: survey(model_dir, basenames, foreign, deep, everything=False), Phase.READ, "verifying the checkpoints"
+    found = Retrier(policy, ledger.record).call(
+        lambda: plan_resume(model_dir, basenames, external, deep, everything=False),
+        Phase.READ,
+        "verifying the checkpoints",
     )
-    if found.hopeless:
+    if found.nothing_usable:
         raise CheckpointError(_nothing_good(found))
-    for finding in found.rejected:
-        _set_aside(fs, found, finding, ledger)
+    for status in found.rejected:
+        _set_aside(fs, found, status, ledger)
     if not found.resume:
         last_good.discard(fs, model_dir)
         return found
@@ -142,8 +144,8 @@ def prepare(
     return found
 
 
-def _nothing_good(found: Survey) -> str:
-    lines = ["{}: {}.".format(printable(finding.prefix), finding.problem) for finding in found.rejected]
+def _nothing_good(found: ResumePlan) -> str:
+    lines = ["{}: {}.".format(printable(status.prefix), status.problem) for status in found.rejected]
     return (
         "There has been training in {}, but no checkpoint there can be resumed from, so the run stops. Nothing was "
         "changed.\n{}\nRestore a checkpoint from a backup. To start from step 0, use an empty directory.".format(
@@ -152,10 +154,10 @@ def _nothing_good(found: Survey) -> str:
     )
 
 
-def _set_aside(fs: FileSystem, found: Survey, finding: Finding, ledger: Ledger) -> None:
-    name = names.split(finding.prefix)[1]
-    is_ours = finding.prefix in (join(found.model_dir, name), last_good.find(fs, found.model_dir))
-    files = names.files_of(fs, finding.prefix) if is_ours else []
+def _set_aside(fs: FileSystem, found: ResumePlan, status: CheckpointStatus, ledger: Ledger) -> None:
+    name = names.split(status.prefix)[1]
+    is_ours = status.prefix in (join(found.model_dir, name), last_good.find(fs, found.model_dir))
+    files = names.files_of(fs, status.prefix) if is_ours else []
     folder = None
     if files:
         choices = (join(found.model_dir, DIRECTORY, "set_aside", "{}.{}".format(name, n)) for n in itertools.count(1))
@@ -166,19 +168,19 @@ def _set_aside(fs: FileSystem, found: Survey, finding: Finding, ledger: Ledger) 
     ledger.record(
         "checkpoint_set_aside",
         "{} cannot be restored: {}.\n{}The run goes on from {}.".format(
-            printable(finding.prefix),
-            finding.problem,
+            printable(status.prefix),
+            status.problem,
             "Its files are now in {}. ".format(printable(folder)) if folder else "",
             printable(names.split(found.resume.prefix)[1]) if found.resume else "the start",
         ),
         name=name,
-        step=finding.step,
-        problem=finding.problem,
+        step=status.step,
+        problem=status.problem,
         moved_to=folder,
     )
 
 
-def _rewrite_state(fs: FileSystem, found: Survey, name: str, keep: Optional[int], ledger: Ledger) -> None:
+def _rewrite_state(fs: FileSystem, found: ResumePlan, name: str, keep: Optional[int], ledger: Ledger) -> None:
     assert found.resume
     current = name if found.resume.prefix == join(found.model_dir, name) else found.state.listed[-1]
     present = names.checkpoints_in(fs, found.model_dir)

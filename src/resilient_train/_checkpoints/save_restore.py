@@ -11,22 +11,22 @@ from resilient_train._diagnosis import Phase, Symptom, diagnose
 from resilient_train._errors import CheckpointError, ModelMismatchError, RetriesExhaustedError
 from resilient_train._files import FileSystem, join
 from resilient_train._ledger import Ledger
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 from resilient_train._text import counted, describe_error, printable
 from resilient_train._tf import tf
 from resilient_train._tf.checkpoints import Reader, saved_entries
 from resilient_train._tf.gfile import file_system
 
-_LITTER = re.compile(r"_temp(_[0-9a-f]+)?$|\.tempstate\d+$|\.tmp[0-9a-f]+$")
+_TEMPORARY = re.compile(r"_temp(_[0-9a-f]+)?$|\.tempstate\d+$|\.tmp[0-9a-f]+$")
 
 
 def save_with_retries(
     save: Callable[[], Optional[str]],
     saver: Any,
     save_path: str,
-    recovery: Recovery,
+    retrier: Retrier,
     ledger: Ledger,
-    keeps_spare: bool = True,
+    keeps_last_good: bool = True,
 ) -> Optional[str]:
     """Calls ``save``, which is ``saver.save`` for ``save_path``, until it works.
 
@@ -35,7 +35,7 @@ def save_with_retries(
     """
     fs = file_system(save_path)
     directory, basename = names.split(save_path)
-    if keeps_spare and getattr(saver.saver_def, "max_to_keep", 0) == 1 and saver.last_checkpoints:
+    if keeps_last_good and getattr(saver.saver_def, "max_to_keep", 0) == 1 and saver.last_checkpoints:
         try:
             last_good.keep(fs, directory, saver.last_checkpoints[-1])
         except OSError as error:
@@ -50,11 +50,11 @@ def save_with_retries(
             if all(names.files_of(fs, path) for path, _ in history):  # Else a retry would delete one too many.
                 saver._last_checkpoints[:] = history
                 del getattr(saver, "_checkpoints_to_be_deleted", [])[:]
-            _remove_litter(fs, directory, basename, before)
+            _remove_temporary_files(fs, directory, basename, before)
             raise
 
     try:
-        path = recovery.call(attempt, Phase.SAVE)
+        path = retrier.call(attempt, Phase.SAVE)
     except (RetriesExhaustedError, tf.errors.OpError, OSError) as error:
         cause = error.__cause__ if isinstance(error, RetriesExhaustedError) and error.__cause__ else error
         if isinstance(cause, (tf.errors.AbortedError, tf.errors.UnavailableError)):
@@ -63,14 +63,14 @@ def save_with_retries(
             printable(directory), diagnose(Symptom.of(cause, Phase.SAVE)).advice, describe_error(cause, 600)
         )
         raise CheckpointError(message) from cause
-    recovery.refill()
+    retrier.reset_attempts()
     return path
 
 
-def _remove_litter(fs: FileSystem, directory: str, basename: str, before: Set[str]) -> None:
+def _remove_temporary_files(fs: FileSystem, directory: str, basename: str, before: Set[str]) -> None:
     """Removes the temporary files that this very save left, which may be what fills the disk."""
     for name in set(fs.listdir(directory or ".")) - before if fs.is_local else ():
-        if name.startswith((basename, "checkpoint")) and _LITTER.search(name):
+        if name.startswith((basename, "checkpoint")) and _TEMPORARY.search(name):
             path = join(directory, name)
             with contextlib.suppress(OSError):
                 (fs.remove_tree if os.path.isdir(path) else os.remove)(path)
@@ -93,10 +93,10 @@ def explain(saver: Any, graph: Any, path: str) -> Optional[CheckpointError]:
     error = wrong_prefix(path)
     if error:
         return error
-    finding = verify(path)
-    if not finding.good and not finding.non_finite:
+    status = verify(path)
+    if not status.good and not status.non_finite:
         message = "{} cannot be restored: {}. Check the path, or fetch the checkpoint again."
-        return CheckpointError(message.format(printable(path), finding.problem))
+        return CheckpointError(message.format(printable(path), status.problem))
     return mismatch(saver, graph, path)
 
 

@@ -5,7 +5,7 @@ from typing import Any, Callable, List, Optional
 
 from resilient_train._checkpoints import names
 from resilient_train._checkpoints.resume import prepare
-from resilient_train._checkpoints.verify import Finding
+from resilient_train._checkpoints.verify import CheckpointStatus
 from resilient_train._checkpoints.weights import LiveWeights
 from resilient_train._errors import NonFiniteError
 from resilient_train._files import join
@@ -31,7 +31,7 @@ def same_directory(one: str, other: str) -> bool:
     return one.rstrip("/") == other.rstrip("/") or os.path.realpath(one) == os.path.realpath(other)
 
 
-class Keeper:
+class CheckpointSelector:
     """Only the process that saves in the directory has one.
 
     A checkpoint on remote storage is not downloaded just to be verified. It is read whole only after a restore has
@@ -42,10 +42,10 @@ class Keeper:
         self.model_dir = model_dir
         self.save_path = join(model_dir, names.DEFAULT_BASENAME)
         self.basenames: List[str] = [names.DEFAULT_BASENAME]
-        self.foreign: List[str] = []
+        self.external: List[str] = []
         self.keep: Optional[int] = 5
         #: What the next session restores.
-        self.resume: Optional[Finding] = None
+        self.resume: Optional[CheckpointStatus] = None
         #: Whether the last choice passed over a newer checkpoint.
         self.fell_back = False
         self.deep = file_system(model_dir).is_local
@@ -62,7 +62,7 @@ class Keeper:
         if self._is_current and (self.deep or not deep):
             return
         self.deep |= deep
-        found = prepare(self.model_dir, self._ledger, self._policy, self.basenames, self.foreign, self.deep, self.keep)
+        found = prepare(self.model_dir, self._ledger, self._policy, self.basenames, self.external, self.deep, self.keep)
         self.resume, self._is_current = found.resume, True
         self.fell_back |= bool(found.rejected)
         if self.resume:

@@ -15,7 +15,7 @@ from resilient_train._tf.gfile import file_system
 _LOCAL_LOOKS, _REMOTE_LOOKS = 2, 5
 
 
-class Finding(NamedTuple):
+class CheckpointStatus(NamedTuple):
     prefix: str
     #: The global step, from the checkpoint itself or else from its name.
     step: Optional[int]
@@ -29,7 +29,7 @@ class Finding(NamedTuple):
         return not self.problem
 
 
-def verify(prefix: str, deep: bool = True) -> Finding:
+def verify(prefix: str, deep: bool = True) -> CheckpointStatus:
     """Reads every tensor, or with ``deep=False`` only the index and the step. Damage is confirmed by reading again.
 
     A fault of the storage is no verdict on the checkpoint: a transient one is raised as it is, for the caller to retry.
@@ -37,17 +37,17 @@ def verify(prefix: str, deep: bool = True) -> Finding:
     fs = file_system(prefix)
     before = _stamps(fs, prefix)
     for _ in range(_LOCAL_LOOKS if fs.is_local else _REMOTE_LOOKS):
-        finding = _look(fs, prefix, deep)
-        if finding.good:
-            return finding
-        if finding.non_finite:
+        status = _look(fs, prefix, deep)
+        if status.good:
+            return status
+        if status.non_finite:
             break
     if _stamps(fs, prefix) != before:
         raise CheckpointError(
             "{} is being written by another process, so it cannot be judged. Only one run may train in a "
             "directory at a time.".format(printable(prefix))
         )
-    return finding
+    return status
 
 
 def _stamps(fs: FileSystem, prefix: str) -> List[object]:
@@ -57,17 +57,17 @@ def _stamps(fs: FileSystem, prefix: str) -> List[object]:
         return [object()]
 
 
-def _look(fs: FileSystem, prefix: str, deep: bool) -> Finding:
+def _look(fs: FileSystem, prefix: str, deep: bool) -> CheckpointStatus:
     step = names.step_in(prefix)
     files = names.files_of(fs, prefix)
     data = [path for path in files if not path.endswith((".index", ".meta"))]
     if not files:
-        return Finding(prefix, step, "its files are missing")
+        return CheckpointStatus(prefix, step, "its files are missing")
     if not data:
-        return Finding(prefix, step, "its .data file is missing")
+        return CheckpointStatus(prefix, step, "its .data file is missing")
     sharded_v1 = not any(".data-" in path for path in data) and prefix not in data
     if any(".data-" in path for path in data) and not any(path.endswith(".index") for path in files):
-        return Finding(prefix, step, "its .index file is missing")
+        return CheckpointStatus(prefix, step, "its .index file is missing")
     roles = _roles_once(fs, prefix)
     poisoned, name = [], ""
     try:
@@ -86,12 +86,12 @@ def _look(fs: FileSystem, prefix: str, deep: bool) -> Finding:
         if rule.name == "no_permission":
             raise CheckpointError("{} cannot be read. {}".format(printable(prefix), rule.advice)) from error
         what = "tensor " + printable(name) if name else "its index"
-        return Finding(prefix, step, "{} is unreadable ({})".format(what, describe_error(error, 300)))
+        return CheckpointStatus(prefix, step, "{} is unreadable ({})".format(what, describe_error(error, 300)))
     if not reader.entries:
-        return Finding(prefix, step, "it holds no tensor")
+        return CheckpointStatus(prefix, step, "it holds no tensor")
     if poisoned:
-        return Finding(prefix, step, "it holds NaN or infinity in " + listed(poisoned), non_finite=True)
-    return Finding(prefix, step)
+        return CheckpointStatus(prefix, step, "it holds NaN or infinity in " + listed(poisoned), non_finite=True)
+    return CheckpointStatus(prefix, step)
 
 
 def _roles_once(fs: FileSystem, prefix: str) -> Callable[[], Optional[Roles]]:

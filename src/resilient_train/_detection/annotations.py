@@ -48,7 +48,7 @@ def check_record(
     num_classes: Optional[int] = None,
     max_pixels: int = MAX_PIXELS,
 ) -> Checked:
-    """Judges one serialized ``tf.Example``, with no ``py_func``, no table and no decoding. No boxes is valid.
+    """Checks one serialized ``tf.Example``, with no ``py_func``, no table and no decoding. No boxes is valid.
 
     In a pipeline: ``records.map(lambda record: check_record(record, label_map, num_classes).record)``.
 

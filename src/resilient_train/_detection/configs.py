@@ -1,4 +1,4 @@
-"""Judges a pipeline config as a trainer holds it: parsed, and with its overrides applied."""
+"""Checks a pipeline config as a trainer holds it: parsed, and with its overrides applied."""
 
 import contextlib
 from typing import Any, Iterator, List, Mapping, Optional, Sequence

@@ -11,7 +11,7 @@ _FIELDS = ("name", "id", "display_name", "keypoints", "ancestor_ids", "descendan
 _MAX_ID = 2**31 - 1
 
 
-class Item(NamedTuple):
+class LabelMapItem(NamedTuple):
     id: int
     name: str
     display_name: str = ""
@@ -19,7 +19,7 @@ class Item(NamedTuple):
 
 class LabelMap(NamedTuple):
     path: str
-    items: Tuple[Item, ...]
+    items: Tuple[LabelMapItem, ...]
     #: Set if the file is not plain UTF-8, which is all that the detection API reads.
     odd_encoding: str = ""
 
@@ -57,7 +57,7 @@ def read_label_map(path: str) -> LabelMap:
     return LabelMap(path, tuple(items), text.odd_encoding)
 
 
-def _item(field: text_format.Field) -> Item:
+def _item(field: text_format.TextField) -> LabelMapItem:
     block = field.children
     for inner in block.fields:
         if inner.name not in _FIELDS:
@@ -74,5 +74,5 @@ def _item(field: text_format.Field) -> Item:
     elif not (0 < number <= _MAX_ID or (number == 0 and "background" in (name, display_name))):
         problem = "{} has id {}. Count the classes from 1; 0 is the background.".format(printable(name), number)
     else:
-        return Item(number, name, display_name)
+        return LabelMapItem(number, name, display_name)
     raise UnreadableFileError(block.path, problem, field.line)

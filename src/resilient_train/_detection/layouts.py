@@ -10,5 +10,5 @@ _MODULE = re.compile(
 
 
 def part_of(name: str) -> Optional[str]:
-    """The last part of the name, for a module that has functions to substitute."""
+    """The last part of the name, for a module that has functions to patch."""
     return name.rpartition(".")[2] if _MODULE.search(name) else None

@@ -7,7 +7,7 @@ import numpy as np
 from resilient_train._detection.annotations import Checked, check_record
 from resilient_train._detection.label_map import read_label_map
 from resilient_train._input import transforms
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._ledger import content_key
 from resilient_train._text import printable
 from resilient_train._tf import datasets, tf
@@ -23,8 +23,8 @@ _REMARKS = (
 )
 
 
-def checked_records(monitor: Monitor, records: Any, reader: Any, num_classes: Optional[int]) -> Any:
-    """The records whose annotations are sound. ``reader`` is the ``InputReader`` proto that they come from."""
+def checked_records(context: InputContext, records: Any, reader: Any, num_classes: Optional[int]) -> Any:
+    """The records whose annotations are valid. ``reader`` is the ``InputReader`` proto that they come from."""
     label_map = read_label_map(reader.label_map_path) if reader.label_map_path else None
 
     def remark(record: bytes, flags: Any) -> Any:
@@ -32,8 +32,8 @@ def checked_records(monitor: Monitor, records: Any, reader: Any, num_classes: Op
         for text in (text for text, applies in zip(_REMARKS, flags) if applies):
             message = "{}: {} The record is used. `resilient-train check` lists all such records."
             name = printable(example_name(record) or "A record without a name", 200)
-            key = content_key(text.encode(), monitor.mode.encode())
-            monitor.ledger.record("warning", message.format(name, text), key, name=name)
+            key = content_key(text.encode(), context.mode.encode())
+            context.ledger.record("warning", message.format(name, text), key, name=name)
         return np.True_
 
     def check(record: Any) -> Any:
@@ -46,7 +46,7 @@ def checked_records(monitor: Monitor, records: Any, reader: Any, num_classes: Op
             return tf.identity(checked.record)
 
     stock = records.map(datasets.without_autograph(check), max(1, getattr(reader, "num_parallel_map_calls", 1)))
-    return transforms.mapped(monitor, records, stock)
+    return transforms.mapped(context, records, stock)
 
 
 def _flags(checked: Checked) -> Any:

@@ -31,7 +31,7 @@ class _Token(NamedTuple):
     line: int
 
 
-class Field(NamedTuple):
+class TextField(NamedTuple):
     name: str
     line: int
     #: "message", "string", or "word" for a number, a bool or an enum's name.
@@ -43,11 +43,11 @@ class Field(NamedTuple):
 class Message:
     """Fields in the order of the file. The getters raise ``UnreadableFileError`` for a value of the wrong type."""
 
-    def __init__(self, path: str, fields: Optional[List[Field]] = None) -> None:
+    def __init__(self, path: str, fields: Optional[List[TextField]] = None) -> None:
         self.path = path
         self.fields = fields or []
 
-    def all(self, name: str, kind: str) -> List[Field]:
+    def all(self, name: str, kind: str) -> List[TextField]:
         found = [field for field in self.fields if field.name == name]
         for field in found:
             if field.kind != kind:
@@ -86,7 +86,7 @@ class _Parser:
     def message(self, opening: Optional[_Token], depth: int) -> Message:
         if depth > _MAX_DEPTH:
             self._fail(self._next, "the blocks are nested more than {} deep.".format(_MAX_DEPTH))
-        fields: List[Field] = []
+        fields: List[TextField] = []
         while not (self._skip(_CLOSING[opening.text]) if opening else self._next.kind == "end"):
             if opening and self._next.kind == "end":
                 self._fail(opening, "this {} is never closed.".format(opening.text))
@@ -111,10 +111,10 @@ class _Parser:
             self._fail(token, "expected the name of a field, and found {}.".format(printable(token.text, 40)))
         return token
 
-    def _value(self, name: _Token, has_colon: bool, depth: int) -> Field:
+    def _value(self, name: _Token, has_colon: bool, depth: int) -> TextField:
         token = self._take()
         if token.text in _CLOSING:
-            return Field(name.text, name.line, "message", "", self.message(token, depth + 1))
+            return TextField(name.text, name.line, "message", "", self.message(token, depth + 1))
         if not has_colon:
             self._fail(name, "expected : or {{ after {}. A text needs quotes around it.".format(name.text))
         if token.kind not in ("string", "word"):
@@ -124,7 +124,7 @@ class _Parser:
             text = self._unquote(token)
             while self._next.kind == "string":
                 text += self._unquote(self._take())
-        return Field(name.text, name.line, token.kind, text, Message(self._path))
+        return TextField(name.text, name.line, token.kind, text, Message(self._path))
 
     def _unquote(self, token: _Token) -> str:
         """Escapes such as ``\\303`` stand for bytes of UTF-8, and such as ``\\u00e9`` for characters."""

@@ -1,4 +1,4 @@
-"""Protects the API's two trainers, by substituting functions that all its layouts look up at call time."""
+"""Protects the API's two trainers, by patching functions that all its layouts look up at call time."""
 
 import contextlib
 import functools
@@ -14,8 +14,8 @@ from resilient_train._errors import ModelMismatchError, ResilientTrainError
 from resilient_train._input.context import supported
 from resilient_train._ledger import Ledger
 from resilient_train._patching.datasets import DATASETS
-from resilient_train._patching.patch import Original, Patch, Substitute
-from resilient_train._patching.protection import Protection
+from resilient_train._patching.patch import Original, Patch, Replacement
+from resilient_train._patching.scope import ProtectionScope
 from resilient_train._tf.gfile import file_system
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun, role_in_cluster
@@ -26,7 +26,7 @@ _UNCHECKED = (
 )
 
 
-class Job:
+class DetectionJob:
     """A config that a trainer has read, and what has been learnt of its run."""
 
     def __init__(self, path: str, protos: configs.Configs) -> None:
@@ -52,14 +52,14 @@ class Job:
         checkpoint = self.config.fine_tune_checkpoint
         for warning in self.warnings:
             run.ledger.warn_once(warning)
-        if checkpoint and run.keeper:
-            run.keeper.foreign.append(checkpoint)
+        if checkpoint and run.selector:
+            run.selector.external.append(checkpoint)
 
         def on_first_session() -> None:
             run.on_session[run.on_session.index(on_first_session)] = lambda: None
-            if run.monitor and run.monitor.has_guards and not self.has_checked_records:
+            if run.context and run.context.has_guards and not self.has_checked_records:
                 run.ledger.warn_once(_UNCHECKED)
-            if checkpoint and run.keeper and not run.keeper.resume:
+            if checkpoint and run.selector and not run.selector.resume:
                 fine_tuning.report(run.ledger, checkpoint, self.restored)
 
         run.on_session.append(on_first_session)
@@ -68,11 +68,11 @@ class Job:
 class Detection:
     """The API inside one ``protect()`` block. ``stack`` undoes all that this does."""
 
-    def __init__(self, stack: contextlib.ExitStack, protection: Protection) -> None:
+    def __init__(self, stack: contextlib.ExitStack, protection: ProtectionScope) -> None:
         self.policy = protection.policy
         #: The job that is in training, or else the one that was read last.
-        self.job: Optional[Job] = None
-        self.jobs: List[Job] = []
+        self.job: Optional[DetectionJob] = None
+        self.jobs: List[DetectionJob] = []
         self._stack = stack
         self._modules: List[Any] = []
         protection.on_training.append(self._on_training)
@@ -83,8 +83,8 @@ class Detection:
             self._modules.append(module)
             self._stack.enter_context(_patch_for(part, module).active(self, all_threads=True))
 
-    def begin(self, path: str, protos: configs.Configs) -> Job:
-        job = self.job = Job(path, protos)
+    def begin(self, path: str, protos: configs.Configs) -> DetectionJob:
+        job = self.job = DetectionJob(path, protos)
         self.jobs.append(job)
         return job
 
@@ -97,7 +97,7 @@ class Detection:
             if job is None:
                 return
             self.job = job
-            job.warnings = configs.warnings_for(job.config, run.model_dir, run.keeper is not None)
+            job.warnings = configs.warnings_for(job.config, run.model_dir, run.selector is not None)
         job.follow(run)
 
 
@@ -164,7 +164,7 @@ def _create_estimator(scope: Detection, original: Original, *args: Any, **kwargs
     """``model_lib`` has kept its own references to the readers of configs, but it hands the result to a creator."""
     bound = _arguments(original, *args, **kwargs)
     path, create = os.fsdecode(bound.arguments["pipeline_config_path"]), bound.arguments["model_fn_creator"]
-    made: List[Job] = []
+    made: List[DetectionJob] = []
 
     def create_model_fn(model_fn: Any, protos: configs.Configs, hparams: Any, *rest: Any, **named: Any) -> Any:
         made.append(scope.begin(path, protos))
@@ -189,12 +189,12 @@ def _create_specs(scope: Detection, original: Original, *args: Any, **kwargs: An
 def _read_dataset(scope: Detection, original: Original, *args: Any, **kwargs: Any) -> Any:
     records, inputs = original(*args, **kwargs), DATASETS.scope
     reader = _arguments(original, *args, **kwargs).arguments["config"]
-    if inputs is None or _holds_sequences(reader) or not supported(inputs.monitor()):
+    if inputs is None or _holds_sequences(reader) or not supported(inputs.context()):
         return records
     if scope.job is None:
-        return checked_records(inputs.monitor(), records, reader, None)
+        return checked_records(inputs.context(), records, reader, None)
     scope.job.has_checked_records = True
-    return checked_records(inputs.monitor(), records, reader, configs.num_classes(scope.job.protos))
+    return checked_records(inputs.context(), records, reader, configs.num_classes(scope.job.protos))
 
 
 def _holds_sequences(reader: Any) -> bool:
@@ -225,5 +225,5 @@ _REPLACEMENTS: Dict[str, Dict[str, Original]] = {
 @functools.lru_cache(maxsize=None)
 def _patch_for(part: str, module: Any) -> Patch[Detection]:
     return Patch(
-        lambda: [Substitute(module, *item) for item in _REPLACEMENTS[part].items() if hasattr(module, item[0])]
+        lambda: [Replacement(module, *item) for item in _REPLACEMENTS[part].items() if hasattr(module, item[0])]
     )

@@ -88,7 +88,7 @@ RULES = (
          pattern=r"Failed to create session|CUDA_ERROR_OUT_OF_MEMORY|out of memory|busy or unavailable"
                  r"|failed initializing StreamExecutor"),
 
-    # The death of a process, where no row above knows its last words.
+    # The death of a process, where no row above knows its final stderr.
     Rule("gpu_busy", Verdict.RESTART, "Another process may hold the GPU. See nvidia-smi.", phases=_EXIT,
          pattern=r"CUDA_ERROR_OUT_OF_MEMORY|busy or unavailable|failed initializing StreamExecutor"),
     Rule("gpu_lost", Verdict.RESTART,

@@ -6,9 +6,9 @@ import numpy as np
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input.context import Fault, Monitor, Place
+from resilient_train._input.context import Fault, GuardSite, InputContext
 from resilient_train._input.naming import Identity, identify
-from resilient_train._input.provenance import Lineage
+from resilient_train._input.provenance import DatasetInfo
 from resilient_train._input.reader import open_records
 from resilient_train._ledger.budget import Streak
 from resilient_train._text import describe_error
@@ -17,28 +17,28 @@ from resilient_train._text import describe_error
 _MAX_COMPRESSED_LOOKUP = 64 << 20
 
 
-class Judge:
+class BadExampleHandler:
     """Args:
-    monitor: Of the graph.
+    context: Of the graph.
     place: Where the guard is.
-    second_look: Runs the guard's work again, as ``SecondLook`` does.
-    lineage: What is known of the work's input.
+    rerunner: Runs the guard's work again, as ``ExampleRerunner`` does.
+    info: What is known of the work's input.
     same_every_time: Whether the work fails on the same inputs wherever it is run.
     """
 
     def __init__(
-        self, monitor: Monitor, place: Place, second_look: Any, lineage: Lineage, same_every_time: bool
+        self, context: InputContext, place: GuardSite, rerunner: Any, info: DatasetInfo, same_every_time: bool
     ) -> None:
         self.place = place
-        self.second_look = second_look
+        self.rerunner = rerunner
         #: Is told how many inputs there have been, before each further one.
         self.on_admit: Callable[[int], None] = lambda count: None
-        self._monitor = monitor
-        self._lineage = lineage
+        self._context = context
+        self._info = info
         self._same_every_time = same_every_time
         self._admitted = 0
         # ReadFile passes a download that was cut short on as if it were the whole file.
-        self._looks = monitor.policy.max_attempts if second_look.reads_files else 1
+        self._looks = context.policy.max_attempts if rerunner.reads_files else 1
         self._has_ended = False
         self._streak = Streak()
 
@@ -47,8 +47,8 @@ class Judge:
         if self._has_ended:
             self.forget_end()
             raise StopIteration
-        with self._monitor.lock:
-            self._monitor.read(self._lineage.level, int(count))
+        with self._context.lock:
+            self._context.read(self._info.level, int(count))
             self.on_admit(self._admitted)
             self._admitted += int(count)
             return np.int64(self._admitted - count)
@@ -58,20 +58,20 @@ class Judge:
 
     def verdicts(self, serial: int, source: Any, offset: Any, *values: Any) -> Generator[List[Any], None, None]:
         """Yields once for each further try. It ends when the example is skipped, and raises to stop the run."""
-        self._monitor.check()
-        if self.second_look.python.take_stop_iteration() and self.second_look.python.bug is None:
+        self._context.check()
+        if self.rerunner.python.take_stop_iteration() and self.rerunner.python.bug is None:
             self._has_ended = True
             return
-        element = self.second_look.element_of(values)
-        fallback = "{} {:,} of the input".format("batch" if self._lineage.batched else "example", serial + 1)
+        element = self.rerunner.element_of(values)
+        fallback = "{} {:,} of the input".format("batch" if self._info.batched else "example", serial + 1)
         identity = identify(source, offset, element, lambda path, at: self._record_at(path, at, element), fallback)
         error = self._look(identity, values)
-        for _ in range(self._monitor.policy.max_attempts * self._looks):
+        for _ in range(self._context.policy.max_attempts * self._looks):
             if error is not None:
                 break
             problem = "failed once, and passed on a second look."
             advice = "The storage may be unreliable, or a random draw may not suit this example."
-            self._monitor.note(
+            self._context.note(
                 Fault("second_look", identity.name, problem, identity.content, identity.details, (), advice)
             )
             yield [np.int64(0)]
@@ -91,37 +91,37 @@ class Judge:
 
         def look() -> Optional[BaseException]:
             lenient = self.place.downstream.errors_ignored
-            error = (None if lenient else self.second_look.python.bug) or self.second_look.error_for(values)
+            error = (None if lenient else self.rerunner.python.bug) or self.rerunner.error_for(values)
             if error is None or lenient or diagnose(Symptom.of(error, Phase.EXAMPLE)).verdict is Verdict.SKIP:
                 return error
             raise error
 
         try:
-            return self._monitor.recovery().call(attempt, Phase.EXAMPLE, "preparing " + identity.name)
+            return self._context.retrier().call(attempt, Phase.EXAMPLE, "preparing " + identity.name)
         except ResilientTrainError as error:
-            self._monitor.stop(error)
+            self._context.stop(error)
         except Exception as error:
             advice = diagnose(Symptom.of(error, Phase.EXAMPLE)).advice
-            self._monitor.ledger.record(
+            self._context.ledger.record(
                 "warning", "{}: {}\n{}".format(identity.name, describe_error(error), advice), **identity.details
             )
-            self._monitor.stop(error)
+            self._context.stop(error)
 
     def _skip(
         self, serial: int, position: str, identity: Identity, element: Sequence[Any], error: Optional[BaseException]
     ) -> None:
         reason = describe_error(error, 600) if error else "it fails in the pipeline each time, but not when run alone"
-        size = max((len(value) for value in element if np.ndim(value)), default=1) if self._lineage.batched else 1
-        unit = "batch" if self._lineage.batched else "example"
+        size = max((len(value) for value in element if np.ndim(value)), default=1) if self._info.batched else 1
+        unit = "batch" if self._info.batched else "example"
         problem = "a whole batch of {:,} failed, since the function works per batch. ".format(size) * (unit == "batch")
         details = dict(identity.details, error=reason, unit=unit, examples=size)
         fault = Fault("bad_example", identity.name, problem + reason, identity.content, details, identity.copies)
-        with self._monitor.lock:
+        with self._context.lock:
             in_a_row = self._streak.add(serial)
-        self._monitor.skip(
+        self._context.skip(
             fault,
             self.place,
-            self._lineage.level,
+            self._info.level,
             position,
             error,
             self._same_every_time,
@@ -130,10 +130,10 @@ class Judge:
         )
 
     def _record_at(self, path: str, offset: int, element: Sequence[Any]) -> Optional[bytes]:
-        if self._lineage.raw_records and len(element) == 1:
+        if self._info.raw_records and len(element) == 1:
             return element[0] if isinstance(element[0], bytes) else element[0].item()
         try:
-            with open_records(self._monitor, path) as file:
+            with open_records(self._context, path) as file:
                 return None if file.compressed and offset > _MAX_COMPRESSED_LOOKUP else file.record_at(offset)
         except (OSError, ResilientTrainError):
             return None

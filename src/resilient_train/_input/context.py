@@ -10,7 +10,7 @@ from resilient_train._input.fast_forward import FastForward
 from resilient_train._ledger import Ledger, content_key
 from resilient_train._ledger.budget import Budget
 from resilient_train._policy import Policy, resolve
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import kept_on, outermost_graph
 from resilient_train._tf.gfile import file_system
@@ -36,12 +36,12 @@ class Fault(NamedTuple):
         return "{}: {}".format(self.name, self.problem)
 
 
-class Place:
+class GuardSite:
     """Where in the graph a guard is."""
 
-    def __init__(self, monitor: "Monitor", op: Any = None) -> None:
+    def __init__(self, context: "InputContext", op: Any = None) -> None:
         """``op`` is the place in a finished graph. Otherwise ``mark`` is, or an op with ``marker`` in its name."""
-        monitor.has_guards = True
+        context.has_guards = True
         self._graph = outermost_graph() if op is None else op.graph
         self._op_name = "" if op is None else op.name
         self._name = "place{}".format(next(_places))
@@ -61,7 +61,7 @@ class Place:
         return self._downstream
 
 
-class Monitor:
+class InputContext:
     """Is told what the guards read and lose, from TensorFlow's threads, and stops the input when it must."""
 
     ATTRIBUTE = "_resilient_train_monitor"
@@ -81,20 +81,20 @@ class Monitor:
         self.managed = False
         self.has_guards = False
         #: Whether the input is to be built without guards.
-        self.stands_down = False
+        self.guards_disabled = False
         self.lock = threading.RLock()
         self._ledger: Optional[Ledger] = None
         self._model_dir: Optional[str] = None
 
     @classmethod
-    def of_graph(cls, policy: Optional[Policy] = None, model_dir: Optional[str] = None) -> "Monitor":
-        """The monitor of the graph that is being built. A policy or a directory that is given takes effect."""
-        monitor = kept_on(outermost_graph(), cls.ATTRIBUTE, cls)
+    def of_graph(cls, policy: Optional[Policy] = None, model_dir: Optional[str] = None) -> "InputContext":
+        """The context of the graph that is being built. A policy or a directory that is given takes effect."""
+        context = kept_on(outermost_graph(), cls.ATTRIBUTE, cls)
         if policy is not None:
-            monitor.policy, monitor._has_own_policy = resolve(policy), True
-            monitor.set_mode(monitor.mode)
-        monitor._model_dir = model_dir or monitor._model_dir
-        return monitor
+            context.policy, context._has_own_policy = resolve(policy), True
+            context.set_mode(context.mode)
+        context._model_dir = model_dir or context._model_dir
+        return context
 
     def set_mode(self, mode: str) -> None:
         self.mode = mode
@@ -118,7 +118,7 @@ class Monitor:
     def records_read(self) -> int:
         return self.budget.read.get(0, 0) - self.fast_forward.dropped
 
-    def hurry(self, records: int, secs: float) -> bool:
+    def start_fast_forward(self, records: int, secs: float) -> bool:
         """Has the reader drop records, if that can neither lose one for good nor change a pairing."""
         return self.fast_forward.start(records, secs)
 
@@ -141,8 +141,8 @@ class Monitor:
                 self._ledger.store_in(self._model_dir, file_system(self._model_dir))
             return self._ledger
 
-    def recovery(self) -> Recovery:
-        return Recovery(self.policy, self.ledger.record)
+    def retrier(self) -> Retrier:
+        return Retrier(self.policy, self.ledger.record)
 
     def check(self) -> None:
         if self.failure is not None:
@@ -161,12 +161,12 @@ class Monitor:
         self.check()
         with self.lock:
             self.budget.read[level] += count
-            self._enforce(self.budget.judge() if self.budget.distinct or self.budget.unreadable_files else None)
+            self._enforce(self.budget.verdict() if self.budget.distinct or self.budget.unreadable_files else None)
 
     def skip(
         self,
         fault: Fault,
-        place: Place,
+        place: GuardSite,
         level: int,
         position: Hashable,
         cause: Optional[BaseException] = None,
@@ -181,7 +181,7 @@ class Monitor:
             self._record(fault, skipped=verdict is None)
             self._enforce(verdict, cause)
 
-    def skip_file(self, fault: Fault, place: Optional[Place]) -> None:
+    def skip_file(self, fault: Fault, place: Optional[GuardSite]) -> None:
         with self.lock:
             self.check()
             verdict = (place and self._pairing_error(fault, place, True)) or self.budget.lose_file(
@@ -216,7 +216,7 @@ class Monitor:
         details = dict(fault.details, name=fault.name, mode=self.mode)
         self.ledger.record(fault.kind, message, self._key(fault), fault.copies, **details)
 
-    def _pairing_error(self, fault: Fault, place: Place, same_every_time: bool) -> Optional[PairingError]:
+    def _pairing_error(self, fault: Fault, place: GuardSite, same_every_time: bool) -> Optional[PairingError]:
         if self.policy.independent_streams:
             return None
         meets = place.downstream.meets or (
@@ -231,10 +231,10 @@ class Monitor:
         )
 
 
-def supported(monitor: Monitor) -> bool:
+def supported(context: InputContext) -> bool:
     """Whether ``tf.data`` can be guarded on this runtime. If not, says so once."""
     if not datasets.SUPPORTED:
-        monitor.ledger.warn_once(
+        context.ledger.warn_once(
             "tf.data is not guarded on this TensorFlow: that needs 1.12, or 1.15 to 2.15. A fault in it stops the run."
         )
     return datasets.SUPPORTED

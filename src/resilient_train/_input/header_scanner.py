@@ -1,6 +1,6 @@
 """Goes ahead of TensorFlow's own reader through a local file, and reads only the lengths of its records.
 
-That reader verifies the checksums itself, but allocates whatever a header with a sound checksum asks for.
+That reader verifies the checksums itself, but allocates whatever a header with a valid checksum asks for.
 """
 
 import contextlib
@@ -23,8 +23,8 @@ _STRIDE_BYTES = 8 << 20
 _WALKED: Dict[Tuple[str, int, int, int], int] = {}
 
 
-class Scout:
-    """One reading of one file. It clears nothing in a file that does not begin with a sound header."""
+class HeaderScanner:
+    """One reading of one file. It clears nothing in a file that does not begin with a valid header."""
 
     def __init__(self, path: str, max_record_bytes: int) -> None:
         #: The records that may be read so far.

@@ -46,14 +46,14 @@ def _parallelism(num_parallel_calls: Any) -> int:
     return min(int(value), _MAX_PARALLEL_CALLS)
 
 
-class Input(NamedTuple):
+class InputSlice(NamedTuple):
     """Some of the input's flat tensors."""
 
     start: int
     stop: int
 
 
-class Call(NamedTuple):
+class Apply(NamedTuple):
     function: UserFunction
     argument: Any
 
@@ -62,23 +62,23 @@ class Together(NamedTuple):
     parts: Sequence[Any]
 
 
-Work = Union[Input, Call, Together]
+Work = Union[InputSlice, Apply, Together]
 
 
 def functions_of(work: Work) -> List[UserFunction]:
-    if isinstance(work, Input):
+    if isinstance(work, InputSlice):
         return []
-    if isinstance(work, Call):
+    if isinstance(work, Apply):
         return functions_of(work.argument) + [work.function]
     return [function for part in work.parts for function in functions_of(part)]
 
 
 def shifted(work: Work, by: int) -> Work:
     """The same work, for an input with ``by`` more tensors in front."""
-    if isinstance(work, Input):
-        return Input(work.start + by, work.stop + by)
-    if isinstance(work, Call):
-        return Call(work.function, shifted(work.argument, by))
+    if isinstance(work, InputSlice):
+        return InputSlice(work.start + by, work.stop + by)
+    if isinstance(work, Apply):
+        return Apply(work.function, shifted(work.argument, by))
     return Together([shifted(part, by) for part in work.parts])
 
 
@@ -113,9 +113,9 @@ def run(
         in_block: Whether there are many inputs. Each function then gets the parallel calls that the user asked for.
         bind: Can replace the tensors that a function captures.
     """
-    if isinstance(work, Input):
+    if isinstance(work, InputSlice):
         return source(slice(work.start, work.stop))
-    if isinstance(work, Call):
+    if isinstance(work, Apply):
         calls = work.function.parallel if in_block else 0
         arguments, function = run(work.argument, source, in_block, bind), bind(work.function.function)
         if in_block and work.function.is_quick and not calls:

@@ -21,13 +21,13 @@ _TRANSPARENT = frozenset(["Shuffle", "Repeat", "ShuffleAndRepeat", "Take", "Skip
 _STEADY = _TRANSPARENT | {"TensorSlice", "Tensor", "Range", "Zip", "Concatenate", "TextLine", "FixedLengthRecord"}
 
 
-class Lineage(NamedTuple):
+class DatasetInfo(NamedTuple):
     #: Builds the twin. None if there are no tags.
-    twin: Optional[Callable[[], Stream]] = None
+    with_origin: Optional[Callable[[], Stream]] = None
     #: The number of guards that the elements have passed.
     level: int = 0
     #: Whether reading ahead is harmless: nothing upstream has side effects, or errors that the user may ignore.
-    steady: bool = False
+    can_read_ahead: bool = False
     batched: bool = False
     endless: bool = False
     #: Whether the elements are records as they were read.
@@ -40,41 +40,45 @@ class Lineage(NamedTuple):
     segment: Optional[Any] = None
 
 
-def attach(dataset: Any, lineage: Lineage) -> Any:
-    vars(datasets.unwrapped(dataset))[_ATTRIBUTE] = lineage
+def attach(dataset: Any, info: DatasetInfo) -> Any:
+    vars(datasets.unwrapped(dataset))[_ATTRIBUTE] = info
     return dataset
 
 
-def lineage_of(dataset: Any) -> Lineage:
+def info_of(dataset: Any) -> DatasetInfo:
     attributes = vars(datasets.unwrapped(dataset))
     if _ATTRIBUTE not in attributes:
         attributes[_ATTRIBUTE] = _derive(dataset)
     return attributes[_ATTRIBUTE]
 
 
-def _derive(dataset: Any) -> Lineage:
-    """The lineage of a stock dataset, from its kind and its inputs."""
+def _derive(dataset: Any) -> DatasetInfo:
+    """The info of a stock dataset, from its kind and its inputs."""
     kind = datasets.kind_of(dataset)
     if kind == "TensorSlice":
         tensors = datasets.sliced_tensors(dataset)
         length = tensors[0].shape.as_list()[0] if tensors[0].shape.ndims else None
-        return Lineage(
-            steady=True, size=lambda: length, paths=lambda: file_names_behind(tensors[0]) if len(tensors) == 1 else []
+        return DatasetInfo(
+            can_read_ahead=True,
+            size=lambda: length,
+            paths=lambda: file_names_behind(tensors[0]) if len(tensors) == 1 else [],
         )
-    inputs = [lineage_of(parent) for parent in datasets.inputs_of(dataset)]
-    lineage = Lineage(
+    inputs = [info_of(parent) for parent in datasets.inputs_of(dataset)]
+    info = DatasetInfo(
         level=max((parent.level for parent in inputs), default=0),
-        steady=kind in _STEADY and all(parent.steady for parent in inputs),
+        can_read_ahead=kind in _STEADY and all(parent.can_read_ahead for parent in inputs),
         batched=kind != "Unbatch" and ("Batch" in kind or any(parent.batched for parent in inputs)),
         endless=datasets.is_endless_repeat(dataset) or (kind != "Take" and any(parent.endless for parent in inputs)),
     )
     transparent = kind in _TRANSPARENT or (kind == "Cache" and datasets.caches_in_memory(dataset))
     if transparent:
-        lineage = lineage._replace(raw_records=inputs[0].raw_records, size=inputs[0].size, paths=inputs[0].paths)
-    twins = [parent.twin for parent in inputs if parent.twin]
+        info = info._replace(raw_records=inputs[0].raw_records, size=inputs[0].size, paths=inputs[0].paths)
+    twins = [parent.with_origin for parent in inputs if parent.with_origin]
     if (transparent or kind in ("Batch", "Concatenate")) and len(twins) == len(inputs):
-        return lineage._replace(twin=lambda: _twin_through(dataset, [twin() for twin in twins], kind == "Batch"))
-    return lineage
+        return info._replace(
+            with_origin=lambda: _twin_through(dataset, [with_origin() for with_origin in twins], kind == "Batch")
+        )
+    return info
 
 
 def _twin_through(dataset: Any, sources: List[Stream], batches: bool) -> Stream:

@@ -8,7 +8,7 @@ from typing import Any, Callable, Deque, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._input.reader import FileReader
 from resilient_train._tf import datasets, queues, tf
 from resilient_train._tf.core import constant_value, kept_on
@@ -52,9 +52,9 @@ class _Cursor:
 class QueueReader:
     """Has the methods of ``tf.TFRecordReader``, and gives the same keys."""
 
-    def __init__(self, monitor: Monitor, stock_read: Any = None) -> None:
-        self._monitor = monitor
-        self._files = FileReader(monitor, stock_read)
+    def __init__(self, context: InputContext, stock_read: Any = None) -> None:
+        self._context = context
+        self._files = FileReader(context, stock_read)
         self._cursors: Dict[int, _Cursor] = {}
         self._numbers = itertools.count()
         self._sessions = datasets.once_per_session(self._new_cursor)
@@ -95,7 +95,7 @@ class QueueReader:
 
     def _take(self, number: int, wanted: int, as_vectors: bool, path: Optional[bytes] = None) -> List[Any]:
         """Whether a further file is needed, the keys and the records."""
-        self._monitor.check()
+        self._context.check()
         cursor = self._cursors[number]
         if path is not None:
             cursor.files.append(self._records(path))
@@ -125,7 +125,7 @@ class QueueReader:
             return queues.Read(keys, records)
 
     def _offer_directly(self, op: Any, queue: Any, count: Any, as_vectors: bool) -> None:
-        self._monitor.expected_files.update(queues.names_in(queue))
+        self._context.expected_files.update(queues.names_in(queue))
         wanted = constant_value(tf.convert_to_tensor(count))
         if wanted is None or op.control_inputs or in_control_flow(op) or op.graph.building_function:
             return
@@ -145,7 +145,7 @@ class QueueReader:
         setattr(op, _DIRECT, in_session)
 
 
-def direct_read(monitor: Monitor, op: Any) -> Optional[DirectRead]:
+def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
     """What gives the values of a record reader's op without running it. None for any other op.
 
     That saves a queue runner one of its two runs, and gets a stock reader in a finished graph its salvage.
@@ -153,6 +153,6 @@ def direct_read(monitor: Monitor, op: Any) -> Optional[DirectRead]:
     stock = queues.stock_record_read(op)
     if stock and not hasattr(op, _DIRECT):
         with unfinalized(op.graph), op.graph.as_default(), tf.device(op.device):
-            reader = kept_on(stock.reader, _READER, lambda: QueueReader(monitor, op))
+            reader = kept_on(stock.reader, _READER, lambda: QueueReader(context, op))
             reader._offer_directly(op, stock.queue, 1 if stock.up_to is None else stock.up_to, stock.up_to is not None)
     return getattr(op, _DIRECT, None)

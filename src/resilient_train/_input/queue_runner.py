@@ -11,9 +11,9 @@ import threading
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 from resilient_train._diagnosis import Phase
-from resilient_train._input.bad_examples import Judge
-from resilient_train._input.context import Monitor, Place
-from resilient_train._input.provenance import Lineage
+from resilient_train._input.bad_examples import BadExampleHandler
+from resilient_train._input.context import GuardSite, InputContext
+from resilient_train._input.provenance import DatasetInfo
 from resilient_train._input.queue_reader import direct_read
 from resilient_train._input.rerun import PythonErrors
 from resilient_train._tf import calls, datasets, graphs, tf
@@ -26,14 +26,14 @@ _WRITES = ("Assign", "Apply", "Scatter", "Accumulator")
 
 
 class _QueueClosed(BaseException):
-    """Gets TensorFlow's error for the end of a session past the judge."""
+    """Gets TensorFlow's error for the end of a session past the handler."""
 
 
 class _Work:
-    """The second half of the op, in the form in which the judge takes a second look."""
+    """The second half of the op, in the form in which the handler takes a retry."""
 
-    def __init__(self, monitor: Monitor, op: Any, sources: List[Any], ops: List[Any]) -> None:
-        self._monitor = monitor
+    def __init__(self, context: InputContext, op: Any, sources: List[Any], ops: List[Any]) -> None:
+        self._context = context
         self.python = PythonErrors(op.graph, [each.node_def for each in ops], ends_on_stop=True)
         self.reads_files = any(each.type == "ReadFile" for each in ops)
         self.thread = threading.local()
@@ -67,35 +67,35 @@ class _Work:
     def _as_key(self, value: Any) -> Optional[Tuple[bytes, int]]:
         """The file and the offset in a record reader's key, which may have come through other queues."""
         path, _, offset = value.rpartition(b":") if isinstance(value, bytes) else (b"", b"", b"")
-        is_key = offset.isdigit() and os.fsdecode(path) in self._monitor.budget.files
+        is_key = offset.isdigit() and os.fsdecode(path) in self._context.budget.files
         return (path, int(offset)) if is_key else None
 
 
 class GuardedEnqueue:
     """One enqueue op, for all its threads and sessions."""
 
-    def __init__(self, monitor: Monitor, op: Any, pulls: List[Any], ops: List[Any]) -> None:
-        direct = {pull: direct_read(monitor, pull) for pull in pulls}
-        self._monitor, self._pulls = monitor, [pull for pull in pulls if not direct[pull]]
+    def __init__(self, context: InputContext, op: Any, pulls: List[Any], ops: List[Any]) -> None:
+        direct = {pull: direct_read(context, pull) for pull in pulls}
+        self._context, self._pulls = context, [pull for pull in pulls if not direct[pull]]
         self._reads = [read for read in direct.values() if read]
         in_order = self._pulls + [pull for pull in pulls if direct[pull]]
-        self._work = _Work(monitor, op, [tensor for pull in in_order for tensor in pull.outputs], ops)
+        self._work = _Work(context, op, [tensor for pull in in_order for tensor in pull.outputs], ops)
         batched = any(
             pull.type.startswith(("QueueDequeueMany", "QueueDequeueUpTo", "ReaderReadUpTo")) for pull in pulls
         )
         own = [pull for pull in pulls if direct[pull] or graphs.OWN_PULL in pull.name]
         batched |= any(pull.outputs[0].shape.ndims for pull in own)
-        lineage = Lineage(level=next(_levels), batched=batched, raw_records=len(own) == len(pulls) == 1)
-        self._judge = Judge(monitor, Place(monitor, op), self._work, lineage, same_every_time=False)
+        info = DatasetInfo(level=next(_levels), batched=batched, raw_records=len(own) == len(pulls) == 1)
+        self._handler = BadExampleHandler(context, GuardSite(context, op), self._work, info, same_every_time=False)
 
     @classmethod
-    def of(cls, monitor: Monitor, op: Any) -> Optional["GuardedEnqueue"]:
+    def of(cls, context: InputContext, op: Any) -> Optional["GuardedEnqueue"]:
         """None for an op that has no example to fail on, or cannot be cut in two."""
         found = graphs.ops_before([op], graphs.is_pull)
         pulls = [each for each in found if graphs.is_pull(each)]
         ops = [each for each in found if not graphs.is_pull(each)]
         has_work = not all(each.type.startswith(_PLUMBING) for each in ops)
-        if not (pulls and (has_work or any(direct_read(monitor, pull) for pull in pulls))):
+        if not (pulls and (has_work or any(direct_read(context, pull) for pull in pulls))):
             return None
         can_feed = all(datasets.fits_py_func(tensor) for pull in pulls for tensor in pull.outputs)
         is_awaited = any(graphs.is_pull(before) for each in ops for before in each.control_inputs)
@@ -104,9 +104,9 @@ class GuardedEnqueue:
         elif is_awaited or not can_feed or any(map(graphs.in_control_flow, pulls)):
             why = "reads under a condition or in a loop, or reads values that cannot be fed"
         else:
-            return cls(monitor, op, pulls, ops)
+            return cls(context, op, pulls, ops)
         message = "The queue runner of {} {}, so it is not guarded: an error in it stops the run."
-        monitor.ledger.warn_once(message.format(op.name, why))
+        context.ledger.warn_once(message.format(op.name, why))
         return None
 
     def in_session(self, session: Any) -> Callable[[], None]:
@@ -121,7 +121,7 @@ class GuardedEnqueue:
                 reads[:] = [read(session) for read in self._reads]
             values = self._take(take) + [value for read in reads for value in read()]
             try:
-                serial = self._judge.admit(1)
+                serial = self._handler.admit(1)
                 if self._work.error_for(values) is not None:
                     self._deal_with(serial, values)
             except StopIteration:
@@ -135,7 +135,7 @@ class GuardedEnqueue:
         try:
             return take()
         except tf.errors.OpError as error:
-            self._monitor.check()
+            self._context.check()
             if len(self._pulls) > 1 or not self._pulls[0].type.startswith("ReaderRead"):
                 raise
             pending = [error]
@@ -145,14 +145,14 @@ class GuardedEnqueue:
                 raise pending.pop()
             return take()
 
-        return self._monitor.recovery().call(again, Phase.READ)
+        return self._context.retrier().call(again, Phase.READ)
 
     def _deal_with(self, serial: int, values: List[Any]) -> None:
-        with contextlib.closing(self._judge.verdicts(serial, *self._work.tag_of(values), *values)) as verdicts:
-            next(verdicts, None)  # A second look that passes has enqueued the example.
+        with contextlib.closing(self._handler.verdicts(serial, *self._work.tag_of(values), *values)) as verdicts:
+            next(verdicts, None)  # A retry that passes has enqueued the example.
 
 
-def guard_runner(monitor: Monitor, runner: Any) -> None:
+def guard_runner(context: InputContext, runner: Any) -> None:
     """Changes this one runner, so the guard lasts as long as its graph does."""
     guards: Dict[Any, Optional[GuardedEnqueue]] = {}
 
@@ -161,10 +161,10 @@ def guard_runner(monitor: Monitor, runner: Any) -> None:
     ) -> List[threading.Thread]:
         for op in runner.enqueue_ops:
             if op not in guards and isinstance(op, tf.Operation):
-                guards[op] = GuardedEnqueue.of(monitor, op)
+                guards[op] = GuardedEnqueue.of(context, op)
         # The runner tells sessions apart by their identity.
         views: Dict[int, _SessionView] = kept_on(sess, "_resilient_train_views", dict)
-        view = views.setdefault(id(runner), _SessionView(monitor, runner, sess, guards))
+        view = views.setdefault(id(runner), _SessionView(context, runner, sess, guards))
         with view.starting:
             threads = type(runner).create_threads(runner, view, coord, daemon, start)
             if threads:  # There are none if the runner is already at work.
@@ -178,9 +178,9 @@ class _SessionView:
     """A session whose ``make_callable`` gives the guarded form of an enqueue op."""
 
     def __init__(
-        self, monitor: Monitor, runner: Any, session: Any, guards: Dict[Any, Optional[GuardedEnqueue]]
+        self, context: InputContext, runner: Any, session: Any, guards: Dict[Any, Optional[GuardedEnqueue]]
     ) -> None:
-        self._monitor, self._runner, self._session, self._guards = monitor, runner, session, guards
+        self._context, self._runner, self._session, self._guards = context, runner, session, guards
         #: Is held until ``has_coordinator`` is true to the threads that have been started.
         self.starting = threading.Lock()
         self.has_coordinator = False
@@ -199,7 +199,7 @@ class _SessionView:
                 raise
             except tf.errors.CancelledError:
                 if not self._session._closed:
-                    self._monitor.check()  # Another thread's failure may be why the queue was closed.
+                    self._context.check()  # Another thread's failure may be why the queue was closed.
                 raise
             except Exception as error:
                 self._fail(error)
@@ -216,7 +216,7 @@ class _SessionView:
         if is_session_lost or self._session._closed:
             raise error
         try:
-            self._monitor.stop(error)
+            self._context.stop(error)
         finally:
             with self.starting:
                 closes_queue = not self.has_coordinator

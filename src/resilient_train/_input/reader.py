@@ -6,17 +6,17 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 from resilient_train._diagnosis import Phase
 from resilient_train._errors import DataError, ResilientTrainError
-from resilient_train._input.context import Fault, Monitor, Place
-from resilient_train._input.header_scanner import Scout
+from resilient_train._input.context import Fault, GuardSite, InputContext
+from resilient_train._input.header_scanner import HeaderScanner
 from resilient_train._text import describe_error, printable
 from resilient_train._tf.gfile import file_system
-from resilient_train._tfrecord import Batch, Damage, Finding, FlakyRead, NotRecords, RecordFile
+from resilient_train._tfrecord import Batch, Damage, FlakyRead, NotRecords, RecordFile, ScanItem
 from resilient_train._tfrecord.framing import OVERHEAD
 
 _BATCH_BYTES = 1 << 20
 
 
-class HeadStart(NamedTuple):
+class NativeProgress(NamedTuple):
     """What TensorFlow's own reader has done with a file."""
 
     delivered: int = 0
@@ -27,18 +27,18 @@ class HeadStart(NamedTuple):
     batch_size: int = 1
 
 
-_NO_HEAD_START = HeadStart()
+_NO_PROGRESS = NativeProgress()
 
 
-def open_records(monitor: Monitor, path: str) -> RecordFile:
-    recovery = monitor.recovery()
+def open_records(context: InputContext, path: str) -> RecordFile:
+    retrier = context.retrier()
 
     def retry(action):  # type: ignore[no-untyped-def]
-        result = recovery.call(action, Phase.READ, "reading " + printable(path))
-        recovery.refill()
+        result = retrier.call(action, Phase.READ, "reading " + printable(path))
+        retrier.reset_attempts()
         return result
 
-    return RecordFile(file_system(path), path, monitor.policy.max_record_bytes, retry)
+    return RecordFile(file_system(path), path, context.policy.max_record_bytes, retry)
 
 
 def _without_first(batch: Batch, count: int) -> Batch:
@@ -48,10 +48,10 @@ def _without_first(batch: Batch, count: int) -> Batch:
 class FileReader:
     """The Python side of one reader in a graph."""
 
-    def __init__(self, monitor: Monitor, op: Any = None) -> None:
-        self.place = Place(monitor, op)
-        self._monitor = monitor
-        monitor.fast_forward.add_reader(lambda: self.place.downstream)
+    def __init__(self, context: InputContext, op: Any = None) -> None:
+        self.place = GuardSite(context, op)
+        self._context = context
+        context.fast_forward.add_reader(lambda: self.place.downstream)
         self._record_counts: Dict[str, int] = {}
         self._passed = False
         self._records = self._bytes = self._barren_reads = 0
@@ -60,88 +60,88 @@ class FileReader:
         """The number of records in a pass, once there has been one."""
         return sum(self._record_counts.values()) if self._passed else None
 
-    def scout(self, path: str) -> Scout:
-        self._monitor.check()
-        with self._monitor.lock:
-            self._monitor.budget.files.add(path)
-        return Scout(path, self._monitor.policy.max_record_bytes)
+    def scanner(self, path: str) -> HeaderScanner:
+        self._context.check()
+        with self._context.lock:
+            self._context.budget.files.add(path)
+        return HeaderScanner(path, self._context.policy.max_record_bytes)
 
     def admit(self, count: int) -> bool:
         """Counts records for TensorFlow's own reader, unless Python is to pass over them."""
-        if self._monitor.fast_forward.is_on:
+        if self._context.fast_forward.is_on:
             return False
-        self._monitor.read(0, count)
+        self._context.read(0, count)
         return True
 
-    def batches(self, path: str, head_start: HeadStart = _NO_HEAD_START) -> Iterator[Batch]:
-        """The intact records after the head start."""
-        monitor = self._monitor
-        with monitor.lock:
-            monitor.budget.files.add(path)
-        monitor.read(0, head_start.delivered - head_start.cleared)
-        count = head_start.delivered
+    def batches(self, path: str, progress: NativeProgress = _NO_PROGRESS) -> Iterator[Batch]:
+        """The intact records after the native reader's progress."""
+        context = self._context
+        with context.lock:
+            context.budget.files.add(path)
+        context.read(0, progress.delivered - progress.cleared)
+        count = progress.delivered
         try:
-            for batch in self._salvage(path, head_start):
+            for batch in self._salvage(path, progress):
                 count += len(batch.records)
-                drop = monitor.fast_forward.take(len(batch.records), self.size)
+                drop = context.fast_forward.take(len(batch.records), self.size)
                 if drop < len(batch.records):
                     yield _without_first(batch, drop)
         except ResilientTrainError as error:
-            monitor.stop(error)
+            context.stop(error)
         except OSError as error:
             message = "{} cannot be read ({}). Check the path and its permissions."
-            monitor.stop(DataError(message.format(printable(path), describe_error(error))), error)
+            context.stop(DataError(message.format(printable(path), describe_error(error))), error)
         self._finished(path, count)
 
-    def _findings(self, file: RecordFile, head_start: HeadStart) -> Iterator[Finding]:
-        """The scan begins at the last record that was delivered, since a resync judges by the record before it."""
-        # The records of the batch that TensorFlow failed on, which have yet to be found sound here.
-        in_doubt = min(head_start.cleared - head_start.delivered, head_start.batch_size)
-        for finding in file.scan(head_start.last_start, _BATCH_BYTES):
-            if isinstance(finding, Batch):
-                is_known = head_start.delivered > 0 and finding.offsets[0] == head_start.last_start
+    def _items(self, file: RecordFile, progress: NativeProgress) -> Iterator[ScanItem]:
+        """The scan begins at the last record that was delivered, since a resync goes by the record before it."""
+        # The records of the batch that TensorFlow failed on, which have yet to be found valid here.
+        in_doubt = min(progress.cleared - progress.delivered, progress.batch_size)
+        for item in file.scan(progress.last_start, _BATCH_BYTES):
+            if isinstance(item, Batch):
+                is_known = progress.delivered > 0 and item.offsets[0] == progress.last_start
                 if is_known:
-                    self._records += head_start.delivered
-                    self._bytes += head_start.last_start + len(finding.records[0]) + OVERHEAD
-                finding = _without_first(finding, is_known)
-                if not finding.records:
+                    self._records += progress.delivered
+                    self._bytes += progress.last_start + len(item.records[0]) + OVERHEAD
+                item = _without_first(item, is_known)
+                if not item.records:
                     continue
-                if 0 < in_doubt <= len(finding.records):
-                    yield FlakyRead(finding.offsets[0])
-                in_doubt -= len(finding.records)
+                if 0 < in_doubt <= len(item.records):
+                    yield FlakyRead(item.offsets[0])
+                in_doubt -= len(item.records)
             else:
                 in_doubt = 0
-            yield finding
+            yield item
 
-    def _salvage(self, path: str, head_start: HeadStart) -> Iterator[Batch]:
+    def _salvage(self, path: str, progress: NativeProgress) -> Iterator[Batch]:
         waiting: List[Damage] = []  # Its cost in records is known only once a record has been seen.
-        with open_records(self._monitor, path) as file:
-            for finding in self._findings(file, head_start):
-                if isinstance(finding, Batch):
-                    self._records += len(finding.records)
-                    self._bytes += finding.end - finding.offsets[0]
+        with open_records(self._context, path) as file:
+            for item in self._items(file, progress):
+                if isinstance(item, Batch):
+                    self._records += len(item.records)
+                    self._bytes += item.end - item.offsets[0]
                     self._report_damage(path, waiting)
-                    self._monitor.read(0, len(finding.records))
-                    yield finding
-                elif isinstance(finding, Damage):
-                    waiting.append(finding)
-                    if self._records or finding.is_one_record or len(waiting) > 3:
+                    self._context.read(0, len(item.records))
+                    yield item
+                elif isinstance(item, Damage):
+                    waiting.append(item)
+                    if self._records or item.is_one_record or len(waiting) > 3:
                         self._report_damage(path, waiting)
-                elif isinstance(finding, FlakyRead):
-                    self._report_flaky(path, finding)
+                elif isinstance(item, FlakyRead):
+                    self._report_flaky(path, item)
                 else:
-                    self._report_other_file(path, finding)
+                    self._report_other_file(path, item)
             self._report_damage(path, waiting)
 
     def _finished(self, path: str, count: int) -> None:
         """Keeps a repeated list of files without a record from spinning."""
-        with self._monitor.lock:
+        with self._context.lock:
             self._passed |= path in self._record_counts
             self._record_counts[path] = count
             self._barren_reads += 1
             if self._barren_reads > 20 * len(self._record_counts) and not any(self._record_counts.values()):
-                if self._monitor.budget.read[0] <= self._monitor.budget.lost[0]:
-                    self._monitor.stop(self._monitor.budget.nothing_read())
+                if self._context.budget.read[0] <= self._context.budget.lost[0]:
+                    self._context.stop(self._context.budget.nothing_read())
 
     def _report_damage(self, path: str, waiting: List[Damage]) -> None:
         while waiting:
@@ -158,20 +158,20 @@ class FileReader:
                 "The file's intact records are in use. To write a clean copy: "
                 "resilient-train repair {} -o fixed/".format(printable(shlex.quote(path))),
             )
-            with self._monitor.lock:
-                self._monitor.budget.read[0] += lost
-                self._monitor.skip(fault, self.place, 0, None, count=lost)
+            with self._context.lock:
+                self._context.budget.read[0] += lost
+                self._context.skip(fault, self.place, 0, None, count=lost)
 
     def _report_flaky(self, path: str, flaky: FlakyRead) -> None:
         problem = "a record from byte {:,} on was bad on the first read and sound on the second.".format(flaky.offset)
         advice = "Nothing is lost, but the storage or the memory of this machine is unreliable."
         content = [os.fsencode(path), str(flaky.offset).encode()]
         details = {"path": path, "offset": flaky.offset}
-        self._monitor.note(Fault("second_look", printable(path), problem, content, details, advice=advice))
+        self._context.note(Fault("second_look", printable(path), problem, content, details, advice=advice))
 
     def _report_other_file(self, path: str, found: NotRecords) -> None:
         problem = "this is no TFRecord file; it is {}.".format(found.what)
         details = {"path": path, "what": found.what, "size": found.size}
         content = [os.fsencode(path), found.what.encode()]
         fault = Fault("not_records", printable(path), problem, content, details, advice=found.advice)
-        self._monitor.skip_file(fault, self.place if found.size else None)  # Stock reads nothing from an empty one too.
+        self._context.skip_file(fault, self.place if found.size else None)  # Stock reads nothing from an empty one too.

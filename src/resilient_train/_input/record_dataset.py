@@ -1,6 +1,6 @@
 """The records of one file, as a stream.
 
-TensorFlow's own reader takes a local file as far as it is sound, and Python takes over at the exact byte where that
+TensorFlow's own reader takes a local file as far as it is valid, and Python takes over at the exact byte where that
 one stops.
 """
 
@@ -10,8 +10,8 @@ from typing import Any, Dict, Iterator, List
 
 import numpy as np
 
-from resilient_train._input.header_scanner import Scout
-from resilient_train._input.reader import FileReader, HeadStart
+from resilient_train._input.header_scanner import HeaderScanner
+from resilient_train._input.reader import FileReader, NativeProgress
 from resilient_train._tf import tf
 from resilient_train._tf.functions import Layout, py_call
 from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, trace_stream
@@ -25,7 +25,7 @@ class RecordStream:
 
     def __init__(self, reader: FileReader) -> None:
         self._reader = reader
-        self._scouts: Dict[int, Scout] = {}
+        self._scanners: Dict[int, HeaderScanner] = {}
         self._numbers = itertools.count()
         self._batches = trace_stream(self._batches_of, Layout.scalars(tf.string))
 
@@ -41,7 +41,7 @@ class RecordStream:
         self._reader.place.mark()
         if not HAS_FAST_PATHS:
             return self._from_python([path])
-        number, batch_size = py_call(self._send_scout, [path], Layout.scalars(tf.int64, tf.int64))
+        number, batch_size = py_call(self._start_scanner, [path], Layout.scalars(tf.int64, tf.int64))
         delivered, last_start, end = Counter(), Counter(), Counter()
 
         def with_offsets(records: Any) -> List[Any]:
@@ -65,22 +65,22 @@ class RecordStream:
             )
         )
 
-    def _send_scout(self, path: bytes) -> List[Any]:
+    def _start_scanner(self, path: bytes) -> List[Any]:
         number = next(self._numbers)
-        scout = self._scouts[number] = self._reader.scout(os.fsdecode(path))
-        self._scouts.pop(number - _MAX_OPEN_FILES, None)  # Of iterators that were dropped.
-        return [np.int64(number), np.int64(scout.batch_size)]
+        scanner = self._scanners[number] = self._reader.scanner(os.fsdecode(path))
+        self._scanners.pop(number - _MAX_OPEN_FILES, None)  # Of iterators that were dropped.
+        return [np.int64(number), np.int64(scanner.batch_size)]
 
     def _turns(self, number: int) -> Iterator[List[Any]]:
-        for count in self._scouts[number].strides(self._reader.admit):
+        for count in self._scanners[number].strides(self._reader.admit):
             yield [np.zeros(count, np.int64)]
 
     def _from_python(self, arguments: List[Any]) -> Stream:
         def batches(path: bytes, number: int = -1, delivered: int = 0, last_start: int = 0) -> Iterator[List[Any]]:
-            scout = self._scouts.pop(number, None)
-            cleared, batch_size = (scout.cleared, scout.batch_size) if scout else (delivered, 1)
-            head_start = HeadStart(int(delivered), int(last_start), int(cleared), batch_size)
-            for batch in self._reader.batches(os.fsdecode(path), head_start):
+            scanner = self._scanners.pop(number, None)
+            cleared, batch_size = (scanner.cleared, scanner.batch_size) if scanner else (delivered, 1)
+            progress = NativeProgress(int(delivered), int(last_start), int(cleared), batch_size)
+            for batch in self._reader.batches(os.fsdecode(path), progress):
                 records = np.empty(len(batch.records), object)
                 records[:] = batch.records
                 yield [np.array(batch.offsets, np.int64), records]

@@ -15,7 +15,7 @@ from resilient_train._tf.functions import Function, Layout, py_call, watch_py_fu
 from resilient_train._tf.streams import Stream
 
 
-class SecondLook:
+class ExampleRerunner:
     """The graph for this is built at the first fault, so a healthy run never pays for it."""
 
     def __init__(self, work: Work, spec: Any) -> None:
@@ -91,7 +91,7 @@ class PythonErrors:
     """
 
     def __init__(self, graph: Any, nodes: Sequence[Any], ends_on_stop: bool) -> None:
-        #: The first exception that no second look can excuse.
+        #: The first exception that no retry can excuse.
         self.bug: Optional[BaseException] = None
         self._raised: Deque[BaseException] = collections.deque(maxlen=32)
         self._ends_on_stop = ends_on_stop

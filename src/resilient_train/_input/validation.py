@@ -4,8 +4,8 @@ from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 from resilient_train._errors import ResilientTrainError
 from resilient_train._input import transforms
-from resilient_train._input.context import Monitor
-from resilient_train._input.provenance import lineage_of
+from resilient_train._input.context import InputContext
+from resilient_train._input.provenance import info_of
 from resilient_train._text import listed
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.datasets import nest
@@ -57,25 +57,25 @@ _USUAL_KEYS = ("image", "images")
 Parts = Dict[str, Any]
 
 
-def with_declared(monitor: Monitor, validate: Optional[Callable[..., Any]]) -> Optional[Callable[..., Any]]:
+def with_declared(context: InputContext, validate: Optional[Callable[..., Any]]) -> Optional[Callable[..., Any]]:
     """``validate`` and the policy's rules as one function. None if there is nothing to check."""
-    if not _has_rules(monitor):
+    if not _has_rules(context):
         return validate
 
     def both(*example: Any) -> List[Any]:
         theirs = assertions(validate(*example), name_of(validate)) if validate else []
-        return theirs + _checks(monitor, _parts_of(example))
+        return theirs + _checks(context, _parts_of(example))
 
     return both
 
 
-def before_cutting(monitor: Monitor, dataset: Any) -> Any:
+def before_cutting(context: InputContext, dataset: Any) -> Any:
     """For the input of a ``flat_map``. Patches all have one size, whatever was wrong with the image they come from.
 
     The parts may not have their final names here, and the mask may still be resized. So this stops no run: it checks
     what it can tell, and asks only for the same aspect ratio.
     """
-    if not _has_rules(monitor) or lineage_of(dataset).batched:
+    if not _has_rules(context) or info_of(dataset).batched:
         return dataset
     spec = datasets.spec_of(dataset)
     if not any(_has_channels(*part) for part in zip(*datasets.layout_of(spec))):
@@ -83,7 +83,7 @@ def before_cutting(monitor: Monitor, dataset: Any) -> Any:
 
     def validate(*example: Any) -> List[Any]:
         pictures = {name: part for name, part in _parts_of(example).items() if _may_be_picture(part)}
-        policy = monitor.policy
+        policy = context.policy
         masks = _matching(policy.mask_key, pictures)
         others = {name: part for name, part in pictures.items() if name not in masks}
         images = _matching(policy.image_key, others) or _plain_images(others)
@@ -91,14 +91,14 @@ def before_cutting(monitor: Monitor, dataset: Any) -> Any:
             return []
         if policy.mask_key and not masks and list(_parts_of(example)) == list(pictures) == ["0", "1"]:
             masks = [name for name in pictures if name not in images and pictures[name].shape.ndims == 3]
-        return [_required(monitor, pictures, images[0], masks[0] if len(masks) == 1 else None, scaled=True)]
+        return [_required(context, pictures, images[0], masks[0] if len(masks) == 1 else None, scaled=True)]
 
     stock = dataset.map(datasets.without_autograph(checked(validate, type(spec) is tuple)))
-    return transforms.mapped(monitor, dataset, stock)
+    return transforms.mapped(context, dataset, stock)
 
 
-def _has_rules(monitor: Monitor) -> bool:
-    return monitor.policy.min_image_size is not None or monitor.policy.mask_key is not None
+def _has_rules(context: InputContext) -> bool:
+    return context.policy.min_image_size is not None or context.policy.mask_key is not None
 
 
 def _has_channels(dtype: Any, shape: Any) -> bool:
@@ -120,15 +120,15 @@ def _parts(value: Any, path: str = "") -> Parts:
     return {path or "image": value} if isinstance(value, tf.Tensor) else {}
 
 
-def _checks(monitor: Monitor, parts: Parts) -> List[Any]:
-    policy = monitor.policy
+def _checks(context: InputContext, parts: Parts) -> List[Any]:
+    policy = context.policy
     pictures = {name: part for name, part in parts.items() if _may_be_picture(part)}
     if not pictures:
         message = (
             "Policy.min_image_size and mask_key check nothing in an input that is batched before it is decoded, or "
             "has no image. Its examples hold {}."
         )
-        monitor.ledger.warn_once(message.format(_described(parts)))
+        context.ledger.warn_once(message.format(_described(parts)))
         return []
     mask = _named("mask_key", policy.mask_key, pictures, parts) if policy.mask_key else None
     if policy.image_key:
@@ -138,12 +138,12 @@ def _checks(monitor: Monitor, parts: Parts) -> List[Any]:
     if not images:
         message = "It is not plain which part of an example is its image. Set Policy.image_key to one of: {}."
         raise ResilientTrainError(message.format(_described(parts)))
-    return [_required(monitor, pictures, images[0], mask, scaled=False)]
+    return [_required(context, pictures, images[0], mask, scaled=False)]
 
 
-def _required(monitor: Monitor, pictures: Parts, image_name: str, mask_name: Optional[str], scaled: bool) -> Any:
+def _required(context: InputContext, pictures: Parts, image_name: str, mask_name: Optional[str], scaled: bool) -> Any:
     image = Picture(_called("image", image_name), pictures[image_name])
-    sides = image.has_sides((monitor.policy.min_image_size,) * 2, (None, None))
+    sides = image.has_sides((context.policy.min_image_size,) * 2, (None, None))
     conditions = [image.is_usable(), *[_by("min_image_size", condition) for condition in sides]]
     if mask_name:
         mask = Picture(_called("mask", mask_name), pictures[mask_name])

@@ -31,7 +31,7 @@ class Streak:
 
 
 class Budget:
-    """Counts what one input reads and loses. The methods that judge return the error to stop with, if any.
+    """Counts what one input reads and loses. The methods that decide return the error to stop with, if any.
 
     An example passes several guards, so the counts are kept by level: the number of guards before this one.
     The caller does the locking.
@@ -81,20 +81,20 @@ class Budget:
                 "{} examples in a row failed, which points to the schema or the parsing code rather than to damage. "
                 "The last: {}".format(in_a_row, fault)
             )
-        return self.judge()
+        return self.verdict()
 
     def lose_file(self, path: str, fault: str) -> Optional[DataError]:
         self._pass_done |= path in self.unreadable_files
         self.unreadable_files[path] = self._last_fault = fault
-        return self._strict(fault) if self.max_bad_fraction == 0 else self.judge()
+        return self._strict(fault) if self.max_bad_fraction == 0 else self.verdict()
 
-    def judge(self) -> Optional[DataError]:
+    def verdict(self) -> Optional[DataError]:
         """Applies the limits on shares, if enough has been read."""
         unreadable = len(self.unreadable_files)
         if (self._pass_done or len(self.files) >= MIN_FILES_OPENED) and self.too_many_unreadable(len(self.files)):
             return self.unreadable_error(len(self.files))
-        judged = self._pass_done or max(self.read.values(), default=0) >= MIN_EXAMPLES_READ
-        if judged and self.distinct > MIN_BAD_EXAMPLES and self.bad_fraction > self.max_bad_fraction:
+        is_enough_read = self._pass_done or max(self.read.values(), default=0) >= MIN_EXAMPLES_READ
+        if is_enough_read and self.distinct > MIN_BAD_EXAMPLES and self.bad_fraction > self.max_bad_fraction:
             return DataBudgetError(
                 "{:.1%} of the examples read are bad ({:,} distinct{}), and the limit is {:.1%}. Mend the data, or "
                 "raise {}. The last: {}".format(
@@ -125,7 +125,7 @@ class Budget:
         deepest = max(self.read, default=0)
         if self._last_fault and self.read[deepest] <= self.lost[deepest]:
             return self.nothing_read()
-        return self.judge()
+        return self.verdict()
 
     def nothing_read(self) -> DataError:
         if self.unreadable_files and not self.examples_read:

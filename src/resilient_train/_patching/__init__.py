@@ -1,1 +1,1 @@
-"""All substitution of TensorFlow's names. It is scoped, re-entrant, undone on exit, and never done at import."""
+"""All patching of TensorFlow's names. It is scoped, re-entrant, undone on exit, and never done at import."""

@@ -1,4 +1,4 @@
-"""Every substitute, for a ``protect()`` block that has come to TensorFlow."""
+"""Every patch, for a ``protect()`` block that has come to TensorFlow."""
 
 import contextlib
 from typing import Any, List, Optional
@@ -7,7 +7,7 @@ from resilient_train._errors import TensorFlowMissingError
 from resilient_train._patching import inputs, slim
 from resilient_train._patching.datasets import InputScope
 from resilient_train._patching.estimator import ESTIMATOR
-from resilient_train._patching.protection import Protection
+from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
 from resilient_train._policy import Policy
 
@@ -16,13 +16,13 @@ class Block:
     """``stack`` undoes all that this does."""
 
     def __init__(self, stack: contextlib.ExitStack, policy: Policy, model_dir: Optional[str]) -> None:
-        self.scope = scope = Protection(policy, model_dir, is_block=True)
+        self.scope = scope = ProtectionScope(policy, model_dir, is_block=True)
         self._stack = stack
         self._slims: List[Any] = []
         stack.push(lambda kind, error, traceback: scope.close(error))
         stack.enter_context(SESSIONS.active(scope, all_threads=True))
         stack.enter_context(
-            inputs.guarding(InputScope(scope.monitor) if policy.guard_input else None, all_threads=True)
+            inputs.guarding(InputScope(scope.context) if policy.guard_input else None, all_threads=True)
         )
         with contextlib.suppress(TensorFlowMissingError):  # Sessions and readers need no Estimator.
             stack.enter_context(ESTIMATOR.active(scope, all_threads=True))

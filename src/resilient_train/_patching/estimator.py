@@ -9,12 +9,12 @@ from typing import Any, Dict, Iterator, List, Tuple
 
 from resilient_train._checkpoints.save_restore import wrong_prefix
 from resilient_train._errors import EvaluationError, ResilientTrainError
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._ledger import Ledger
 from resilient_train._patching import inputs
 from resilient_train._patching.datasets import IteratorIsSaved
-from resilient_train._patching.patch import Original, Patch, Substitute
-from resilient_train._patching.protection import Protection
+from resilient_train._patching.patch import Original, Patch, Replacement
+from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
 from resilient_train._policy import Policy
 from resilient_train._supervisor import link
@@ -40,13 +40,13 @@ def _role(estimator: Any) -> str:
     )
 
 
-def _call(scope: Protection, run: Run, original: Original, estimator: Any, arguments: Dict[str, Any]) -> Any:
+def _call(scope: ProtectionScope, run: Run, original: Original, estimator: Any, arguments: Dict[str, Any]) -> Any:
     """The stock call, with a guarded input, on a graph that belongs to ``run``."""
-    stands_down = False
+    guards_disabled = False
 
     def attach() -> None:
         run.attach(outermost_graph())
-        Monitor.of_graph().stands_down = stands_down
+        InputContext.of_graph().guards_disabled = guards_disabled
 
     guarded = dict(arguments, input_fn=inputs.guarded(arguments["input_fn"], before=attach))
     scope.calls.append(run)
@@ -54,14 +54,14 @@ def _call(scope: Protection, run: Run, original: Original, estimator: Any, argum
         with run.link.activity("starting"), inputs.guarding(None), SESSIONS.active(scope, all_threads=True):
             with contextlib.suppress(IteratorIsSaved):
                 return original(estimator, **guarded)
-            run.ledger.warn_once(inputs.STAND_DOWN)
-            stands_down = True
+            run.ledger.warn_once(inputs.GUARDS_DISABLED)
+            guards_disabled = True
             return original(estimator, **guarded)
     finally:
         scope.calls.pop()
 
 
-def _train(scope: Protection, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
+def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
     arguments, config = _named(original, estimator, *args, **kwargs), estimator.config
     steps, max_steps = arguments.get("steps"), arguments.get("max_steps")
     if None not in (steps, max_steps) or any(count is not None and count <= 0 for count in (steps, max_steps)):
@@ -85,12 +85,12 @@ def _mind_warm_start(run: TrainingRun, estimator: Any) -> None:
     error = wrong_prefix(os.fsdecode(source)) if source else None
     if error:
         raise error
-    if run.keeper:
-        run.keeper.foreign += [os.fsdecode(source)] if source else []
-        run.keeper.keep = estimator.config.keep_checkpoint_max
+    if run.selector:
+        run.selector.external += [os.fsdecode(source)] if source else []
+        run.selector.keep = estimator.config.keep_checkpoint_max
 
 
-def _evaluate(scope: Protection, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
+def _evaluate(scope: ProtectionScope, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
     arguments = _named(original, estimator, *args, **kwargs)
     training = scope.calls[-1] if scope.calls else None
     directory = os.fsdecode(estimator.model_dir)
@@ -128,7 +128,7 @@ def _blame_evaluation(error: Exception) -> None:
 
 def _with_skips(run: Run, metrics: Dict[str, Any], name: Any) -> Dict[str, Any]:
     """The metrics of a healthy evaluation are TensorFlow's own, with no key added."""
-    budget = run.monitor.budget if run.monitor else None
+    budget = run.context.budget if run.context else None
     step = int(metrics.get(tf.GraphKeys.GLOBAL_STEP, 0))
     skipped, files = (budget.distinct_examples, len(budget.unreadable_files)) if budget else (0, 0)
     run.ledger.record("evaluated", "", step=step, name=name, skipped_examples=skipped)
@@ -150,7 +150,7 @@ def _stock() -> Iterator[None]:
         yield
 
 
-def _predict(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Iterator[Any]:
+def _predict(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Iterator[Any]:
     """Its outputs must line up with its inputs, so nothing is skipped and nothing is repeated."""
     with contextlib.closing(original(*args, **kwargs)) as predictions:
         with _stock():  # The graph and the session are made for the first.
@@ -159,29 +159,29 @@ def _predict(scope: Protection, original: Original, *args: Any, **kwargs: Any) -
         yield from predictions
 
 
-def _export(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Any:
+def _export(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
     with link.current().activity("saving"), _stock():
         return original(*args, **kwargs)
 
 
-def _serve(scope: Protection, original: Original, executor: Any) -> Any:
+def _serve(scope: ProtectionScope, original: Original, executor: Any) -> Any:
     """A parameter server or an evaluator never trains, so only this tells its supervisor the model directory."""
     config = executor._estimator.config
     link.current().enter(os.fsdecode(executor._estimator.model_dir), "{}-{}".format(config.task_type, config.task_id))
     return original(executor)
 
 
-def _substitutes() -> List[Substitute]:
+def _replacements() -> List[Replacement]:
     estimator = estimator_api().Estimator
     methods: Dict[str, Original] = {"train": _train, "evaluate": _evaluate, "predict": _predict}
     methods.update(dict.fromkeys(["export_savedmodel", "export_saved_model", "_export_all_saved_models"], _export))
     executor = sys.modules[estimator_api().TrainSpec.__module__]._TrainingExecutor
-    return [Substitute(executor, name, _serve) for name in ("run_ps", "run_evaluator")] + [
-        Substitute(owner, name, replacement)
+    return [Replacement(executor, name, _serve) for name in ("run_ps", "run_evaluator")] + [
+        Replacement(owner, name, replacement)
         for owner in estimator.__mro__
         for name, replacement in methods.items()
         if name in vars(owner) and (owner is estimator or name not in vars(estimator))
     ]
 
 
-ESTIMATOR: Patch[Protection] = Patch(_substitutes)
+ESTIMATOR: Patch[ProtectionScope] = Patch(_replacements)

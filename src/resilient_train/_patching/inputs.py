@@ -5,14 +5,14 @@ import os
 from typing import Any, Callable, Dict, Iterator, Optional
 
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._patching.datasets import DATASETS, InputScope, IteratorIsSaved
 from resilient_train._patching.queues import QUEUES
 from resilient_train._policy import Policy
 from resilient_train._tf import datasets
 from resilient_train._tf.core import argument_names
 
-STAND_DOWN = (
+GUARDS_DISABLED = (
     "The input's iterator is saved in checkpoints, which one with guards cannot be. So the input runs as in stock "
     "TensorFlow, and a fault in it stops the run."
 )
@@ -38,19 +38,19 @@ def guarded(
         before()
         given = {name: value for name, value in offered.items() if name in accepted and value is not None}
         directory = model_dir or getattr(offered["config"], "model_dir", None)
-        monitor = Monitor.of_graph(policy, directory and os.fsdecode(directory))
-        if offered["mode"] and not monitor.managed:
-            monitor.set_mode(offered["mode"])
-        if offered["mode"] == "infer" or not monitor.policy.guard_input or monitor.stands_down:
+        context = InputContext.of_graph(policy, directory and os.fsdecode(directory))
+        if offered["mode"] and not context.managed:
+            context.set_mode(offered["mode"])
+        if offered["mode"] == "infer" or not context.policy.guard_input or context.guards_disabled:
             with guarding(None):
                 return input_fn(**given, **others)
         try:
-            return _build(InputScope(lambda: monitor, validate), lambda: input_fn(**given, **others))
+            return _build(InputScope(lambda: context, validate), lambda: input_fn(**given, **others))
         except IteratorIsSaved:
-            if monitor.managed:
+            if context.managed:
                 raise  # The run starts over with a new graph.
-        monitor.ledger.warn_once(STAND_DOWN)
-        monitor.stands_down, monitor.has_guards = True, False
+        context.ledger.warn_once(GUARDS_DISABLED)
+        context.guards_disabled, context.has_guards = True, False
         return call(offered, others)
 
     # TensorFlow 1.12 cannot inspect a function that has annotations.

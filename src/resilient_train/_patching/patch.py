@@ -1,4 +1,4 @@
-"""The mechanism of substitution."""
+"""The mechanism of patching."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ _LOCK = threading.RLock()
 _ABSENT = object()
 
 
-class Substitute(NamedTuple):
+class Replacement(NamedTuple):
     """``replacement(scope, original, *args, **kwargs)`` is called in place of ``owner.name(*args, **kwargs)``."""
 
     owner: Any
@@ -22,14 +22,14 @@ class Substitute(NamedTuple):
 
 
 class Patch(Generic[S]):
-    """A set of substitutes. They are in place while any thread is inside ``active``, and act only in such threads.
+    """A set of patches. They are in place while any thread is inside ``active``, and act only in such threads.
 
     Args:
-        substitutes: Lists them. It is called when they are put in, so it sees TensorFlow as it is then.
+        replacements: Lists them. It is called when they are put in, so it sees TensorFlow as it is then.
     """
 
-    def __init__(self, substitutes: Callable[[], Sequence[Substitute]]) -> None:
-        self.substitutes = substitutes
+    def __init__(self, replacements: Callable[[], Sequence[Replacement]]) -> None:
+        self.replacements = replacements
         self._local = threading.local()
         self._everywhere: List[Optional[S]] = []
         self._users = 0
@@ -64,7 +64,7 @@ class Patch(Generic[S]):
                     self._uninstall()
 
     def _install(self) -> None:
-        for owner, name, replacement in list(self.substitutes()):
+        for owner, name, replacement in list(self.replacements()):
             self._undo.append((owner, name, vars(owner).get(name, _ABSENT)))
             wrapper = self._wrap(getattr(owner, name), replacement)
             is_static = isinstance(inspect.getattr_static(owner, name, None), staticmethod)
@@ -80,8 +80,8 @@ class Patch(Generic[S]):
 
     def _wrap(self, original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original, updated=())  # With TensorFlow's module name, AutoGraph leaves the wrapper alone.
-        def substitute(*args: Any, **kwargs: Any) -> Any:
+        def patched(*args: Any, **kwargs: Any) -> Any:
             scope = self.scope
             return original(*args, **kwargs) if scope is None else replacement(scope, original, *args, **kwargs)
 
-        return substitute
+        return patched

@@ -7,7 +7,7 @@ from resilient_train._input.queue_reader import QueueReader
 from resilient_train._input.queue_runner import guard_runner
 from resilient_train._input.validation import checked, with_declared
 from resilient_train._patching.datasets import InputScope
-from resilient_train._patching.patch import Original, Patch, Substitute
+from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._tf import queues, tf
 from resilient_train._tf.core import kept_on
 
@@ -16,7 +16,7 @@ _READER_METHODS = ("read", "read_up_to", "num_records_produced", "num_work_units
 
 def _record_reader(method: str) -> Callable[..., Any]:
     def replacement(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> Any:
-        ours = kept_on(reader, "_resilient_train_reader", lambda: QueueReader(scope.monitor()))
+        ours = kept_on(reader, "_resilient_train_reader", lambda: QueueReader(scope.context()))
         return getattr(ours, method)(*args, **kwargs)
 
     return replacement
@@ -32,12 +32,12 @@ def _read_whole_file(scope: InputScope, original: Original, reader: Any, queue: 
 def _new_runner(scope: InputScope, original: Original, runner: Any, *args: Any, **kwargs: Any) -> None:
     original(runner, *args, **kwargs)
     if runner.enqueue_ops:
-        guard_runner(scope.monitor(), runner)
+        guard_runner(scope.context(), runner)
 
 
 def _batch(scope: InputScope, original: Original, given: Any, *args: Any, **kwargs: Any) -> Any:
     """A list of tensors is one example, whose parts ``validate`` gets as its arguments."""
-    validate = with_declared(scope.monitor(), scope.validate)
+    validate = with_declared(scope.context(), scope.validate)
     if validate is None or inspect.signature(original).bind(given, *args, **kwargs).arguments.get("enqueue_many"):
         return original(given, *args, **kwargs)
 
@@ -51,12 +51,12 @@ def _batch(scope: InputScope, original: Original, given: Any, *args: Any, **kwar
     return original(examples, *args, **kwargs)
 
 
-def _substitutes() -> List[Substitute]:
-    return [Substitute(tf.TFRecordReader, method, _record_reader(method)) for method in _READER_METHODS] + [
-        Substitute(tf.WholeFileReader, "read", _read_whole_file),
-        Substitute(queues.runner_class(), "__init__", _new_runner),
-        *[Substitute(*batcher, _batch) for batcher in queues.batchers()],
+def _replacements() -> List[Replacement]:
+    return [Replacement(tf.TFRecordReader, method, _record_reader(method)) for method in _READER_METHODS] + [
+        Replacement(tf.WholeFileReader, "read", _read_whole_file),
+        Replacement(queues.runner_class(), "__init__", _new_runner),
+        *[Replacement(*batcher, _batch) for batcher in queues.batchers()],
     ]
 
 
-QUEUES: Patch[InputScope] = Patch(_substitutes)
+QUEUES: Patch[InputScope] = Patch(_replacements)

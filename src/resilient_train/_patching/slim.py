@@ -5,22 +5,22 @@ import os
 from typing import Any
 
 from resilient_train._input.queue_runner import guard_runner
-from resilient_train._patching.patch import Original, Patch, Substitute
-from resilient_train._patching.protection import Protection
+from resilient_train._patching.patch import Original, Patch, Replacement
+from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
 from resilient_train._tf import tf
 from resilient_train._training.slim_loop import SlimLoop
 from resilient_train._training.training_run import TrainingRun, role_in_cluster
 
 
-def train(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> Any:
+def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
     arguments = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
     graph, logdir = arguments.get("graph") or tf.get_default_graph(), arguments["logdir"]
     steps = arguments.get("number_of_steps")
     if arguments["train_op"] is None or (steps is not None and steps <= 0) or scope.calls:
         return original(*args, **kwargs)  # It says what is wrong, or is protected already.
     is_chief = arguments.get("is_chief", True)
-    directory = os.fsdecode(logdir) if logdir else scope.loose.ledger.model_dir or ""
+    directory = os.fsdecode(logdir) if logdir else scope.custom_loop.ledger.model_dir or ""
     saves = bool(logdir) and is_chief
     run = TrainingRun(scope.policy, directory, role_in_cluster(is_chief, saves), saves, not arguments.get("master"))
     run.repeats_steps = bool(logdir)
@@ -34,16 +34,16 @@ def train(scope: Protection, original: Original, *args: Any, **kwargs: Any) -> A
             for notify in scope.on_training:
                 notify(run)
             for runner in graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS) if scope.policy.guard_input else ():
-                assert run.monitor
-                guard_runner(run.monitor, runner)  # The graph may have been built with no protection.
+                assert run.context
+                guard_runner(run.context, runner)  # The graph may have been built with no protection.
             return loop.train()
     finally:
         scope.calls.pop()
         run.detach(graph)
 
 
-def patch_for(learning: Any) -> Patch[Protection]:
+def patch_for(learning: Any) -> Patch[ProtectionScope]:
     """For one of the modules ``tf.contrib.slim.learning`` and ``tf_slim.learning``."""
     if "_resilient_train_patch" not in vars(learning):
-        learning._resilient_train_patch = Patch(lambda: [Substitute(learning, "train", train)])
+        learning._resilient_train_patch = Patch(lambda: [Replacement(learning, "train", train)])
     return learning._resilient_train_patch

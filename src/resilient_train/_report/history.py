@@ -166,7 +166,7 @@ class Reason(NamedTuple):
     events: List[Event]
 
 
-class History(NamedTuple):
+class RunHistory(NamedTuple):
     report: Report
     incidents: List[Incident]
     reasons: List[Reason]
@@ -193,7 +193,7 @@ class History(NamedTuple):
         return sorted(files.items(), key=lambda item: -sum(item[1].values()))
 
 
-def read_history(model_dir: str) -> History:
+def read_history(model_dir: str) -> RunHistory:
     """Raises ``UsageError`` for a directory without a ledger that can be read."""
     fs = file_system(model_dir)
     parent, name = os.path.split(model_dir.rstrip("/\\"))
@@ -214,7 +214,7 @@ def read_history(model_dir: str) -> History:
     for event in report.of_kind(*_LOST_DATA):
         reason = _reason_for(event)
         reasons.setdefault((reason.code, reason.title), reason).events.append(event)
-    return History(report, incidents, sorted(reasons.values(), key=lambda reason: -len(reason.events)), losses)
+    return RunHistory(report, incidents, sorted(reasons.values(), key=lambda reason: -len(reason.events)), losses)
 
 
 def text_of(event: Event, name: str) -> str:

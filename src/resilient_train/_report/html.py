@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from resilient_train._report import text
-from resilient_train._report.history import History, Incident, Reason, describe
+from resilient_train._report.history import Incident, Reason, RunHistory, describe
 from resilient_train._report.markup import Content, tag
 from resilient_train._report.style import STYLE
 from resilient_train._report.thumbnails import Box, Thumbnail, thumbnails_of
@@ -21,7 +21,7 @@ _LEGEND = "The global step over time (UTC). Dots are checkpoints, numbers are in
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def page(history: History) -> bytes:
+def page(history: RunHistory) -> bytes:
     model_dir = history.report.model_dir or ""
     style = Element("style")
     style.text = STYLE
@@ -77,7 +77,7 @@ def _incidents(incidents: Sequence[Incident]) -> Iterator[Element]:
     yield from _table(titles, rows, len(incidents)) if incidents else [tag("p", "None.")]
 
 
-def _lost_data(history: History) -> Iterator[Element]:
+def _lost_data(history: RunHistory) -> Iterator[Element]:
     yield tag("h2", "Bad data")
     files = history.by_file()
     if not files:
@@ -134,4 +134,4 @@ def _box(box: Box) -> Element:
     sides = (box.left, box.top, box.right - box.left, box.bottom - box.top)
     place = "left:{:.1%};top:{:.1%};width:{:.1%};height:{:.1%}".format(*sides)
     label = [tag("span", printable(box.label, 40))] if box.label else []
-    return tag("div.box" if box.is_sound else "div.box.bad", label, style=place)
+    return tag("div.box" if box.is_valid else "div.box.bad", label, style=place)

@@ -5,7 +5,7 @@ import time
 from typing import Any, Dict, Iterator, List, Tuple
 
 from resilient_train._ledger import Event
-from resilient_train._report.history import History, Incident, describe
+from resilient_train._report.history import Incident, RunHistory, describe
 from resilient_train._text import counted, printable
 
 _LINES_OF_A_MESSAGE = 6
@@ -22,19 +22,19 @@ def duration(secs: float) -> str:
     return "{} min {} s".format(minutes, secs) if minutes < 60 else "{:,} h {} min".format(*divmod(minutes, 60))
 
 
-def headline(history: History) -> str:
+def headline(history: RunHistory) -> str:
     outcome = history.report.outcome if history.report.outcome in ("finished", "stopped") else "unfinished"
     at = "" if history.last_step is None else " at step {:,}".format(history.last_step)
     return outcome.capitalize() + at
 
 
-def explanation(history: History) -> str:
+def explanation(history: RunHistory) -> str:
     if history.report.outcome == "unfinished":
         return "The ledger records no end: the run is still going, or it was killed."
     return history.report.reason
 
 
-def figures(history: History) -> List[Tuple[str, str]]:
+def figures(history: RunHistory) -> List[Tuple[str, str]]:
     events = history.report.events
     return [
         ("Runs", "{:,}".format(history.runs)),
@@ -58,7 +58,7 @@ def circumstances(event: Event) -> str:
     return " [{}]".format(", ".join(notes)) if notes else ""
 
 
-def as_lines(history: History, limit: int) -> Iterator[str]:
+def as_lines(history: RunHistory, limit: int) -> Iterator[str]:
     yield "{}: {}".format(history.report.model_dir, headline(history))
     yield from _indented(explanation(history))
     yield from ("  {:<14}{}".format(name, value) for name, value in figures(history))
@@ -84,7 +84,7 @@ def as_lines(history: History, limit: int) -> Iterator[str]:
         yield from _more(len(files) - limit)
 
 
-def as_json(history: History) -> Dict[str, Any]:
+def as_json(history: RunHistory) -> Dict[str, Any]:
     report = history.report
     fields = {
         "model_dir": report.model_dir,

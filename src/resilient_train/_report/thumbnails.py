@@ -28,7 +28,7 @@ class Box(NamedTuple):
     right: float
     bottom: float
     label: str
-    is_sound: bool
+    is_valid: bool
 
 
 class Thumbnail(NamedTuple):
@@ -106,8 +106,8 @@ def _boxes(record: bytes, features: Dict[bytes, example.Feature]) -> List[Box]:
 
 def _box(sides: Tuple[float, ...], label: str, scale: Tuple[int, ...]) -> Box:
     """A box in pixels is drawn where it was meant to be, and one far outside is drawn just outside."""
-    is_sound = all(-0.01 <= side <= 1.01 for side in sides) and sides[0] <= sides[2] and sides[1] <= sides[3]
+    is_valid = all(-0.01 <= side <= 1.01 for side in sides) and sides[0] <= sides[2] and sides[1] <= sides[3]
     if max(sides) > 2 and min(scale) > 0:
         sides = tuple(side / size if side > 1 else side for side, size in zip(sides, scale))
     x0, y0, x1, y1 = (min(max(side, -0.04), 1.04) for side in sides)
-    return Box(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1), label, is_sound)
+    return Box(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1), label, is_valid)

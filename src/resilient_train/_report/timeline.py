@@ -6,7 +6,7 @@ from typing import Iterator, List, Sequence
 from xml.etree.ElementTree import Element
 
 from resilient_train._ledger import Event
-from resilient_train._report.history import History
+from resilient_train._report.history import RunHistory
 from resilient_train._report.markup import tag
 from resilient_train._report.text import clock_time
 
@@ -45,7 +45,7 @@ def _interpolate(inputs: List[float], outputs: List[float], value: float) -> flo
     return outputs[after - 1] + share * (outputs[after] - outputs[after - 1])
 
 
-def timeline(history: History) -> Element:
+def timeline(history: RunHistory) -> Element:
     axis = _Axis(history.report.events)
     lost = [(axis.place(start), axis.place(end)) for start, end in history.losses.spans]
     return tag(
@@ -61,7 +61,7 @@ def timeline(history: History) -> Element:
     )
 
 
-def _steps(history: History, axis: _Axis) -> Iterator[Element]:
+def _steps(history: RunHistory, axis: _Axis) -> Iterator[Element]:
     steps = [step for _, step in history.losses.track]
     low, high = min(steps, default=0), max(steps, default=0)
 
@@ -83,7 +83,7 @@ def _steps(history: History, axis: _Axis) -> Iterator[Element]:
         )
 
 
-def _incidents(history: History, axis: _Axis) -> Iterator[Element]:
+def _incidents(history: RunHistory, axis: _Axis) -> Iterator[Element]:
     """Incidents that would cover each other share the marker of the first."""
     taken = -float(_MARKER_WIDTH)
     for number, incident in enumerate(history.incidents, 1):
@@ -100,7 +100,7 @@ def _incidents(history: History, axis: _Axis) -> Iterator[Element]:
             )
 
 
-def _lost_data(history: History, axis: _Axis) -> Iterator[Element]:
+def _lost_data(history: RunHistory, axis: _Axis) -> Iterator[Element]:
     places = {round(axis.place(event.time)) for reason in history.reasons for event in reason.events}
     if places:
         yield tag("text", "bad data", x=_LEFT - 14, y=_DATA_ROW + 4, text_anchor="end")

@@ -19,7 +19,7 @@ class _Kept(NamedTuple):
     places: List[str]
 
 
-class Keeper:
+class CheckpointBackup:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._kept: Dict[str, _Kept] = {}

@@ -16,7 +16,7 @@ from typing import List, NamedTuple, Tuple
 _LIBRARIES = ("resilient_train", "tensorflow", "tensorflow_core", "tensorflow_estimator", "tf_slim", "absl", "runpy")
 
 
-class Position(NamedTuple):
+class CallSite(NamedTuple):
     #: The whole numbers among the variables of the ``for`` loops around the call.
     counters: List[int]
     #: The line in each of the script's frames.
@@ -25,7 +25,7 @@ class Position(NamedTuple):
     edition: int
 
 
-def current_position() -> Position:
+def current_call_site() -> CallSite:
     counters, lines, edition = [], [], 0
     frame = inspect.currentframe()
     while frame:
@@ -37,7 +37,7 @@ def current_position() -> Position:
                 if isinstance(value, numbers.Integral):
                     counters.append(int(value))
         frame = frame.f_back
-    return Position(counters, lines, edition)
+    return CallSite(counters, lines, edition)
 
 
 @functools.lru_cache(maxsize=None)  # This process runs the file as it was, whatever becomes of it.

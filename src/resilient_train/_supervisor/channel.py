@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from typing import Any, Dict, List
 
-from resilient_train._supervisor.heartbeat import Pulse
+from resilient_train._supervisor.heartbeat import Heartbeat
 
 Message = Dict[str, Any]
 
@@ -16,7 +16,7 @@ class Channel:
 
     def __init__(self, directory: str, is_supervisor: bool = False) -> None:
         self.directory = directory
-        self.pulse = Pulse(os.path.join(directory, "pulse"), create=is_supervisor)
+        self.heartbeat = Heartbeat(os.path.join(directory, "heartbeat"), create=is_supervisor)
         outgoing, incoming = ("down", "up") if is_supervisor else ("up", "down")
         self._outgoing = open(os.path.join(directory, outgoing), "ab", buffering=0)
         self._incoming = open(os.path.join(directory, incoming), "w+b" if is_supervisor else "rb", buffering=0)
@@ -45,6 +45,6 @@ class Channel:
         return messages
 
     def remove(self) -> None:
-        for part in (self.pulse, self._outgoing, self._incoming, self.stacks):
+        for part in (self.heartbeat, self._outgoing, self._incoming, self.stacks):
             part.close()
         shutil.rmtree(self.directory, ignore_errors=True)

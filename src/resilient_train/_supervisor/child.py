@@ -12,10 +12,10 @@ from typing import Callable, Dict, List, Optional
 from resilient_train._supervisor import reaper, stacks
 from resilient_train._supervisor.channel import Channel, Message
 from resilient_train._supervisor.events import Events
-from resilient_train._supervisor.exit_status import Ending, Failure
-from resilient_train._supervisor.heartbeat import Reading, Stall, Watchdog
+from resilient_train._supervisor.exit_status import Failure, ProcessExit
+from resilient_train._supervisor.heartbeat import HeartbeatSample, Stall, Watchdog
 from resilient_train._supervisor.job import Job, python_command
-from resilient_train._supervisor.signals import Relay
+from resilient_train._supervisor.signals import SignalForwarder
 
 _TAIL_BYTES = 64 << 10
 _PR_SET_CHILD_SUBREAPER = 36
@@ -41,7 +41,7 @@ class Tee:
         return tail[max(0, len(tail) - (total - position)) :].decode("utf-8", "replace")
 
     def drain(self) -> None:
-        """Waits for the last words however slowly they are read, but not for a daemon that has inherited the pipe."""
+        """Waits for the final stderr however slowly they are read, but not for a daemon that has inherited the pipe."""
         limit, idle_ticks = self.position + (2 << 20), 0
         while self._thread.is_alive() and idle_ticks < 20 and self.position < limit:
             self._thread.join(0.05)
@@ -78,26 +78,26 @@ class Child:
         finally:
             os.close(writer)
 
-    def reap_orphans(self, sentry_pid: int) -> None:
+    def reap_orphans(self, reaper_pid: int) -> None:
         if sys.platform == "linux":
             with contextlib.suppress(ChildProcessError):
                 while True:
                     dead = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                    if dead is None or dead.si_pid in (self.process.pid, sentry_pid):
+                    if dead is None or dead.si_pid in (self.process.pid, reaper_pid):
                         return
                     os.waitpid(dead.si_pid, 0)
 
-    def finish(self, sentry_pid: int) -> int:
+    def finish(self, reaper_pid: int) -> int:
         """Ends the child if it lives, and what it has started, which may hold a GPU or a port. Returns its status."""
         self.process.kill()
         status = self.process.wait()
         for _ in range(40):
-            left = [pid for pid in reaper.descendants(os.getpid()) if pid not in self._strangers + [sentry_pid]]
+            left = [pid for pid in reaper.descendants(os.getpid()) if pid not in self._strangers + [reaper_pid]]
             if not left:
                 break
             reaper.kill(left)
             time.sleep(0.05)
-        self.reap_orphans(sentry_pid)
+        self.reap_orphans(reaper_pid)
         self.stderr.drain()
         return status
 
@@ -118,19 +118,19 @@ class Launch:
     def __init__(
         self,
         job: Job,
-        relay: Relay,
+        signals: SignalForwarder,
         watchdog: Watchdog,
         events: Events,
         handle: Callable[[Message], Optional[Message]],
         clock: Callable[[], float],
     ) -> None:
         self._policy = job.policy
-        self._relay = relay
+        self._signals = signals
         self._watchdog = watchdog
         self._events = events
         self._handle = handle
         self._clock = clock
-        self.reading = Reading()
+        self.sample = HeartbeatSample()
         self._failure: Optional[Failure] = None
         self._script_ended = False
         self._hang = ""
@@ -138,31 +138,31 @@ class Launch:
         #: Positions in stderr: at the last look, and at the last look that a step is known to have followed.
         self._stderr_seen = self._stderr_harmless = 0
 
-    def run(self, briefing: Message, environment: Dict[str, str]) -> Ending:
+    def run(self, setup: Message, environment: Dict[str, str]) -> ProcessExit:
         self._channel = Channel.create()
         try:
-            self._channel.send(briefing)
+            self._channel.send(setup)
             self._child = Child(python_command("_launch", self._channel.directory), environment)
             try:
-                self._relay.attach(self._child.process.pid, self._channel.directory)
+                self._signals.attach(self._child.process.pid, self._channel.directory)
                 self._watch()
             finally:
-                status = self._child.finish(self._relay.sentry_pid)
-                self._relay.detach()
+                status = self._child.finish(self._signals.reaper_pid)
+                self._signals.detach()
             self._listen()
         finally:
             self._channel.remove()
         stderr = self._child.stderr.text_since(self._stderr_harmless)
-        return Ending(status, stderr, self._failure, self._script_ended, self._hang)
+        return ProcessExit(status, stderr, self._failure, self._script_ended, self._hang)
 
     def _watch(self) -> None:
         self._watchdog.start(self._clock())
         while self._child.process.poll() is None:
-            self._relay.forward()
-            self._child.reap_orphans(self._relay.sentry_pid)
+            self._signals.forward()
+            self._child.reap_orphans(self._signals.reaper_pid)
             self._listen()
-            stall = self._watchdog.look(self.reading, self._clock())
-            if stall and self._relay.stop_signal is None:
+            stall = self._watchdog.look(self.sample, self._clock())
+            if stall and self._signals.stop_signal is None:
                 self._report(stall)
             if self._hang or self._is_overdue():
                 return
@@ -178,11 +178,11 @@ class Launch:
                 reply = self._handle(message)
                 if reply is not None:
                     self._reply(dict(reply, to=message))
-        position, reading = self._child.stderr.position, self._channel.pulse.read()
-        if reading.steps != self.reading.steps:
+        position, sample = self._child.stderr.position, self._channel.heartbeat.read()
+        if sample.steps != self.sample.steps:
             self._stderr_harmless = self._stderr_seen
-        self._stderr_seen, self.reading = position, reading
-        if self._failure and reading.steps > self._failure.steps:
+        self._stderr_seen, self.sample = position, sample
+        if self._failure and sample.steps > self._failure.steps:
             self._failure = None
 
     def _reply(self, reply: Message) -> None:
@@ -194,7 +194,7 @@ class Launch:
     def _is_overdue(self) -> bool:
         """Whether the child should have left by now. A thread that never ends can hold back one that has failed."""
         wants_restart = self._script_ended and self._failure and self._failure.wants_restart
-        if self._deadline is None and (self._relay.terminated or wants_restart):
+        if self._deadline is None and (self._signals.terminated or wants_restart):
             self._deadline = self._clock() + self._policy.grace_secs + KILL_MARGIN_SECS
         if self._deadline is None or self._clock() < self._deadline:
             return False
@@ -206,7 +206,7 @@ class Launch:
         return True
 
     def _report(self, stall: Stall) -> None:
-        what = stall.describe(self.reading.step)
+        what = stall.describe(self.sample.step)
         if stall.is_hang:
             self._hang, consequence = what, "The process is ended."
         elif self._policy.hang_timeout_secs is None:
@@ -217,10 +217,10 @@ class Launch:
 
     def _record_stacks(self, kind: str, message: str, **details: object) -> None:
         dump = stacks.collect(self._channel, self._child.process.pid)
-        if self.reading.judged:  # Only a hand-written loop is in a step with no directory named.
+        if self.sample.step_due:  # Only a hand-written loop is in a step with no directory named.
             self._events.settle()
         if not dump:
             message += " It does not answer a request for its stacks."
         else:
             message += " The stacks of its threads are in the ledger." if self._events.is_stored else "\n" + dump
-        self._events.record(kind, message, step=self.reading.step, stacks=dump, **details)
+        self._events.record(kind, message, step=self.sample.step, stacks=dump, **details)

@@ -9,7 +9,7 @@ from resilient_train._errors import ResilientTrainError, RestartRequiredError
 from resilient_train._text import describe_error, printable
 
 #: TensorFlow's fatal log line, the C++ runtime's and Python's, in the order of how much they tell.
-_LAST_WORDS = (r"(?m)^(?:.*: )?F[ \d].*\] .*", r"(?m)^ *what\(\):.*", r"Fatal Python error:.*")
+_FATAL_LINES = (r"(?m)^(?:.*: )?F[ \d].*\] .*", r"(?m)^ *what\(\):.*", r"Fatal Python error:.*")
 
 
 class Failure(NamedTuple):
@@ -42,7 +42,7 @@ def failure_of(error: BaseException, steps: int) -> Failure:
     return Failure(sorted(symptom.types), text, describe_error(error, 600), steps)
 
 
-class Ending(NamedTuple):
+class ProcessExit(NamedTuple):
     """How a launch ended."""
 
     #: Negative for a signal.
@@ -84,7 +84,7 @@ class Ending(NamedTuple):
         how = "exited with code {}".format(self.status) if self.status >= 0 else "died of " + signal_name(-self.status)
         if self.script_ended:
             return "The process {}{}.".format(how, " after the script had ended" if self.status < 0 else "")
-        words = next(filter(None, (re.findall(pattern, self.stderr) for pattern in _LAST_WORDS)), None)
+        words = next(filter(None, (re.findall(pattern, self.stderr) for pattern in _FATAL_LINES)), None)
         return "The process {}{}".format(how, ": " + printable(words[-1].strip(), 600) if words else ".")
 
 

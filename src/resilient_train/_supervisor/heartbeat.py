@@ -6,11 +6,11 @@ import mmap
 import threading
 from typing import Deque, Dict, List, NamedTuple, Optional
 
-STEPS, STEP, STRETCH, JUDGED, WARM, DUMPS_WANTED = range(6)
+STEPS, STEP, STRETCH, STEP_DUE, WARM, DUMPS_WANTED = range(6)
 _BYTES = 6 * 8
 
 
-class Reading(NamedTuple):
+class HeartbeatSample(NamedTuple):
     #: The steps that this launch has completed.
     steps: int = 0
     #: The global step, where known.
@@ -18,12 +18,12 @@ class Reading(NamedTuple):
     #: Changes whenever the time without a step is to be counted afresh.
     stretch: int = 0
     #: Whether a step is due.
-    judged: bool = False
+    step_due: bool = False
     #: Whether the session has completed a step.
     warm: bool = False
 
 
-class Pulse:
+class Heartbeat:
     def __init__(self, path: str, create: bool = False) -> None:
         with open(path, "w+b" if create else "r+b") as file:
             if create:
@@ -34,9 +34,9 @@ class Pulse:
         if create:
             self.cells[STEP] = -1
 
-    def read(self) -> Reading:
-        steps, step, stretch, judged, warm, _ = self.cells.tolist()
-        return Reading(steps, step if step >= 0 else None, stretch, bool(judged), bool(warm))
+    def read(self) -> HeartbeatSample:
+        steps, step, stretch, step_due, warm, _ = self.cells.tolist()
+        return HeartbeatSample(steps, step if step >= 0 else None, stretch, bool(step_due), bool(warm))
 
     def close(self) -> None:
         self.cells.release()
@@ -44,10 +44,10 @@ class Pulse:
 
 
 class Activities:
-    """Keeps what each thread is doing, and shows in the pulse whether a step is due."""
+    """Keeps what each thread is doing, and shows in the heartbeat whether a step is due."""
 
-    def __init__(self, pulse: Pulse) -> None:
-        self._cells = pulse.cells
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._cells = heartbeat.cells
         self._lock = threading.RLock()  # A signal handler may start a save.
         self._stacks: Dict[int, List[str]] = {}
 
@@ -79,7 +79,7 @@ class Activities:
 
     def _publish(self) -> None:
         innermost = [stack[-1] for stack in self._stacks.values() if stack]
-        self._cells[JUDGED] = "training" in innermost and "saving" not in innermost
+        self._cells[STEP_DUE] = "training" in innermost and "saving" not in innermost
 
 
 MIN_WARNING_SECS = 60.0
@@ -112,28 +112,28 @@ class Watchdog:
         self.start(0.0)
 
     def start(self, now: float) -> None:
-        self._last, self._looked_at = Reading(), now
+        self._last, self._looked_at = HeartbeatSample(), now
         self._stalled_secs, self._warned = 0.0, False
 
-    def look(self, reading: Reading, now: float) -> Optional[Stall]:
+    def look(self, sample: HeartbeatSample, now: float) -> Optional[Stall]:
         """Returns a stall once when it is worth a warning, and again when it has become a hang."""
         last, gap = self._last, min(now - self._looked_at, _MAX_GAP_SECS)
-        self._last, self._looked_at = reading, now
-        if (reading.steps, reading.stretch) != (last.steps, last.stretch):
-            if last.warm and reading.steps != last.steps:
+        self._last, self._looked_at = sample, now
+        if (sample.steps, sample.stretch) != (last.steps, last.stretch):
+            if last.warm and sample.steps != last.steps:
                 self._step_secs.append(self._stalled_secs)
             self._stalled_secs, self._warned = 0.0, False
             return None
-        if not (reading.judged and last.judged):
+        if not (sample.step_due and last.step_due):
             return None  # The count pauses. Were it to start anew, saves on a timer would hide every hang.
         self._stalled_secs += gap
-        factor = 1 if reading.warm else self._first_step_factor
+        factor = 1 if sample.warm else self._first_step_factor
         if self._stalled_secs >= self._timeout_secs * factor:
-            if not reading.warm:
+            if not sample.warm:
                 self._first_step_factor *= 2  # It may only have been slow.
-            return Stall(self._stalled_secs, True, not reading.warm)
+            return Stall(self._stalled_secs, True, not sample.warm)
         limit = max(MIN_WARNING_SECS * factor, STALL_FACTOR * max(self._step_secs, default=0.0))
         if self._stalled_secs >= limit and not self._warned:
             self._warned = True
-            return Stall(self._stalled_secs, False, not reading.warm)
+            return Stall(self._stalled_secs, False, not sample.warm)
         return None

@@ -100,7 +100,7 @@ def _take(descriptor: int) -> None:
 _MAX_LOCKS = 64
 
 
-class Claims:
+class RoleLocks:
     def __init__(self, job: Job, warn: Callable[[str], None]) -> None:
         self._job = job
         self._warn = warn
@@ -109,7 +109,7 @@ class Claims:
         self._locks: Dict[str, FileLock] = collections.OrderedDict()
         self._inside: List[str] = []
 
-    def foresee(self) -> Optional[str]:
+    def find_conflict(self) -> Optional[str]:
         """The refusal that the script would meet, where that can be told before it runs and clears a directory."""
         role = expected_role()
         if role is None:
@@ -154,7 +154,7 @@ class Claims:
         try:
             return FileLock(path, self._note)
         except Held:
-            time.sleep(0.05)  # Another supervisor's ``foresee`` holds a lock for an instant.
+            time.sleep(0.05)  # Another supervisor's ``find_conflict`` holds a lock for an instant.
             return FileLock(path, self._note)
 
     def _release(self, paths: List[str]) -> None:

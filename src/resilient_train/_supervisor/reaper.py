@@ -14,7 +14,7 @@ import sys
 from typing import DefaultDict, List
 
 #: The signals that the supervisor passes on.
-RELAYED = [
+FORWARDED = [
     int(getattr(signal, name))
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK")
     if hasattr(signal, name)
@@ -45,7 +45,7 @@ def kill(pids: List[int]) -> None:
 def main() -> None:
     """Each line names the child and its channel, and is answered with the signals seen since the last."""
     seen: List[int] = []
-    for number in RELAYED:
+    for number in FORWARDED:
         signal.signal(number, lambda number, _: seen.append(number))
     pid, directory = 0, ""
     with contextlib.suppress(OSError):

@@ -14,12 +14,12 @@ class Checkpoint(NamedTuple):
     files: List[str]
 
 
-class Call(NamedTuple):
+class TrainCall(NamedTuple):
     """One training call."""
 
     steps: Optional[int]
     max_steps: Optional[int]
-    #: See ``position.Position``.
+    #: See ``call_site.CallSite``.
     counters: List[int]
     lines: List[int]
     edition: int
@@ -45,7 +45,7 @@ def canonical(directory: str) -> str:
     return directory.rstrip("/") if is_url(directory) else os.path.realpath(directory)
 
 
-class History:
+class LaunchHistory:
     """The dictionaries go by the canonical model directory."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class History:
         #: In the order of their first use.
         self.directories: List[str] = []
         self.checkpoints: Dict[str, Checkpoint] = {}
-        self.calls: Dict[str, List[Call]] = {}
+        self.calls: Dict[str, List[TrainCall]] = {}
 
     def apply(self, message: Message) -> None:
         kind, directory = message["kind"], message.get("directory", "")
@@ -67,15 +67,15 @@ class History:
             self.checkpoints.pop(directory, None)
         elif kind == "call":
             index = message["index"]
-            self.calls.setdefault(directory, [])[index : index + 1] = [Call(*message["call"])]
+            self.calls.setdefault(directory, [])[index : index + 1] = [TrainCall(*message["call"])]
 
     @classmethod
-    def from_json(cls, fields: Dict[str, Any]) -> "History":
+    def from_json(cls, fields: Dict[str, Any]) -> "LaunchHistory":
         """The reverse of ``vars(history)`` sent as JSON."""
         history = cls()
         history.had_gpu, history.directories = fields["had_gpu"], fields["directories"]
         history.checkpoints = {name: Checkpoint(*found) for name, found in fields["checkpoints"].items()}
-        history.calls = {name: [Call(*call) for call in calls] for name, calls in fields["calls"].items()}
+        history.calls = {name: [TrainCall(*call) for call in calls] for name, calls in fields["calls"].items()}
         return history
 
 
@@ -88,7 +88,9 @@ class Planner:
         report: Is told the index and the new form of each call that is added or changed.
     """
 
-    def __init__(self, calls: List[Call], script_resumes: bool, report: Callable[[int, Call], object]) -> None:
+    def __init__(
+        self, calls: List[TrainCall], script_resumes: bool, report: Callable[[int, TrainCall], object]
+    ) -> None:
         self._calls = list(calls)
         self._script_resumes = script_resumes
         self._report = report
@@ -96,7 +98,7 @@ class Planner:
         self._next = 0
         self._open: Optional[int] = None
 
-    def begin(self, call: Call) -> Plan:
+    def begin(self, call: TrainCall) -> Plan:
         index = self._match(call)
         if index is None:
             self._add(call)
@@ -114,11 +116,11 @@ class Planner:
             self._set(self._open, self._calls[self._open]._replace(end=step))
             self._open = None
 
-    def _match(self, call: Call) -> Optional[int]:
+    def _match(self, call: TrainCall) -> Optional[int]:
         alike = [index for index in range(self._next, len(self._calls)) if self._repeats(call, self._calls[index])]
         return min(alike, key=lambda index: self._calls[index].lines != call.lines, default=None)
 
-    def _repeats(self, call: Call, known: Call) -> bool:
+    def _repeats(self, call: TrainCall, known: TrainCall) -> bool:
         if (call.steps, call.max_steps, call.counters) != (known.steps, known.max_steps, known.counters):
             return False  # The script has worked them out from the checkpoint.
         if not known.is_done_at(call.start):
@@ -126,7 +128,7 @@ class Planner:
         # A wrong skip loses training, so it takes more: the same line, unless the lines may have moved.
         return not self._script_resumes and (call.lines == known.lines or call.edition != known.edition)
 
-    def _add(self, call: Call) -> None:
+    def _add(self, call: TrainCall) -> None:
         index = len(self._calls)
         last = self._calls[-1] if self._calls else None
         if last and last.end is None:
@@ -137,6 +139,6 @@ class Planner:
         self._set(index, call)
         self._next, self._open = index + 1, index
 
-    def _set(self, index: int, call: Call) -> None:
+    def _set(self, index: int, call: TrainCall) -> None:
         self._calls[index : index + 1] = [call]
         self._report(index, call)

@@ -17,34 +17,34 @@ _HARMLESS = [getattr(signal, name, None) for name in ("SIGUSR1", "SIGUSR2")]
 _SETTLE_SECS = 0.1
 
 
-class Relay:
+class SignalForwarder:
     def __init__(self) -> None:
         #: The first signal that asked the run to end.
         self.stop_signal: Optional[int] = None
         self.terminated = False
         self._pending: List[int] = []
         self._child = (0, "")
-        self._sentry: "Optional[subprocess.Popen[bytes]]" = None
+        self._reaper: "Optional[subprocess.Popen[bytes]]" = None
         self._handlers: Dict[int, Any] = {
             number: signal.signal(number, self._receive)
-            for number in reaper.RELAYED
+            for number in reaper.FORWARDED
             if signal.getsignal(number) != signal.SIG_IGN  # As under nohup. The child inherits that.
         }
-        self._ask_sentry()
+        self._ask_reaper()
 
     @property
-    def sentry_pid(self) -> int:
-        return self._sentry.pid if self._sentry else 0
+    def reaper_pid(self) -> int:
+        return self._reaper.pid if self._reaper else 0
 
     def attach(self, pid: int, channel_directory: str) -> None:
         """Names a child that has just been started, and so cannot have had the signals that are pending."""
         self._child = (pid, channel_directory)
-        self._ask_sentry()
+        self._ask_reaper()
         self._send([number for number in self._take() if number not in _HARMLESS])
 
     def detach(self) -> None:
         self._child = (0, "")
-        self._ask_sentry()
+        self._ask_reaper()
 
     def forward(self) -> None:
         """Passes on the signals that only the supervisor got."""
@@ -53,16 +53,16 @@ class Relay:
         while self._pending:
             time.sleep(_SETTLE_SECS)
             received += self._take()
-            witnessed += self._ask_sentry()
+            witnessed += self._ask_reaper()
         if received and sys.platform != "win32":
             with contextlib.suppress(OSError):
                 in_group = os.getpgid(self._child[0]) == os.getpgrp()
                 self._send([number for number in received if not (in_group and number in witnessed)])
-        if self._sentry and self._sentry.poll() is not None:
-            self._ask_sentry()
+        if self._reaper and self._reaper.poll() is not None:
+            self._ask_reaper()
 
     def close(self) -> None:
-        self._dismiss_sentry()
+        self._stop_reaper()
         for number, handler in self._handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
@@ -80,22 +80,22 @@ class Relay:
         for number in numbers if pid and sys.platform != "win32" else ():  # There the console tells every process.
             os.kill(pid, number)
 
-    def _ask_sentry(self) -> List[int]:
-        """Tells the sentry of the child, and returns the signals that it has seen. Replaces one that has died."""
+    def _ask_reaper(self) -> List[int]:
+        """Tells the reaper of the child, and returns the signals that it has seen. Replaces one that has died."""
         for _ in range(2):
             try:
-                if self._sentry is None:
+                if self._reaper is None:
                     command = [sys.executable, "-S", reaper.__file__]
-                    self._sentry = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-                assert self._sentry.stdin and self._sentry.stdout
-                self._sentry.stdin.write(json.dumps(self._child).encode() + b"\n")
-                return json.loads(self._sentry.stdout.readline().decode())
+                    self._reaper = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                assert self._reaper.stdin and self._reaper.stdout
+                self._reaper.stdin.write(json.dumps(self._child).encode() + b"\n")
+                return json.loads(self._reaper.stdout.readline().decode())
             except (OSError, ValueError):
-                self._dismiss_sentry()
+                self._stop_reaper()
         return []
 
-    def _dismiss_sentry(self) -> None:
-        if self._sentry:
-            self._sentry.kill()
-            self._sentry.communicate()
-            self._sentry = None
+    def _stop_reaper(self) -> None:
+        if self._reaper:
+            self._reaper.kill()
+            self._reaper.communicate()
+            self._reaper = None

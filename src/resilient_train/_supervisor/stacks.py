@@ -30,8 +30,8 @@ def _serve_without_signals(channel: Channel) -> None:
     while True:
         # This timer runs in C. It fires only if the interpreter's lock keeps this loop from setting it again.
         faulthandler.dump_traceback_later(_LOCKED_OUT_SECS, repeat=True, file=channel.stacks)
-        if served != channel.pulse.cells[DUMPS_WANTED]:
-            served = channel.pulse.cells[DUMPS_WANTED]
+        if served != channel.heartbeat.cells[DUMPS_WANTED]:
+            served = channel.heartbeat.cells[DUMPS_WANTED]
             faulthandler.dump_traceback(channel.stacks)
         time.sleep(_TICK_SECS)
 
@@ -39,7 +39,7 @@ def _serve_without_signals(channel: Channel) -> None:
 def collect(channel: Channel, pid: int) -> str:
     """The stacks as text, which is empty if the child does not answer."""
     channel.stacks.seek(0, os.SEEK_END)
-    channel.pulse.cells[DUMPS_WANTED] += 1
+    channel.heartbeat.cells[DUMPS_WANTED] += 1
     if SIGNAL is not None:
         os.kill(pid, SIGNAL)
     dump = b""

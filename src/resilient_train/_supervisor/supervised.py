@@ -11,12 +11,12 @@ from resilient_train._files import LOCAL, FileSystem, is_url, join
 from resilient_train._ledger.events import DIRECTORY
 from resilient_train._ledger.log import LOGGER
 from resilient_train._supervisor import events, exit_status
-from resilient_train._supervisor.call_site import current_position
+from resilient_train._supervisor.call_site import current_call_site
 from resilient_train._supervisor.channel import Channel, Message
 from resilient_train._supervisor.heartbeat import STEP, STEPS, WARM, Activities
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.link import Link, Plan
-from resilient_train._supervisor.relaunch import Call, Checkpoint, History, Planner, canonical
+from resilient_train._supervisor.relaunch import Checkpoint, LaunchHistory, Planner, TrainCall, canonical
 from resilient_train._text import describe_error, printable
 
 _REPLY_POLLS, _REPLY_POLL_SECS = 6000, 0.01
@@ -26,22 +26,22 @@ class SupervisedLink(Link):
     """The methods are described in ``Link``.
 
     Args:
-        channel: Its first message is the supervisor's briefing.
+        channel: Its first message is the supervisor's setup.
         file_system: Gives the file system of a URL, for which the supervisor has none.
     """
 
     supervised = True
 
     def __init__(self, channel: Channel, file_system: Callable[[str], FileSystem]) -> None:
-        (briefing,) = channel.receive()
-        self.job = Job(*briefing["job"])
-        self.relaunched = briefing["relaunched"]
-        self._kept: Dict[str, Sequence[str]] = briefing["kept"]
-        self._past = History.from_json(briefing["history"])
+        (setup,) = channel.receive()
+        self.job = Job(*setup["job"])
+        self.relaunched = setup["relaunched"]
+        self._kept: Dict[str, Sequence[str]] = setup["kept"]
+        self._past = LaunchHistory.from_json(setup["history"])
         self._channel = channel
         self._file_system = file_system
-        self._cells = channel.pulse.cells
-        self._activities = Activities(channel.pulse)
+        self._cells = channel.heartbeat.cells
+        self._activities = Activities(channel.heartbeat)
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._roles: Set[Tuple[str, str]] = set()
@@ -124,7 +124,7 @@ class SupervisedLink(Link):
                     lambda index, call: self._send("call", directory=directory, index=index, call=call),
                 )
             self._planner = self._planners[directory]
-            plan = self._planner.begin(Call(steps, max_steps, *current_position(), int(step)))
+            plan = self._planner.begin(TrainCall(steps, max_steps, *current_call_site(), int(step)))
             if plan.done and not self._has_skipped:
                 self._has_skipped = True
                 LOGGER.info(

@@ -8,17 +8,17 @@ from typing import Any, Callable, Dict, Optional
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError, RetriesExhaustedError
-from resilient_train._retry import Recovery
-from resilient_train._supervisor.backup import Keeper
+from resilient_train._retry import Retrier
+from resilient_train._supervisor.backup import CheckpointBackup
 from resilient_train._supervisor.channel import Message
 from resilient_train._supervisor.child import POLL_SECS, Launch
 from resilient_train._supervisor.events import Events
-from resilient_train._supervisor.exit_status import Ending, signal_name
+from resilient_train._supervisor.exit_status import ProcessExit, signal_name
 from resilient_train._supervisor.heartbeat import Watchdog
 from resilient_train._supervisor.job import Job, expected_role
-from resilient_train._supervisor.locks import Claims
-from resilient_train._supervisor.relaunch import History, canonical
-from resilient_train._supervisor.signals import Relay
+from resilient_train._supervisor.locks import RoleLocks
+from resilient_train._supervisor.relaunch import LaunchHistory, canonical
+from resilient_train._supervisor.signals import SignalForwarder
 from resilient_train._text import counted, describe_error, printable
 
 _GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
@@ -41,11 +41,11 @@ class Supervisor:
         self._job = job
         self._clock = clock
         self._events = Events(job.policy, canonical(job.model_dir) if job.model_dir else None)
-        self._claims = Claims(job, self._events.ledger.warn_once)
-        self._keeper = Keeper(self._events.ledger.warn_once)
+        self._locks = RoleLocks(job, self._events.ledger.warn_once)
+        self._backup = CheckpointBackup(self._events.ledger.warn_once)
         self._watchdog = Watchdog(job.policy.hang_timeout_secs)
-        self._recovery = Recovery(job.policy, self._announce, self._wait, (Verdict.RESTART,))
-        self._history = History()
+        self._retrier = Retrier(job.policy, self._announce, self._wait, (Verdict.RESTART,))
+        self._history = LaunchHistory()
         self._environment = dict(os.environ)
         self._role = expected_role() or "worker"
         self._highest_steps: Dict[str, int] = {}
@@ -54,14 +54,14 @@ class Supervisor:
         #: Why the run must not go on, whatever the exit status says.
         self._stop_reason = ""
         self._step: Optional[int] = None
-        self._ending = Ending(1)
+        self._exit = ProcessExit(1)
 
     def run(self) -> int:
         """Returns the exit code."""
-        refusal = self._claims.foresee()
+        refusal = self._locks.find_conflict()
         if refusal:
             raise ResilientTrainError(refusal)
-        self._relay = Relay()
+        self._signals = SignalForwarder()
         code = 1
         try:
             code = self._run()
@@ -72,62 +72,62 @@ class Supervisor:
                 "for a new process. {}".format(describe_error(error))
             ) from error
         finally:
-            self._keeper.close(self._history.checkpoints, code == 0, self._step_fell)
+            self._backup.close(self._history.checkpoints, code == 0, self._step_fell)
             self._events.close()
-            self._claims.close()
-            self._relay.close()
+            self._locks.close()
+            self._signals.close()
 
     def _run(self) -> int:
         try:
-            self._recovery.call(self._launch, Phase.EXIT, symptom=self._symptom)
+            self._retrier.call(self._launch, Phase.EXIT, symptom=self._symptom)
         except _Interrupted:
-            number = self._relay.stop_signal or 0
+            number = self._signals.stop_signal or 0
             self._end("{} came before the next launch.".format(signal_name(number)))
             return 128 + number
         except RetriesExhaustedError:
             self._end(
                 "Gave up after {} without progress. {} To try for longer, raise Policy.max_attempts.".format(
-                    counted(self._recovery.failures, "launch", "launches"), self._explanation()
+                    counted(self._retrier.failures, "launch", "launches"), self._explanation()
                 )
             )
         except _Died as death:
             # A script that ended by itself has said why, on stderr and in its own ledger.
-            if self._ending.status < 0 or self._ending.is_native or diagnose(self._symptom(death)).advice:
+            if self._exit.status < 0 or self._exit.is_native or diagnose(self._symptom(death)).advice:
                 self._end(self._explanation())
         else:
             if self._stop_reason:
                 self._end(self._stop_reason)
-                return self._ending.exit_code or 1
-            if self._ending.status < 0:
-                self._end("{} It was asked to end, so it is not relaunched.".format(self._ending.describe()))
-            elif self._ending.status == 0:
+                return self._exit.exit_code or 1
+            if self._exit.status < 0:
+                self._end("{} It was asked to end, so it is not relaunched.".format(self._exit.describe()))
+            elif self._exit.status == 0:
                 self._end_well()
-        return self._ending.exit_code
+        return self._exit.exit_code
 
     def _launch(self) -> None:
-        if self._relay.stop_signal is not None:
+        if self._signals.stop_signal is not None:
             raise _Interrupted()
-        briefing = {
+        setup = {
             "job": self._job,
             "relaunched": self._launches > 0,
             "history": vars(self._history),
-            "kept": self._keeper.places,
+            "kept": self._backup.places,
         }
         self._launches += 1
         started = self._clock()
-        launch = Launch(self._job, self._relay, self._watchdog, self._events, self._handle, self._clock)
-        self._ending = launch.run(briefing, self._environment)
-        self._claims.end_launch()
-        self._step = launch.reading.step
-        self._has_stepped |= launch.reading.steps > 0
+        launch = Launch(self._job, self._signals, self._watchdog, self._events, self._handle, self._clock)
+        self._exit = launch.run(setup, self._environment)
+        self._locks.end_launch()
+        self._step = launch.sample.step
+        self._has_stepped |= launch.sample.steps > 0
         if not self._role.startswith(("chief", "master")) and self._clock() - started > _STEADY_SECS:
-            self._recovery.refill()
-        if self._ending.status and not self._stop_reason and self._relay.stop_signal is None:
+            self._retrier.reset_attempts()
+        if self._exit.status and not self._stop_reason and self._signals.stop_signal is None:
             raise _Died()
 
     def _handle(self, message: Message) -> Optional[Message]:
         if message["kind"] == "enter":
-            refusal = self._claims.claim(message["directory"], message["role"])
+            refusal = self._locks.claim(message["directory"], message["role"])
             if refusal:
                 self._stop_reason, self._events.default_dir = refusal, None  # The ledger there is the other's.
                 return {"refusal": refusal}
@@ -152,7 +152,7 @@ class Supervisor:
             step = self._history.checkpoints[message["directory"]].step
             if step > self._highest_steps.get(message["directory"], 0):
                 self._highest_steps[message["directory"]] = step
-                self._recovery.refill()
+                self._retrier.reset_attempts()
         return None
 
     def _symptom(self, error: BaseException) -> Symptom:
@@ -161,10 +161,10 @@ class Supervisor:
         # Parameter servers and evaluators never take a step, so they have no first one to fail at.
         progressed = self._has_stepped or self._role.startswith(("ps", "evaluator"))
         growth = self._environment.get(_GROWTH_VARIABLE) == "true"
-        return self._ending.symptom(progressed, growth, self._role.startswith("evaluator"))
+        return self._exit.symptom(progressed, growth, self._role.startswith("evaluator"))
 
     def _explanation(self) -> str:
-        description = self._ending.describe().replace("\n", " ")
+        description = self._exit.describe().replace("\n", " ")
         advice = diagnose(self._symptom(_Died())).advice
         return "{}{} {}".format(description, "" if description.endswith(".") else ".", advice).strip()
 
@@ -184,17 +184,17 @@ class Supervisor:
                 self._job.policy.max_attempts,
             ),
             step=self._step,
-            exit_status=self._ending.status,
-            error=self._ending.describe(),
-            stderr=self._ending.stderr[-4000:],
+            exit_status=self._exit.status,
+            error=self._exit.describe(),
+            stderr=self._exit.stderr[-4000:],
             **{name: retry[name] for name in ("diagnosis", "attempt", "wait_secs")},
         )
         for directory, checkpoint in self._history.checkpoints.items():
-            self._keeper.protect(directory, checkpoint)
+            self._backup.protect(directory, checkpoint)
 
     def _wait(self, secs: float) -> None:
         end = self._clock() + secs
-        while self._clock() < end and self._relay.stop_signal is None:
+        while self._clock() < end and self._signals.stop_signal is None:
             time.sleep(min(secs, POLL_SECS))
 
     def _end(self, reason: str) -> None:
@@ -204,18 +204,18 @@ class Supervisor:
             outcome="stopped",
             reason=reason,
             step=self._step,
-            exit_status=self._ending.status,
+            exit_status=self._exit.status,
             launches=self._launches,
         )
 
     def _end_well(self) -> None:
-        failure = self._ending.failure
+        failure = self._exit.failure
         if failure and (failure.wants_restart or "ResilientTrainError" in failure.types):
             self._events.ledger.warn_once(
                 "The script exited with code 0, but its last protected call had failed, so training may be "
                 "incomplete. " + failure.description
             )
-        elif self._launches > 1 and self._relay.stop_signal is None:
+        elif self._launches > 1 and self._signals.stop_signal is None:
             reason = "the script ended after " + counted(self._launches - 1, "relaunch", "relaunches")
             message = "Finished: {}.".format(reason)
             self._events.record(

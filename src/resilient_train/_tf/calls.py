@@ -57,7 +57,7 @@ def error_of(run: Callable[..., object], *values: Any) -> Any:
     return None
 
 
-class Call:
+class GraphCallable:
     """From the scalar string ``feed`` to the int64 vector ``fetch``, on the CPU and in the caller's thread."""
 
     def __init__(self, feed: Any, fetch: Any) -> None:

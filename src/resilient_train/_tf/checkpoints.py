@@ -14,7 +14,7 @@ from resilient_train._tf.graphs import ops_before
 READ_ERRORS = (tf.errors.OpError, IndexError, ValueError, RuntimeError)
 
 
-class Entry(NamedTuple):
+class TensorInfo(NamedTuple):
     """What a checkpoint or a graph says of a variable."""
 
     shape: Tuple[int, ...]
@@ -31,7 +31,7 @@ class Reader:
         self._reader = tf.train.NewCheckpointReader(prefix)
         types = self._reader.get_variable_to_dtype_map()
         shapes = self._reader.get_variable_to_shape_map()
-        self.entries = {name: Entry(tuple(shapes[name]), types[name].name) for name in sorted(shapes)}
+        self.entries = {name: TensorInfo(tuple(shapes[name]), types[name].name) for name in sorted(shapes)}
 
     def read(self, name: str) -> Any:
         """The value, with its checksum verified. It is None for a type that has no NumPy form, as a saved iterator."""
@@ -58,7 +58,7 @@ def format_state(current: str, listed: Sequence[str]) -> bytes:
     return text_format.MessageToString(state(model_checkpoint_path=current, all_model_checkpoint_paths=listed)).encode()
 
 
-def saved_entries(saver: Any, graph: Any) -> Dict[str, Entry]:
+def saved_entries(saver: Any, graph: Any) -> Dict[str, TensorInfo]:
     """The variables that a ``Saver`` would restore, by their names in a checkpoint."""
     entries = {}
     for op in ops_before([graph.as_graph_element(saver.saver_def.save_tensor_name).op]):
@@ -67,7 +67,7 @@ def saved_entries(saver: Any, graph: Any) -> Dict[str, Entry]:
             for name, spec, tensor in zip(names, slices, op.inputs[3:]):
                 known = tensor.shape.as_list() if tensor.shape.is_fully_defined() else [-1]
                 shape = [int(size) for size in spec.split()[:-1]] if spec else known
-                entries[name.decode()] = Entry(tuple(shape), tensor.dtype.base_dtype.name)
+                entries[name.decode()] = TensorInfo(tuple(shape), tensor.dtype.base_dtype.name)
     return entries
 
 

@@ -1,5 +1,5 @@
 """Reads TFRecord files, damaged or not, without TensorFlow."""
 
-from resilient_train._tfrecord.scan import Batch, Damage, Finding, FlakyRead, NotRecords, RecordFile
+from resilient_train._tfrecord.scan import Batch, Damage, FlakyRead, NotRecords, RecordFile, ScanItem
 
-__all__ = ["Batch", "Damage", "Finding", "FlakyRead", "NotRecords", "RecordFile"]
+__all__ = ["Batch", "Damage", "ScanItem", "FlakyRead", "NotRecords", "RecordFile"]

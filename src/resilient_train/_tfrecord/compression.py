@@ -17,7 +17,7 @@ _NOT_ZERO = re.compile(b"[^\0]")
 _KRAFT = [sum(128 >> n for n in (v & 7, v >> 3 & 7, v >> 6 & 7, v >> 9) if n) for v in range(4096)]
 
 
-class Entry(NamedTuple):
+class InflateState(NamedTuple):
     """A decompressor that is ready for the bytes from ``offset`` on."""
 
     inflater: Any
@@ -26,11 +26,11 @@ class Entry(NamedTuple):
     wrapped: bool
 
 
-def find_entry(window: Window, offset: int) -> Optional[Entry]:
+def find_entry(window: Window, offset: int) -> Optional[InflateState]:
     """The first block or GZIP member from ``offset`` on.
 
     Blocks start at any bit, which makes the search slow. So past a stretch that holds none it moves on in growing
-    strides: long garbage costs seconds, and some of the sound data behind it.
+    strides: long garbage costs seconds, and some of the valid data behind it.
     """
     stride = 0
     while True:
@@ -48,17 +48,17 @@ def find_entry(window: Window, offset: int) -> Optional[Entry]:
         stride = 2 * stride or _SEARCH_BYTES // 4
 
 
-def _candidates(data: bytes) -> Iterator[Entry]:
+def _candidates(data: bytes) -> Iterator[InflateState]:
     for index in range(min(len(data), _SEARCH_BYTES)):
         bits = int.from_bytes(data[index : index + 11], "little")
         if data.startswith(GZIP_MAGIC, index):
-            yield Entry(zlib.decompressobj(WRAPPED), index, True)
+            yield InflateState(zlib.decompressobj(WRAPPED), index, True)
         if (bits ^ bits >> 16) & 0xFFFF == 0xFFFF:  # A stored block's length, and its complement.
             is_last = len(data) - index - 4 - (bits & 0xFFFF) in (4, 8)
-            yield Entry(_primed(bytes([is_last])), index, False)
+            yield InflateState(_primed(bytes([is_last])), index, False)
         for shift in range(8):
             if bits >> shift & 6 == 4 and _is_dynamic_header(bits >> shift + 3):
-                yield Entry(_primed(_lead_in(shift, data[index])), index + 1, False)
+                yield InflateState(_primed(_lead_in(shift, data[index])), index + 1, False)
 
 
 def _is_dynamic_header(bits: int) -> bool:
@@ -113,20 +113,20 @@ class Break(NamedTuple):
     is_checksum: bool = False
 
 
-class _Cursor(NamedTuple):
+class _Snapshot(NamedTuple):
     produced: int
     #: None at the end of the file. Its decompressor is never used, only copies of it, so a cursor is a snapshot.
-    entry: Optional[Entry]
+    entry: Optional[InflateState]
 
 
 class InflatedSource(Source):
     """Seeks backwards through a bounded number of snapshots of the decompressor."""
 
-    def __init__(self, file: FileSource, compressed: Window, entry: Entry) -> None:
+    def __init__(self, file: FileSource, compressed: Window, entry: InflateState) -> None:
         super().__init__()
         self._file = file
         self._compressed = compressed
-        self._cursor = _Cursor(0, entry)
+        self._cursor = _Snapshot(0, entry)
         self._snapshots = [self._cursor]
         self._output = b""  # The bytes just before the cursor.
         self._breaks: Dict[int, Break] = {}
@@ -146,7 +146,7 @@ class InflatedSource(Source):
             if self._cursor.entry is None:
                 return 0
             self._output, entry = self._advance(self._cursor.entry)
-            self._cursor = _Cursor(self._cursor.produced + len(self._output), entry)
+            self._cursor = _Snapshot(self._cursor.produced + len(self._output), entry)
             self._keep_snapshot()
         start = self.position - self._cursor.produced + len(self._output)
         piece = memoryview(self._output)[start : start + len(buffer)]
@@ -172,7 +172,7 @@ class InflatedSource(Source):
             older = _MAX_SNAPSHOTS * 2 // 3
             del self._snapshots[1:older:2]
 
-    def _advance(self, entry: Entry) -> Tuple[bytes, Optional[Entry]]:
+    def _advance(self, entry: InflateState) -> Tuple[bytes, Optional[InflateState]]:
         data = self._compressed.read_at(entry.offset, _INPUT_BYTES)
         while True:
             inflater = entry.inflater.copy()
@@ -187,14 +187,14 @@ class InflatedSource(Source):
             return output, self._next_member(entry.offset + len(data) - len(inflater.unused_data), entry.wrapped)
         if not data and not output:
             return self._broken(Break("the compressed stream is cut short", 0), None)
-        return output, Entry(inflater, entry.offset + len(data) - len(inflater.unconsumed_tail), entry.wrapped)
+        return output, InflateState(inflater, entry.offset + len(data) - len(inflater.unconsumed_tail), entry.wrapped)
 
-    def _next_member(self, offset: int, past_trailer: bool) -> Optional[Entry]:
+    def _next_member(self, offset: int, past_trailer: bool) -> Optional[InflateState]:
         if not past_trailer:
             offset += 8 if self._compressed.read_at(offset + 8, 3) in (GZIP_MAGIC, b"") else 4
-        return Entry(zlib.decompressobj(WRAPPED), offset, True) if self._compressed.reaches(offset + 1) else None
+        return InflateState(zlib.decompressobj(WRAPPED), offset, True) if self._compressed.reaches(offset + 1) else None
 
-    def _after_error(self, offset: int, problem: str) -> Tuple[bytes, Optional[Entry]]:
+    def _after_error(self, offset: int, problem: str) -> Tuple[bytes, Optional[InflateState]]:
         entry = find_entry(self._compressed, offset + 1)
         end = entry.offset if entry else self._file.stat.size
         if problem in ("incorrect data check", "incorrect length check") and end - offset <= 5:
@@ -202,6 +202,6 @@ class InflatedSource(Source):
         reason = "compressed bytes {:,}-{:,} cannot be decompressed: {}".format(offset, end - 1, problem)
         return self._broken(Break(reason, end - offset), entry)
 
-    def _broken(self, found: Break, entry: Optional[Entry]) -> Tuple[bytes, Optional[Entry]]:
+    def _broken(self, found: Break, entry: Optional[InflateState]) -> Tuple[bytes, Optional[InflateState]]:
         self._breaks[self._cursor.produced] = found
         return FILLER, entry

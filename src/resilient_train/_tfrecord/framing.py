@@ -35,7 +35,7 @@ def payload_length(header: bytes) -> Optional[int]:
 
 
 def find_headers(data: bytes) -> Iterator[int]:
-    """The offsets of the sound headers in ``data``, in order.
+    """The offsets of the valid headers in ``data``, in order.
 
     The upper half of a length is zero and its checksum is not, so only the ends of runs of zeros need a look.
     """

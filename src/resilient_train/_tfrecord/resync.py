@@ -65,7 +65,7 @@ class Resync:
         return None
 
     def headers(self, start: int, stop: Optional[int] = None) -> Iterator[int]:
-        """The offsets of the sound headers from ``start`` up to ``stop``, or to the end of the file."""
+        """The offsets of the valid headers from ``start`` up to ``stop``, or to the end of the file."""
         step = 1 << 13
         while stop is None or start < stop:
             count = step if stop is None else min(step, stop - start)

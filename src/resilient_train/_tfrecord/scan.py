@@ -68,7 +68,7 @@ class NotRecords(NamedTuple):
     size: int
 
 
-Finding = Union[Batch, Damage, FlakyRead, NotRecords]
+ScanItem = Union[Batch, Damage, FlakyRead, NotRecords]
 
 
 _LOCAL_BUFFER_BYTES = 256 << 10
@@ -127,10 +127,10 @@ class RecordFile:
         records = self._intact(offset, max_bytes=1)[0].records
         return records[0] if records else None
 
-    def scan(self, offset: int = 0, batch_bytes: int = _BATCH_BYTES) -> Iterator[Finding]:
+    def scan(self, offset: int = 0, batch_bytes: int = _BATCH_BYTES) -> Iterator[ScanItem]:
         """Yields the findings from ``offset`` on, in the file's order."""
         if offset == 0 and (self.stat.is_dir or self.stated_length(0) is None):
-            yield from self._second_look_at_start()
+            yield from self._reread_start()
             foreign = self._foreign()
             if foreign:
                 yield foreign
@@ -165,7 +165,7 @@ class RecordFile:
         self._inflated = InflatedSource(self._file, self._stored, entry) if entry else None
         self._window = Window(self._inflated, _LOCAL_BUFFER_BYTES) if self._inflated else self._stored
 
-    def _second_look_at_start(self) -> Iterator[Finding]:
+    def _reread_start(self) -> Iterator[ScanItem]:
         if not self.stat.is_dir:
             self._stored.forget(0)
             self._choose_decoding()

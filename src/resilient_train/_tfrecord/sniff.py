@@ -6,7 +6,7 @@ import zlib
 from typing import NamedTuple, Optional
 
 from resilient_train._tfrecord import framing
-from resilient_train._tfrecord.compression import GZIP_MAGIC, WRAPPED, Entry
+from resilient_train._tfrecord.compression import GZIP_MAGIC, WRAPPED, InflateState
 
 HEAD_BYTES = 1 << 12
 
@@ -14,7 +14,7 @@ _NARROW = "Narrow the file pattern so that it matches only record files."
 _UNPACK = "Unpack it, and read the files inside."
 
 
-class Kind(NamedTuple):
+class FileType(NamedTuple):
     #: Completes "it is ...".
     what: str
     advice: str = _NARROW
@@ -24,59 +24,61 @@ class Kind(NamedTuple):
     is_plain_text: bool = False
 
 
-LABEL_MAP = Kind("a label map", "Check that the input path and the label map's are not swapped.", is_plain_text=True)
+LABEL_MAP = FileType(
+    "a label map", "Check that the input path and the label map's are not swapped.", is_plain_text=True
+)
 
 _SIGNATURES = (
-    (rb"PK(\x03\x04|\x05\x06|\x07\x08)", Kind("a zip archive", _UNPACK, True)),
-    (rb"(?s).{257}ustar[\0 ]", Kind("a tar archive", _UNPACK, True)),
-    (rb"7z\xbc\xaf\x27\x1c", Kind("a 7z archive", _UNPACK, True)),
-    (rb"Rar!\x1a\x07", Kind("a RAR archive", _UNPACK, True)),
-    (rb"BZh[1-9]1AY&SY", Kind("a bzip2 archive", _UNPACK, True)),
-    (rb"\xfd7zXZ\0", Kind("an xz archive", _UNPACK, True)),
-    (rb"\x28\xb5\x2f\xfd", Kind("a Zstandard archive", _UNPACK, True)),
-    (rb"\x04\x22\x4d\x18", Kind("an LZ4 archive", _UNPACK, True)),
-    (rb"\x1f\x8b\x08", Kind("a gzip archive", _UNPACK, True)),
-    (rb"\xff\xd8\xff", Kind("a JPEG image")),
-    (rb"\x89PNG\r\n", Kind("a PNG image")),
-    (rb"GIF8[79]a", Kind("a GIF image")),
-    (rb"(?s)BM.{4}\0\0\0\0.{5}\0\0\0", Kind("a BMP image")),
-    (rb"(?s)RIFF.{4}WEBP", Kind("a WebP image")),
-    (rb"II\*\0|MM\0\*", Kind("a TIFF image")),
-    (rb"\x93NUMPY", Kind("a NumPy array")),
-    (rb"\x89HDF\r\n", Kind("an HDF5 file")),
+    (rb"PK(\x03\x04|\x05\x06|\x07\x08)", FileType("a zip archive", _UNPACK, True)),
+    (rb"(?s).{257}ustar[\0 ]", FileType("a tar archive", _UNPACK, True)),
+    (rb"7z\xbc\xaf\x27\x1c", FileType("a 7z archive", _UNPACK, True)),
+    (rb"Rar!\x1a\x07", FileType("a RAR archive", _UNPACK, True)),
+    (rb"BZh[1-9]1AY&SY", FileType("a bzip2 archive", _UNPACK, True)),
+    (rb"\xfd7zXZ\0", FileType("an xz archive", _UNPACK, True)),
+    (rb"\x28\xb5\x2f\xfd", FileType("a Zstandard archive", _UNPACK, True)),
+    (rb"\x04\x22\x4d\x18", FileType("an LZ4 archive", _UNPACK, True)),
+    (rb"\x1f\x8b\x08", FileType("a gzip archive", _UNPACK, True)),
+    (rb"\xff\xd8\xff", FileType("a JPEG image")),
+    (rb"\x89PNG\r\n", FileType("a PNG image")),
+    (rb"GIF8[79]a", FileType("a GIF image")),
+    (rb"(?s)BM.{4}\0\0\0\0.{5}\0\0\0", FileType("a BMP image")),
+    (rb"(?s)RIFF.{4}WEBP", FileType("a WebP image")),
+    (rb"II\*\0|MM\0\*", FileType("a TIFF image")),
+    (rb"\x93NUMPY", FileType("a NumPy array")),
+    (rb"\x89HDF\r\n", FileType("an HDF5 file")),
 )
 _TEXTS = (
-    (r"\s*version https://git-lfs", Kind("a Git LFS pointer", "Run `git lfs pull` to get the data.")),
+    (r"\s*version https://git-lfs", FileType("a Git LFS pointer", "Run `git lfs pull` to get the data.")),
     (
         r"(?is)\s*(<!--((?!-->).)*-->\s*|<\?xml[^>]*>\s*)*<(!doctype\s+html|html|head|body)",
-        Kind("an HTML page", "A download probably saved a web page in its place. Download the raw file."),
+        FileType("an HTML page", "A download probably saved a web page in its place. Download the raw file."),
     ),
     (r"(\s|#.*\n)*item\s*:?\s*\{", LABEL_MAP),
-    (r"\s*<", Kind("an XML file")),
-    (r"", Kind("a text file", is_plain_text=True)),
+    (r"\s*<", FileType("an XML file")),
+    (r"", FileType("a text file", is_plain_text=True)),
 )
 
-EMPTY = Kind("empty", "Its writer was probably not closed, or wrote nothing. Write it again, or leave it out.")
-RECORDS = Kind("a TFRecord file")
-DIRECTORY = Kind("a directory", "Name the files inside it.")
+EMPTY = FileType("empty", "Its writer was probably not closed, or wrote nothing. Write it again, or leave it out.")
+RECORDS = FileType("a TFRecord file")
+DIRECTORY = FileType("a directory", "Name the files inside it.")
 
 
-def compression_entry(head: bytes) -> Optional[Entry]:
+def compression_entry(head: bytes) -> Optional[InflateState]:
     """Where and how to start decompressing, or None for a file that is not compressed."""
     if framing.payload_length(head) is not None:  # A length can look like a magic number.
         return None
-    wrapped = Entry(zlib.decompressobj(WRAPPED), 0, True)
+    wrapped = InflateState(zlib.decompressobj(WRAPPED), 0, True)
     if _starts_with_record(wrapped, head):
         return wrapped
     # Behind a damaged ZLIB header, or a GZIP header without or with a file name.
     for offset in (2, 10, head.find(b"\0", 10) + 1):
-        bare = Entry(zlib.decompressobj(-zlib.MAX_WBITS), offset, False)
+        bare = InflateState(zlib.decompressobj(-zlib.MAX_WBITS), offset, False)
         if offset and _starts_with_record(bare, head):
             return bare
     return wrapped if head.startswith(GZIP_MAGIC) or re.match(b"\x78[\x01\x9c\xda]|\x78\x5e", head) else None
 
 
-def _starts_with_record(entry: Entry, head: bytes) -> bool:
+def _starts_with_record(entry: InflateState, head: bytes) -> bool:
     try:
         start = entry.inflater.copy().decompress(head[entry.offset :], framing.HEADER.size)
     except zlib.error:
@@ -84,7 +86,7 @@ def _starts_with_record(entry: Entry, head: bytes) -> bool:
     return framing.payload_length(start) is not None
 
 
-def recognise(head: bytes) -> Optional[Kind]:
+def recognise(head: bytes) -> Optional[FileType]:
     """The kind of a file that does not start with a record, or None if nothing is recognised."""
     if not head:
         return EMPTY
@@ -97,16 +99,16 @@ def recognise(head: bytes) -> Optional[Kind]:
     return next(kind for pattern, kind in _TEXTS if re.match(pattern, text))
 
 
-def identify(head: bytes) -> Kind:
+def identify(head: bytes) -> FileType:
     """The kind of any file."""
     entry = compression_entry(head)
     if framing.payload_length(head) is not None or (entry and _starts_with_record(entry, head)):
         return RECORDS
-    return recognise(head) or Kind("binary data")
+    return recognise(head) or FileType("binary data")
 
 
-def unrecognised(head: bytes) -> Kind:
+def unrecognised(head: bytes) -> FileType:
     """What can be said of a file in which no record was found."""
     if not any(head):
-        return Kind("filled with zeros", "A copy or a download did not finish. Get the file again.")
-    return Kind("binary data without a single record")
+        return FileType("filled with zeros", "A copy or a download did not finish. Get the file again.")
+    return FileType("binary data without a single record")

@@ -1,1 +1,1 @@
-"""The engine behind every way in: one protected call, its sessions and its steps."""
+"""The engine behind every entry point: one protected call, its sessions and its steps."""

@@ -5,11 +5,11 @@ from typing import Any, Callable, Optional, Set, TypeVar
 
 from resilient_train._checkpoints import names
 from resilient_train._checkpoints.save_restore import save_with_retries
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._ledger import Ledger
 from resilient_train._ledger.log import LOGGER
 from resilient_train._policy import Policy
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 from resilient_train._text import printable
 from resilient_train._tf import tf
 from resilient_train._tf.gfile import file_system
@@ -18,7 +18,7 @@ from resilient_train._training.run import Run
 T = TypeVar("T")
 
 
-class LooseRun(Run):
+class CustomLoopRun(Run):
     """The loop is the user's own, so no step is repeated and no checkpoint is chosen."""
 
     DEFAULT_DIRECTORY = "resilient_train_run"
@@ -44,7 +44,7 @@ class LooseRun(Run):
             with self.link.activity("training"):
                 result = action()
         except tf.errors.OpError as error:
-            getattr(graph, Monitor.ATTRIBUTE).raise_for(error)
+            getattr(graph, InputContext.ATTRIBUTE).raise_for(error)
             raise
         self.steps_done += 1
         self.link.stepped(None)
@@ -57,8 +57,8 @@ class LooseRun(Run):
             self.link.resumed(step)
             self._saved_in.add(directory)
         with self.link.activity("saving"):
-            attempts = Recovery(self.policy, self.ledger.record, self._wait)
-            prefix = save_with_retries(save, saver, path, attempts, self.ledger, keeps_spare=False)
+            attempts = Retrier(self.policy, self.ledger.record, self._wait)
+            prefix = save_with_retries(save, saver, path, attempts, self.ledger, keeps_last_good=False)
         if prefix and step is not None and directory in self._saved_in and self.link.supervised:
             self.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
         return prefix

@@ -7,7 +7,7 @@ import time
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from resilient_train._files import join
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._input.naming import identify
 from resilient_train._ledger import Ledger, content_key
 from resilient_train._ledger.events import DIRECTORY
@@ -21,7 +21,7 @@ _MAX_POSITIONS = 200
 _JITTER = random.Random()
 
 
-class Position:
+class InputPosition:
     """Counts the batches that training takes. A new session starts its input anew, so as many are taken again."""
 
     def __init__(
@@ -39,19 +39,19 @@ class Position:
         self._ledger, self._max_secs, self._clock = ledger, max_secs, clock
         self._by_step: Dict[int, Tuple[int, int]] = {}  # The batches taken and the records read.
         self._behind = self._records_wanted = self._records_at_start = 0
-        self._monitor: Optional[Monitor] = None
+        self._context: Optional[InputContext] = None
         self._pulls: Dict[Tuple[int, ...], List[Any]] = {}
         self._input: Optional[List[Any]] = None
 
-    def start_session(self, monitor: Monitor, step: int, fell_back: bool) -> None:
-        if self._monitor is None:
-            self._monitor = monitor
+    def start_session(self, context: InputContext, step: int, fell_back: bool) -> None:
+        if self._context is None:
+            self._context = context
             self._load(step, fell_back)
         self.is_exact = step in self._by_step
         if not self.is_exact:
             self._say("The input's position at step {:,} is not known, so it starts from its beginning.".format(step))
         self.taken, self._records_wanted = self._by_step.setdefault(step, (0, 0))
-        self._behind, self._records_at_start = self.taken, monitor.records_read
+        self._behind, self._records_at_start = self.taken, context.records_read
         self._step = step
 
     def advance(self, session: Any, fetches: Any, poll: Callable[[], None]) -> None:
@@ -68,22 +68,22 @@ class Position:
         self.taken += 1
 
     def saving(self, step: int) -> None:
-        assert self._monitor
-        records = self._records_wanted if self._behind else self._monitor.records_read - self._records_at_start
+        assert self._context
+        records = self._records_wanted if self._behind else self._context.records_read - self._records_at_start
         earlier = sorted(item for item in self._by_step.items() if item[0] < step)[-_MAX_POSITIONS:]
         self._by_step = dict(earlier + [(step, (self.taken, records))])
         self._store(finished=False)
 
     def finish(self) -> None:
         """The next call starts its input from the beginning, as it does without this library."""
-        if self._monitor:
+        if self._context:
             self._store(finished=True)
         elif self._read():
             self._write(dict(self._read(), finished=True))
 
     def _files_key(self) -> str:
-        assert self._monitor
-        return content_key(*sorted(os.fsencode(os.path.basename(path)) for path in self._monitor.expected_files))
+        assert self._context
+        return content_key(*sorted(os.fsencode(os.path.basename(path)) for path in self._context.expected_files))
 
     def _read(self) -> Dict[str, Any]:
         try:
@@ -148,8 +148,8 @@ class Position:
         except tf.errors.DeadlineExceededError:
             pass
         except tf.errors.OutOfRangeError as error:
-            assert self._monitor
-            self._monitor.check()
+            assert self._context
+            self._context.check()
             self._by_step, self.skipped = {self._step: (0, 0)}, set()
             message = "The input ended after {} of the {:,} that were trained on, so it has changed. It starts anew."
             raise tf.errors.AbortedError(
@@ -159,14 +159,14 @@ class Position:
         self._report(done, behind, self._max_secs - (self._clock() - started))
 
     def _report(self, done: int, behind: int, secs_left: float) -> None:
-        assert self._monitor
+        assert self._context
         if done == behind:
             how = "exactly" if self.is_exact else "roughly, since queues do not repeat their order"
             message = "The input goes on after batch {:,}: {}.".format(behind, how)
             self._ledger.record("input_resumed", message, batches=behind, exact=self.is_exact)
             return
-        missing = self._records_wanted - (self._monitor.records_read - self._records_at_start)
-        hurries = self._monitor.hurry(missing, secs_left * _JITTER.uniform(0.3, 1))
+        missing = self._records_wanted - (self._context.records_read - self._records_at_start)
+        fast_forwards = self._context.start_fast_forward(missing, secs_left * _JITTER.uniform(0.3, 1))
         self._records_at_start -= max(0, missing)
         self._say(
             "The input's position cannot be restored within Policy.max_catch_up_secs ({:g} s): {:,} of {} were taken "
@@ -174,7 +174,9 @@ class Position:
                 self._max_secs,
                 done,
                 counted(behind, "batch", "batches"),
-                "Records are passed over unparsed to get near it." if hurries else "It goes on from this random point.",
+                "Records are passed over unparsed to get near it."
+                if fast_forwards
+                else "It goes on from this random point.",
             )
         )
 

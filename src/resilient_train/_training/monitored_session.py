@@ -141,5 +141,5 @@ class RecoveringSession(sessions.monitored._WrappedSession):
             return False
         if all(is_finite(value) for value in graphs.flat_fetches(result) if getattr(value, "shape", None) == ()):
             return False
-        self._next_look = self._run.steps_done + 100 * (self._run.recovery.failures == 0)
+        self._next_look = self._run.steps_done + 100 * (self._run.retrier.failures == 0)
         return True

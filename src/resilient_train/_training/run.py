@@ -5,10 +5,10 @@ from typing import Any, Callable, Optional, Tuple, TypeVar
 
 from resilient_train._diagnosis import Phase, Rule, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError, RestartRequiredError
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._ledger import Ledger
 from resilient_train._policy import Policy
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 from resilient_train._supervisor import link
 from resilient_train._text import describe_error
 from resilient_train._tf import tf
@@ -30,7 +30,7 @@ class Run:
         self.ledger = ledger
         self.mode = mode
         self.link = link.current()
-        self.monitor: Optional[Monitor] = None
+        self.context: Optional[InputContext] = None
         self.phase = Phase.CREATE
         #: The global step, as far as it is known, and the steps that this process has run.
         self.step: Optional[int] = None
@@ -39,7 +39,7 @@ class Run:
         self.poll: Callable[[], None] = lambda: None
         #: Whether a new session can go on from where a failed one was. If not, only its creation is retried.
         self.repeats_steps = True
-        self.recovery = Recovery(policy, self._on_retry, self._wait, self.retried)
+        self.retrier = Retrier(policy, self._on_retry, self._wait, self.retried)
 
     @staticmethod
     def of(graph: Any) -> Optional["Run"]:
@@ -47,8 +47,8 @@ class Run:
 
     def attach(self, graph: Any) -> None:
         setattr(graph, _ATTRIBUTE, self)
-        monitor = self.monitor = kept_on(graph, Monitor.ATTRIBUTE, Monitor)
-        monitor.join_run(self.ledger, self.policy, self.mode)
+        context = self.context = kept_on(graph, InputContext.ATTRIBUTE, InputContext)
+        context.join_run(self.ledger, self.policy, self.mode)
 
     def detach(self, graph: Any) -> None:
         if self.of(graph) is self:
@@ -63,7 +63,7 @@ class Run:
     def recover(self, attempt: Callable[[], T]) -> T:
         """Calls ``attempt`` until it works. A bug, or the end of the input, comes through as it is."""
         try:
-            return self.recovery.call(attempt, self.phase, self._what, self._symptom)
+            return self.retrier.call(attempt, self.phase, self._what, self._symptom)
         except Exception as error:
             rule = self.rule_for(error)
             if rule.verdict is Verdict.RESTART:
@@ -99,8 +99,8 @@ class Run:
         try:
             return action()
         except tf.errors.OpError as error:
-            if self.monitor:
-                self.monitor.raise_for(error)
+            if self.context:
+                self.context.raise_for(error)
             raise
 
     def _what(self) -> str:

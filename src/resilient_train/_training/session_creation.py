@@ -16,7 +16,7 @@ from resilient_train._training.run import Run
 
 T = TypeVar("T")
 
-#: Runs in a process of its own, so that the last words of an abort still get out.
+#: Runs in a process of its own, so that the final stderr of an abort still get out.
 _TEE = """
 import os
 seen = b""
@@ -73,7 +73,7 @@ def construct(run: Run, session: Any, config: Any, initialise: Callable[[], None
     """Runs the constructor of a session, and sees to it that a GPU is not lost on the way."""
     said: List[str] = []
     try:
-        with _native_stderr(said) if run.recovery.failures else contextlib.ExitStack():
+        with _native_stderr(said) if run.retrier.failures else contextlib.ExitStack():
             initialise()
     except tf.errors.OpError as error:
         error.native_stderr = "".join(said)

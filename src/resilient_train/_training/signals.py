@@ -111,9 +111,9 @@ class Signals:
     def _force_exit(self, number: int, when: str) -> None:
         message = "The process left {}, without a save. The steps since the last checkpoint are lost.".format(when)
         # The thread that is stuck may hold the ledger's lock.
-        farewell = threading.Thread(target=self._ledger.record, args=("preempted", message), daemon=True)
-        farewell.start()
-        farewell.join(1)
+        recorder = threading.Thread(target=self._ledger.record, args=("preempted", message), daemon=True)
+        recorder.start()
+        recorder.join(1)
         os._exit(128 + number)
 
 

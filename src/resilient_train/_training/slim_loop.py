@@ -37,14 +37,14 @@ class SlimLoop:
         with self._graph.as_default(), unfinalized(self._graph):
             if arguments.get("global_step") is None:
                 arguments["global_step"] = tf.train.get_or_create_global_step()
-            if run.keeper:  # A new saver for each attempt would give the graph two.
+            if run.selector:  # A new saver for each attempt would give the graph two.
                 saver = arguments["saver"] = arguments.get("saver") or tf.train.Saver()
-                run.keeper.keep = saver.saver_def.max_to_keep if saver.saver_def else None
-                path = run.keeper.save_path
+                run.selector.keep = saver.saver_def.max_to_keep if saver.saver_def else None
+                path = run.selector.save_path
                 run.save_now = lambda session, step: saver.save(session, path, global_step=step)
         run.global_step = arguments["global_step"]
         arguments["train_step_fn"] = self._step
-        if run.plan(None, self._last_step).done and run.keeper and run.keeper.resume:
+        if run.plan(None, self._last_step).done and run.selector and run.selector.resume:
             return None
         return run.recover(self._attempt)
 

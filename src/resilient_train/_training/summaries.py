@@ -1,17 +1,17 @@
 """The counts of the ledger, for TensorBoard."""
 
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._text import describe_error
 from resilient_train._tf import tf
 
 
-def write_summaries(monitor: Monitor, step: int) -> None:
-    if not monitor.model_dir or monitor.mode != "train":
+def write_summaries(context: InputContext, step: int) -> None:
+    if not context.model_dir or context.mode != "train":
         return
-    report = monitor.ledger.report()
-    with monitor.lock:
+    report = context.ledger.report()
+    with context.lock:
         values = {
-            "bad_fraction": monitor.budget.bad_fraction,
+            "bad_fraction": context.budget.bad_fraction,
             "bad_examples": len(report.bad_examples),
             "damaged_ranges": len(report.damaged_ranges),
             "unreadable_files": len(report.unreadable_files),
@@ -20,8 +20,8 @@ def write_summaries(monitor: Monitor, step: int) -> None:
         }
     summary = tf.Summary(value=[tf.Summary.Value(tag="resilient/" + k, simple_value=v) for k, v in values.items()])
     try:
-        writer = tf.summary.FileWriterCache.get(monitor.model_dir)
+        writer = tf.summary.FileWriterCache.get(context.model_dir)
         writer.add_summary(summary, step)
         writer.flush()
     except (tf.errors.OpError, OSError) as error:
-        monitor.ledger.warn_once("The summaries cannot be written. " + describe_error(error))
+        context.ledger.warn_once("The summaries cannot be written. " + describe_error(error))

@@ -9,18 +9,18 @@ from typing import Any, Callable, Iterator, List, Optional, TypeVar
 
 from resilient_train._checkpoints import names
 from resilient_train._checkpoints.save_restore import save_with_retries
-from resilient_train._checkpoints.selector import Keeper, PoisonedWeightsError, check_weights
+from resilient_train._checkpoints.selector import CheckpointSelector, PoisonedWeightsError, check_weights
 from resilient_train._diagnosis import Phase, Verdict
 from resilient_train._errors import NoDataError
 from resilient_train._ledger import Ledger, Report, content_key
 from resilient_train._policy import Policy, changed_settings
-from resilient_train._retry import Recovery
+from resilient_train._retry import Retrier
 from resilient_train._supervisor import link
 from resilient_train._supervisor.link import Plan
 from resilient_train._tf import VERSION, sessions, tf
 from resilient_train._tf.gfile import file_system
 from resilient_train._training.divergence import Divergence
-from resilient_train._training.input_position import Position
+from resilient_train._training.input_position import InputPosition
 from resilient_train._training.run import Run
 from resilient_train._training.signals import Signals
 from resilient_train._training.summaries import write_summaries
@@ -44,8 +44,8 @@ class TrainingRun(Run):
         link.current().enter(model_dir, role)
         super().__init__(policy, Ledger(policy, model_dir, file_system(model_dir), role), "train")
         self.model_dir = model_dir
-        self.keeper = Keeper(model_dir, self.ledger, policy) if saves else None
-        self.position = Position(model_dir, self.ledger, policy.max_catch_up_secs) if is_alone else None
+        self.selector = CheckpointSelector(model_dir, self.ledger, policy) if saves else None
+        self.position = InputPosition(model_dir, self.ledger, policy.max_catch_up_secs) if is_alone else None
         #: Saves a checkpoint at a signal. It gets the session and the step.
         self.save_now: Optional[Callable[[Any, int], object]] = None
         #: Each is called when a session has been made, and its step is known.
@@ -59,15 +59,15 @@ class TrainingRun(Run):
         self._signals = Signals(policy.grace_secs, self.ledger)
         self.poll = self._leave_at_signal
         self._divergence = Divergence(policy.max_bad_fraction)
-        self._save_attempts = Recovery(policy, self.ledger.record, self._wait)
+        self._save_attempts = Retrier(policy, self.ledger.record, self._wait)
         self._step_lock, self._turnstile = threading.RLock(), threading.Lock()
         self._rollback: Optional[str] = None
         self._best_saved = self._furthest = -1
         self._planned = False
         self.global_step: Any = None
         self.steps_in_session = 0
-        if self.keeper:
-            self.keeper.on_good = self._on_good_checkpoint
+        if self.selector:
+            self.selector.on_good = self._on_good_checkpoint
 
     def start(self) -> None:
         self.ledger.record(
@@ -89,20 +89,20 @@ class TrainingRun(Run):
         savers = sessions.SaverHook.among(hooks)
         if savers:
             self.save_now = savers[0].save
-        if self.keeper:
-            self.keeper.add_basenames([saver.save_path for saver in savers])
+        if self.selector:
+            self.selector.add_basenames([saver.save_path for saver in savers])
 
     def plan(self, steps: Optional[int], max_steps: Optional[int]) -> Plan:
         """Chooses the checkpoint, and works out what is left to do."""
-        if not self.keeper:
+        if not self.selector:
             self.target = max_steps
             return Plan(None)
         with self.link.activity("starting"):
-            self.keeper.choose()
-            if max_steps is not None and self.keeper.step >= max_steps:
-                self.keeper.choose(deep=True)
-        self.step = self.keeper.step
-        plan = self.link.begin_training(self.model_dir, self.step, steps, max_steps, self.keeper.fell_back)
+            self.selector.choose()
+            if max_steps is not None and self.selector.step >= max_steps:
+                self.selector.choose(deep=True)
+        self.step = self.selector.step
+        plan = self.link.begin_training(self.model_dir, self.step, steps, max_steps, self.selector.fell_back)
         self._planned, self.target = True, plan.target
         return plan._replace(done=plan.done or (plan.target is not None and self.step >= plan.target))
 
@@ -117,8 +117,8 @@ class TrainingRun(Run):
                 )
                 self.end(error)
                 raise error
-            if self.monitor and self.keeper and self.ledger.report().fault_count:
-                write_summaries(self.monitor, self.step or 0)
+            if self.context and self.selector and self.ledger.report().fault_count:
+                write_summaries(self.context, self.step or 0)
             if error is None:
                 is_passed = not self.steps_done and self.target is not None and (self.step or 0) > self.target
                 if self.position and not is_passed:  # The stored position is then a later call's.
@@ -151,16 +151,16 @@ class TrainingRun(Run):
     def before_session(self) -> None:
         self._signals.deferring = False
         self.poll()
-        if self.keeper:
-            self.keeper.choose(deep=self._rollback is not None)
+        if self.selector:
+            self.selector.choose(deep=self._rollback is not None)
 
     def has_other_checkpoint(self, failed_path: str) -> bool:
-        return self.keeper is not None and self.keeper.choose_another(failed_path)
+        return self.selector is not None and self.selector.choose_another(failed_path)
 
     def session_ready(self, session: Any) -> None:
-        if self.keeper:
-            self.keeper.outdate()
-            if self.keeper.resume and not self.keeper.deep:
+        if self.selector:
+            self.selector.outdate()
+            if self.selector.resume and not self.selector.deep:
                 check_weights(session)
         reached = self.step
         if self.global_step is None:
@@ -175,8 +175,8 @@ class TrainingRun(Run):
         self.ledger.record(
             "resumed", "Training {} at step {:,}.".format("resumes" if step else "starts", step), step=step
         )
-        if self.position and self.monitor:
-            self.position.start_session(self.monitor, step, bool(self.keeper and self.keeper.fell_back))
+        if self.position and self.context:
+            self.position.start_session(self.context, step, bool(self.selector and self.selector.fell_back))
         for notify in self.on_session:
             notify()
 
@@ -216,9 +216,9 @@ class TrainingRun(Run):
         self.steps_in_session += 1
         self.link.stepped(self.step)
         if self.position and self._divergence.is_cured(self.position.taken):
-            self.recovery.refill()
-        if self.recovery.failures and not self.keeper and (self.step or self.steps_done) > self._furthest + 1:
-            self.recovery.refill()  # Without checkpoints, getting further than before is the progress.
+            self.retrier.reset_attempts()
+        if self.retrier.failures and not self.selector and (self.step or self.steps_done) > self._furthest + 1:
+            self.retrier.reset_attempts()  # Without checkpoints, getting further than before is the progress.
 
     def save(self, *args: Any) -> Optional[str]:
         """The arguments are those of ``_save``."""
@@ -234,7 +234,7 @@ class TrainingRun(Run):
         self, save: Callable[[], Optional[str]], saver: Any, session: Any, path: str, is_main: bool
     ) -> Optional[str]:
         """``is_main`` says that the save updates the directory's state file."""
-        is_ours = is_main and self.keeper is not None and self.keeper.owns(path)
+        is_ours = is_main and self.selector is not None and self.selector.owns(path)
         is_inside = self._step_lock.acquire(blocking=False)
         if not is_inside:
             with self._turnstile:
@@ -256,7 +256,7 @@ class TrainingRun(Run):
 
     def _on_good_checkpoint(self, prefix: str, step: int) -> None:
         if step > self._best_saved >= 0:
-            self.recovery.refill()
+            self.retrier.reset_attempts()
         self._best_saved = max(self._best_saved, step)
         if self.link.supervised:
             self.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
@@ -272,7 +272,7 @@ class TrainingRun(Run):
             self._divergence.blame(self.position.taken, by_loss, self.position.skipped)
 
     def _wait(self, secs: float) -> None:
-        if self._rollback is None or not self.keeper:  # Time does not cure a NaN, unless the chief has to act.
+        if self._rollback is None or not self.selector:  # Time does not cure a NaN, unless the chief has to act.
             super()._wait(secs)
 
     def _save_at_signal(self, session: Any) -> None:

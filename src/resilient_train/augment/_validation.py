@@ -1,4 +1,4 @@
-"""Judges an example, as a predicate or as an assertion."""
+"""Checks an example, as a predicate or as an assertion."""
 
 from typing import Any, List, Mapping, Optional, Tuple
 

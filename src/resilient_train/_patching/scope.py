@@ -1,20 +1,20 @@
-"""The scope of the substitutes: one ``rt.train`` call, or one ``protect()`` block."""
+"""The scope of the patches: one ``rt.train`` call, or one ``protect()`` block."""
 
 import copy
 import os
 import threading
 from typing import Any, Callable, List, Optional
 
-from resilient_train._input.context import Monitor
+from resilient_train._input.context import InputContext
 from resilient_train._ledger import Ledger, Report
 from resilient_train._policy import Policy
 from resilient_train._tf.core import outermost_graph
 from resilient_train._tf.gfile import file_system
-from resilient_train._training.custom_loop import LooseRun
+from resilient_train._training.custom_loop import CustomLoopRun
 from resilient_train._training.run import Run
 
 
-class Protection:
+class ProtectionScope:
     """Args:
     policy: For all runs in the scope.
     model_dir: For the ledger of sessions that come with no directory.
@@ -29,7 +29,7 @@ class Protection:
         #: Each gets the run, when a training call that has a model directory is about to begin.
         self.on_training: List[Callable[[Run], None]] = []
         self._model_dir = model_dir
-        self._loose: Optional[LooseRun] = None
+        self._custom_loop: Optional[CustomLoopRun] = None
         self._thread = threading.local()
 
     @property
@@ -38,34 +38,34 @@ class Protection:
         return vars(self._thread).setdefault("calls", [])
 
     @property
-    def loose(self) -> LooseRun:
+    def custom_loop(self) -> CustomLoopRun:
         """The run of the sessions that belong to no call."""
-        if self._loose is None:
-            directory = self._model_dir or os.path.abspath(LooseRun.DEFAULT_DIRECTORY)
+        if self._custom_loop is None:
+            directory = self._model_dir or os.path.abspath(CustomLoopRun.DEFAULT_DIRECTORY)
             ledger = Ledger(self.policy, directory, file_system(directory), "loop")
-            self._loose = LooseRun(self.policy, ledger, is_default=self._model_dir is None)
-        return self._loose
+            self._custom_loop = CustomLoopRun(self.policy, ledger, is_default=self._model_dir is None)
+        return self._custom_loop
 
-    def for_call(self, policy: Optional[Policy]) -> "Protection":
+    def for_call(self, policy: Optional[Policy]) -> "ProtectionScope":
         inner = copy.copy(self)
-        inner.policy, inner.reports, inner._loose = policy or self.policy, [], self.loose
+        inner.policy, inner.reports, inner._custom_loop = policy or self.policy, [], self.custom_loop
         return inner
 
-    def monitor(self) -> Monitor:
+    def context(self) -> InputContext:
         """Of the graph that is being built. Its run may be known only later."""
-        monitor = Monitor.of_graph()
-        if not monitor.managed:
-            monitor.adopt(self.policy)
-        return monitor
+        context = InputContext.of_graph()
+        if not context.managed:
+            context.adopt(self.policy)
+        return context
 
     def run_of(self, graph: Any) -> Optional[Run]:
         """The run that a graph's new session belongs to."""
         run = Run.of(graph or outermost_graph())
         if run is None and self.is_block:
-            run = self.loose
+            run = self.custom_loop
             run.attach(graph or outermost_graph())
         return run
 
     def close(self, error: Optional[BaseException]) -> None:
-        if self._loose:
-            self._loose.end(error)
+        if self._custom_loop:
+            self._custom_loop.end(error)
