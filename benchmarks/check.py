@@ -22,9 +22,9 @@ from PIL import Image
 
 from resilient_train._check import targets
 from resilient_train._check.checker import Checker
-from resilient_train._check.parallel import core_count
 from resilient_train._check.settings import Settings
 from resilient_train._detection.label_map import Item, LabelMap
+from resilient_train._policy import core_count
 from resilient_train._tf import tf
 from resilient_train._tfrecord import framing
 

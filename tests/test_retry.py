@@ -20,7 +20,7 @@ def failing(times, error=TimeoutError):
 
 
 def retrier(waits, **settings):
-    return Retrier(rt.Policy(**settings), lambda *args, **details: None, waits.append)
+    return Retrier(rt.Policy(**settings), lambda attempt: None, waits.append)
 
 
 def test_backoff_doubles_up_to_its_cap_and_leaves_the_global_generator_alone():

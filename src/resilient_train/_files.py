@@ -81,6 +81,12 @@ class FileSystem:
     def copy(self, source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
+    def link_or_copy(self, source: str, target: str) -> None:
+        try:
+            self.link(source, target)
+        except OSError:
+            self.copy(source, target)
+
     def remove_tree(self, path: str) -> None:
         shutil.rmtree(path)
 

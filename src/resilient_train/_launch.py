@@ -10,11 +10,11 @@ import sys
 import types
 from typing import Any
 
-from resilient_train._files import FileSystem
 from resilient_train._supervisor import link, stacks
 from resilient_train._supervisor.channel import Channel
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.supervised import SupervisedLink
+from resilient_train._user_files import file_system
 
 
 def main(channel_directory: str) -> None:
@@ -24,7 +24,7 @@ def main(channel_directory: str) -> None:
     from resilient_train._protect import protect
 
     channel = Channel(channel_directory)
-    supervisor = SupervisedLink(channel, _file_system)
+    supervisor = SupervisedLink(channel, file_system)
     link.install(supervisor)
     faulthandler.enable()
     stacks.serve(channel)
@@ -38,12 +38,6 @@ def main(channel_directory: str) -> None:
         raise
     finally:
         supervisor.ended()
-
-
-def _file_system(url: str) -> FileSystem:
-    from resilient_train._tf.gfile import file_system
-
-    return file_system(url)
 
 
 def _run_as_main(job: Job, extends_path: bool) -> None:

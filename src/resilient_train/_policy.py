@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import os
 from typing import Any, Callable, Dict, NamedTuple, Optional
 
 
@@ -130,3 +131,8 @@ def resolve(policy: Optional[Policy]) -> Policy:
     if policy is not None and not isinstance(policy, Policy):
         raise TypeError("policy must be a resilient_train.Policy or None, not {!r}.".format(policy))
     return policy or Policy()
+
+
+def core_count() -> int:
+    """The processors that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,7 +2,7 @@
 
 import random
 import time
-from typing import Any, Callable, Optional, Tuple, TypeVar, Union
+from typing import Any, Callable, NamedTuple, Optional, Tuple, TypeVar, Union
 
 import tenacity
 
@@ -17,6 +17,18 @@ T = TypeVar("T")
 _JITTER = random.Random()
 
 
+class Attempt(NamedTuple):
+    """One that has failed, and is about to be followed by another."""
+
+    error: BaseException
+    rule: Rule
+    #: What was being done, as in "reading train.record".
+    what: str
+    #: From 1, since the last progress.
+    number: int
+    wait_secs: float
+
+
 class Retrier:
     """Calls a function until it works, a fault is not worth retrying, or the attempts run out.
 
@@ -24,20 +36,22 @@ class Retrier:
 
     Args:
         policy: Gives the number of attempts and the backoff.
-        record: Is told of each retry. It is called like ``Ledger.record``.
+        log: Records each failed attempt, and decides nothing.
         sleep: Waits for a number of seconds.
         verdicts: The verdicts that are answered with another attempt.
+        before_retry: Acts on a failed attempt, before the wait.
     """
 
     def __init__(
         self,
         policy: Policy,
-        record: Callable[..., Any],
+        log: Callable[[Attempt], object],
         sleep: Callable[[float], None] = time.sleep,
         verdicts: Tuple[Verdict, ...] = (Verdict.RETRY,),
+        before_retry: Callable[[Attempt], object] = lambda attempt: None,
     ) -> None:
         self._policy = policy
-        self._record = record
+        self._log, self._before_retry = log, before_retry
         self._sleep = sleep
         self._verdicts = verdicts
         self.failures = 0
@@ -78,7 +92,9 @@ class Retrier:
 
         def before_sleep(state: Any) -> None:
             error = state.outcome.exception()
-            self._announce(doing(), error, rule_for(error), state.next_action.sleep)
+            failed = Attempt(error, rule_for(error), doing(), self.failures, state.next_action.sleep)
+            self._log(failed)
+            self._before_retry(failed)
 
         def give_up(state: Any) -> None:
             error = state.outcome.exception()
@@ -110,17 +126,3 @@ class Retrier:
     def _backoff_secs(self) -> float:
         doubled = self._policy.backoff_secs * 2.0 ** min(self.failures - 1, 64)
         return min(doubled, self._policy.max_backoff_secs) * _JITTER.uniform(0.75, 1)
-
-    def _announce(self, what: str, error: BaseException, rule: Rule, wait_secs: float) -> None:
-        self._record(
-            "retry",
-            "Attempt {} of {} failed while {}; trying again in {:.1f} s. {}\n{}".format(
-                self.failures, self._policy.max_attempts, what, wait_secs, rule.advice, describe_error(error, 600)
-            ),
-            what=what,
-            diagnosis=rule.name,
-            verdict=rule.verdict.value,
-            attempt=self.failures,
-            wait_secs=wait_secs,
-            error=describe_error(error),
-        )

@@ -32,7 +32,7 @@ def file_system(path: str) -> FileSystem:
         return LOCAL
     from resilient_train._tf import gfile
 
-    return gfile.file_system(path)
+    return gfile.GFileSystem()
 
 
 def as_path(text: str) -> str:

@@ -16,6 +16,7 @@ from resilient_train._input.context import InputContext
 from resilient_train._ledger import Report
 from resilient_train._policy import Policy
 from resilient_train._tf import sessions, tf
+from resilient_train._tf.attached import wrap_method
 from resilient_train._training.monitored_session import check_loss
 from resilient_train._training.signals import Signals
 from resilient_train._training.summaries import write_summaries
@@ -106,16 +107,14 @@ class DataBudgetHook(Hook):
 
         def run(*args: Any, **kwargs: Any) -> Any:  # A hook is told nothing of a step that fails.
             try:
-                return stock_run(*args, **kwargs)
-            except tf.errors.OpError as error:
-                try:
-                    self._context.raise_for(error)
-                except Exception as failure:
-                    self.report = self.report or self._context.ledger.end_run(failure, "")
-                    raise
+                with self._context.real_errors():
+                    return stock_run(*args, **kwargs)
+            except Exception as error:
+                if error is self._context.failure:
+                    self.report = self.report or self._context.ledger.end_run(error, "")
                 raise
 
-        session.run = run
+        wrap_method(session, "run", run)
         self.report = None
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
@@ -188,7 +187,7 @@ class PreemptionHook(Hook):
             signals.uninstall()
             (close() or (lambda: None))()
 
-        session.close = uninstall_and_close
+        wrap_method(session, "close", uninstall_and_close)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self._answer(run_context.session)

@@ -62,7 +62,7 @@ def test_the_screen_for_sound_records_changes_no_verdict(monkeypatch, has_label_
     spared = [record for record in records if validator._precheck(record, example.parse(record))]
     batch = Batch(list(range(len(spared))), spared)
     prechecked = validator("a.record", batch)
-    monkeypatch.setattr(validator, "_screen", lambda record, features: None)
+    monkeypatch.setattr(validator, "_precheck", lambda record, features: None)
     step_due = validator("a.record", batch)
     assert (prechecked.findings, prechecked.classes) == (step_due.findings, step_due.classes)
     assert 50 < len(spared) < 300

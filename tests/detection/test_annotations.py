@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from resilient_train._detection.annotations import check_record
-from resilient_train._detection.label_map import Item, LabelMap
+from resilient_train._detection.label_map import LabelMap, LabelMapItem
 from resilient_train._tf import tf
 from tests.detection.examples import (
     FAULTS,
@@ -21,7 +21,7 @@ from tests.detection.examples import (
 
 pytestmark = pytest.mark.thorough
 
-PETS = LabelMap("pets.pbtxt", (Item(1, "cat"), Item(2, "dog", "Dog")))
+PETS = LabelMap("pets.pbtxt", (LabelMapItem(1, "cat"), LabelMapItem(2, "dog", "Dog")))
 
 
 def judge(label_map=None, num_classes=None):
@@ -81,7 +81,7 @@ def test_exif_orientation_is_told_and_not_refused(pets, order, stored, found):
 
 
 def test_num_classes_outranks_the_label_map_and_gaps_are_no_classes():
-    run = judge(LabelMap("", (Item(1, "cat"), Item(3, "bird"), Item(4, "dog"))), 3)
+    run = judge(LabelMap("", (LabelMapItem(1, "cat"), LabelMapItem(3, "bird"), LabelMapItem(4, "dog"))), 3)
     assert "box 1 has class 4, but classes go from 1 to 3" in refusal(run, detection({LABEL: None}))
     assert "box 1 has class 2, but the label map has no such id" in refusal(run, detection({TEXT: None}))
 

@@ -8,7 +8,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._ledger import Ledger
-from resilient_train._ledger.report import _ROUTINE
+from resilient_train._ledger.events import KINDS
 from tests.check.support import read, write
 from tests.detection.examples import TEXT, XMAX, detection, picture
 
@@ -88,7 +88,7 @@ def test_a_run_that_was_killed_while_it_waited_is_unfinished_and_lost_no_more_ti
 
 def test_what_the_runs_own_summary_takes_for_routine_is_no_incident(report):
     record = writer("chief-0")
-    for kind in _ROUTINE:
+    for kind in [name for name, kind in KINDS.items() if kind.is_routine]:
         record(0, kind, outcome="finished")
     assert (report()["incidents"], rt.load_report("model").fault_count) == ([], 0)
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from resilient_train._supervisor.backup import Keeper
+from resilient_train._supervisor.backup import CheckpointBackup
 from resilient_train._supervisor.relaunch import Checkpoint
 from tests.supervisor.support import until
 
@@ -96,7 +96,7 @@ def test_the_checkpoint_is_copied_where_there_are_no_links(tmp_path, monkeypatch
     model.mkdir()
     (model / "ckpt").write_text("weights")
     checkpoint, warnings = Checkpoint(str(model / "ckpt"), 3, [str(model / "ckpt")]), []
-    keeper = Keeper(warnings.append)
+    keeper = CheckpointBackup(warnings.append)
     keeper.protect(str(model), checkpoint)
     (model / "ckpt").write_text("overwritten")
     keeper.protect(str(model), checkpoint)

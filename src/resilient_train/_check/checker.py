@@ -30,7 +30,7 @@ class Checker:
         self.record_checks: List[record_files.RecordCheck] = []
         self._settings = settings
         self._progress = progress
-        self._judges: Dict[Settings, RecordValidator] = {}
+        self._validators: Dict[Settings, RecordValidator] = {}
         self._done: Set[Tuple[Target, Settings]] = set()
 
     def run(self, wanted: Sequence[Target]) -> Result:
@@ -53,7 +53,7 @@ class Checker:
         return self.result
 
     def _validator(self, settings: Settings) -> RecordValidator:
-        return self._judges.setdefault(settings, RecordValidator(settings))
+        return self._validators.setdefault(settings, RecordValidator(settings))
 
     def _check_records(self, target: Target) -> None:
         missing = patterns.missing_shards(file_system(target.paths[0]), target.paths)

@@ -9,14 +9,15 @@ from resilient_train._check import schema
 from resilient_train._check.findings import Finding
 from resilient_train._check.precheck import Precheck
 from resilient_train._check.settings import Settings
+from resilient_train._detection import keys
 from resilient_train._text import printable
 from resilient_train._tfrecord import Batch, example, sniff
 from resilient_train._tfrecord.example import example_name
 
 if TYPE_CHECKING:
-    from resilient_train._check.image_validator import ImageValidator
+    from resilient_train._check.image_validator import ImageResult, ImageValidator
 
-_BOX_KEYS = frozenset(b"image/object/bbox/" + name for name in (b"xmin", b"xmax", b"ymin", b"ymax"))
+_BOX_KEYS = frozenset(keys.BOX)
 
 
 class Outcome(NamedTuple):
@@ -33,7 +34,7 @@ class RecordValidator:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._precheck = Precheck(settings)
-        self._image_validator: "Optional[Inspector]" = None
+        self._image_validator: "Optional[ImageValidator]" = None
         self._lock = threading.Lock()
 
     def __call__(self, path: str, batch: Batch) -> Outcome:
@@ -74,16 +75,16 @@ class RecordValidator:
 
     def _inspections(
         self, record: bytes, features: Dict[bytes, example.Feature], shapes: List[schema.Shape]
-    ) -> "Iterator[Tuple[str, Callable[[int], Verdict]]]":
+    ) -> "Iterator[Tuple[str, Callable[[int], ImageResult]]]":
         """One for each image, with the beginning of its messages. It takes the least size."""
         names = [name for name, kind, _, _ in shapes if kind == schema.IMAGE]
-        encoded = example.strings(record, features.get(schema.ENCODED))
+        encoded = example.strings(record, features.get(keys.IMAGE))
         if self._settings.is_detection or any(not features[key].is_list for key in _BOX_KEYS.intersection(features)):
             passed = self._precheck(record, features)
             yield "", functools.partial(self.image_validator().record, record, b"".join(encoded[:1]), passed)
-            names = [name for name in names if name != schema.ENCODED]
-        elif encoded and schema.ENCODED not in names and _is_some_file(encoded[0][: sniff.HEAD_BYTES]):
-            names.append(schema.ENCODED)
+            names = [name for name in names if name != keys.IMAGE]
+        elif encoded and keys.IMAGE not in names and _is_some_file(encoded[0][: sniff.HEAD_BYTES]):
+            names.append(keys.IMAGE)
         for name in names:
             for data in example.strings(record, features[name]):
                 yield printable(name, 200) + ": ", functools.partial(self.image_validator().image, data)
@@ -99,14 +100,14 @@ class _NeedsTensorFlow(Exception):
     pass
 
 
-class _PlainJudge(RecordValidator):
+class _PlainValidator(RecordValidator):
     def image_validator(self) -> "ImageValidator":
         raise _NeedsTensorFlow
 
 
-def judge_without_tensorflow(settings: Settings, path: str, batch: Batch) -> Optional[Outcome]:
+def validate_without_tensorflow(settings: Settings, path: str, batch: Batch) -> Optional[Outcome]:
     """For a worker process. None if the batch holds an image."""
     try:
-        return _PlainJudge(settings)(path, batch)
+        return _PlainValidator(settings)(path, batch)
     except _NeedsTensorFlow:
         return None

@@ -12,9 +12,9 @@ from resilient_train._diagnosis.kinds import gist, kind_of
 from resilient_train._tf import tf
 from resilient_train._tf.calls import GraphCallable
 from resilient_train._tf.image import Tensor
+from resilient_train._tfrecord.image_signatures import FORMATS
 from resilient_train.augment import decode_image
 
-_FORMATS = {b"\xff\xd8\xff": "JPEG", b"\x89PN": "PNG"}
 _EXIF_WITHIN = 1024
 
 
@@ -39,7 +39,7 @@ class ImageValidator:
         self._lock = threading.Lock()
 
     def image(self, data: bytes, min_size: int) -> ImageResult:
-        form = _FORMATS.get(data[:3], "")
+        form = FORMATS.get(data[:3], "")
         try:
             height, width, _ = self._run({"JPEG": self._jpeg, "PNG": self._png, "": self._other}[form], data)
         except tf.errors.OpError as error:
@@ -55,8 +55,8 @@ class ImageValidator:
         return ImageResult(warnings, (height, width))
 
     def record(self, record: bytes, image: bytes, passed: Optional[PrecheckPass], min_size: int) -> ImageResult:
-        """``passed`` is what the screen made of the record."""
-        form = _FORMATS.get(image[:3], "")
+        """``passed`` is what the precheck made of the record."""
+        form = FORMATS.get(image[:3], "")
         if passed and form:
             image_result = self.image(image, min_size)
             if not any(image_result.size) or passed.size in (None, image_result.size):

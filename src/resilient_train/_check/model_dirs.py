@@ -69,19 +69,19 @@ def _start(plan_resume: _checkpoints.ResumePlan) -> str:
     return "stop" if plan_resume.nothing_usable else "start from step 0"
 
 
-def _name(found: _checkpoints.Finding) -> str:
+def _name(found: _checkpoints.CheckpointStatus) -> str:
     return printable(os.path.basename(found.prefix))
 
 
-def _at_step(found: _checkpoints.Finding) -> str:
+def _at_step(found: _checkpoints.CheckpointStatus) -> str:
     return "" if found.step is None else " (step {:,})".format(found.step)
 
 
-def _as_finding(found: _checkpoints.Finding, kind: str = "") -> Finding:
+def _as_finding(found: _checkpoints.CheckpointStatus, kind: str = "") -> Finding:
     return Finding(
         kind or ("non_finite_checkpoint" if found.non_finite else "bad_checkpoint"), found.prefix, found.problem
     )
 
 
-def _facts(found: _checkpoints.Finding) -> Dict[str, Any]:
+def _facts(found: _checkpoints.CheckpointStatus) -> Dict[str, Any]:
     return {"prefix": found.prefix, "step": found.step, "good": found.good, "problem": found.problem or None}

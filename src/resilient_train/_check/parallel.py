@@ -16,10 +16,6 @@ _IN_FLIGHT_PER_JOB = 4
 _MAX_PROCESSES = 61  # What Windows can wait for.
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def in_order(
     function: Callable[[T], R], items: Iterable[T], jobs: int, in_processes: bool = False
 ) -> Iterator[Tuple[T, R]]:

@@ -8,15 +8,13 @@ import operator
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from resilient_train._check.settings import Settings
+from resilient_train._detection import keys
 from resilient_train._tfrecord import example
 
-_BOX = tuple(b"image/object/bbox/" + name for name in (b"ymin", b"xmin", b"ymax", b"xmax"))
-_IMAGE, _HEIGHT, _WIDTH = b"image/encoded", b"image/height", b"image/width"
-_LABEL, _TEXT, _WEIGHT = b"image/object/class/label", b"image/object/class/text", b"image/object/weight"
 _TYPES = {
-    **dict.fromkeys(_BOX + (_WEIGHT,), example.FLOAT),
-    **dict.fromkeys((_HEIGHT, _WIDTH, _LABEL), example.INT64),
-    **dict.fromkeys((_IMAGE, _TEXT), example.BYTES),
+    **dict.fromkeys(keys.BOX + (keys.WEIGHT,), example.FLOAT),
+    **dict.fromkeys((keys.HEIGHT, keys.WIDTH, keys.LABEL), example.INT64),
+    **dict.fromkeys((keys.IMAGE, keys.TEXT), example.BYTES),
 }
 
 
@@ -41,22 +39,26 @@ class Precheck:
             kind, lengths[name], spans, is_list = features[name]
             if is_list or kind != _TYPES[name] or (kind != example.BYTES and len(spans) > 1):
                 return None
-        count, sides = lengths[_BOX[0]], int(_HEIGHT in features or _WIDTH in features)
+        count, sides = lengths[keys.BOX[0]], int(keys.HEIGHT in features or keys.WIDTH in features)
         if (
-            (lengths[_IMAGE], lengths[_HEIGHT], lengths[_WIDTH]) != (1, sides, sides)
-            or any(lengths[name] != count for name in _BOX)
-            or any(lengths[name] not in (0, count) for name in (_LABEL, _TEXT, _WEIGHT))
+            (lengths[keys.IMAGE], lengths[keys.HEIGHT], lengths[keys.WIDTH]) != (1, sides, sides)
+            or any(lengths[name] != count for name in keys.BOX)
+            or any(lengths[name] not in (0, count) for name in (keys.LABEL, keys.TEXT, keys.WEIGHT))
         ):
             return None
-        ymin, xmin, ymax, xmax = (example.floats(record, features.get(name)) for name in _BOX)
+        ymin, xmin, ymax, xmax = (example.floats(record, features.get(name)) for name in keys.BOX)
         low, high = ymin + xmin, ymax + xmax
         if count and not (all(map(operator.lt, low, high)) and min(low) >= 0 and max(high) <= 1):
             return None
-        labels = list(example.integers(record, features.get(_LABEL)))
-        classes = self._classes(labels, example.strings(record, features.get(_TEXT)), count)
+        labels = list(example.integers(record, features.get(keys.LABEL)))
+        classes = self._classes(labels, example.strings(record, features.get(keys.TEXT)), count)
         if classes is None:
             return None
-        size = tuple(next(example.integers(record, features[name])) for name in (_HEIGHT, _WIDTH)) if sides else None
+        size = (
+            tuple(next(example.integers(record, features[name])) for name in (keys.HEIGHT, keys.WIDTH))
+            if sides
+            else None
+        )
         return PrecheckPass(size, tuple(classes))
 
     def _classes(self, labels: List[int], texts: List[bytes], count: int) -> Optional[List[int]]:

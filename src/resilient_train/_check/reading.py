@@ -40,7 +40,7 @@ def compression_in_name(path: str) -> Optional[str]:
 
 def patiently(action: Callable[[], Any]) -> Any:
     """Tries again after the faults of the storage that a run would wait out."""
-    return Retrier(_POLICY, lambda *event, **details: None).call(action, Phase.READ)
+    return Retrier(_POLICY, lambda attempt: None).call(action, Phase.READ)
 
 
 def unreadable(path: str, error: Exception) -> Finding:

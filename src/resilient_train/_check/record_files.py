@@ -101,7 +101,7 @@ class RecordCheck:
         is_plain = False
         for piece in stream:
             if piece.batch:
-                is_plain = _judge_plain(self._settings, piece) is not None
+                is_plain = _validate_plain(self._settings, piece) is not None
                 stream = itertools.chain([piece], stream)
                 break
             yield piece, None
@@ -111,12 +111,12 @@ class RecordCheck:
             )
             return
         jobs = self._settings.jobs if self._bytes >= _PARSE_IN_PROCESSES_FROM else 1
-        yield from in_order(functools.partial(_judge_plain, self._settings), stream, jobs, in_processes=True)
+        yield from in_order(functools.partial(_validate_plain, self._settings), stream, jobs, in_processes=True)
 
     def _find_exceptions(self, usual: schema.Schema, advance: Callable[[int], object]) -> None:
         """What is usual is known only after the last record, so naming the odd ones takes a second pass."""
-        for path, image_result in self.files.items():
-            known: Set[int] = set(image_result.bad)
+        for path, verdict in self.files.items():
+            known: Set[int] = set(verdict.bad)
             for piece in reading.pieces([path], self._settings):
                 for offset, record in zip(*piece.batch) if piece.batch else ():
                     difference = None if offset in known else _difference(usual, record)
@@ -125,14 +125,14 @@ class RecordCheck:
                 advance(piece.size)
 
     def _take(self, piece: Piece) -> None:
-        image_result = self.files[piece.path]
+        verdict = self.files[piece.path]
         if piece.batch:
-            image_result.intact += len(piece.batch.records)
+            verdict.intact += len(piece.batch.records)
         if piece.finding:
             self._result.add([piece.finding])
-            image_result.damaged_ranges += piece.finding.kind == "damaged_range"
+            verdict.damaged_ranges += piece.finding.kind == "damaged_range"
             if piece.finding.kind in reading.ABANDONED:
-                image_result.abandoned = piece.finding
+                verdict.abandoned = piece.finding
 
     def _reject(self, findings: List[Finding]) -> None:
         """A record has one fault at most."""
@@ -159,8 +159,8 @@ class RecordCheck:
         return Subject("records", self.name, ", ".join(parts), facts)
 
 
-def _judge_plain(settings: Settings, piece: Piece) -> Optional[examples.Outcome]:
-    return examples.judge_without_tensorflow(settings, piece.path, piece.batch) if piece.batch else None
+def _validate_plain(settings: Settings, piece: Piece) -> Optional[examples.Outcome]:
+    return examples.validate_without_tensorflow(settings, piece.path, piece.batch) if piece.batch else None
 
 
 def _difference(usual: schema.Schema, record: bytes) -> Optional[Tuple[str, str]]:

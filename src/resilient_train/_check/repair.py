@@ -38,7 +38,7 @@ class Destination(NamedTuple):
 class Copy(NamedTuple):
     source: str
     target: str
-    image_result: FileVerdict
+    verdict: FileVerdict
     compression: str = "none"
     #: Why it was not written.
     problem: str = ""
@@ -73,25 +73,25 @@ def verdicts_of(checks: Sequence[RecordCheck], result: Result) -> Dict[str, File
         raise UsageError("Which records are good depends on the config and its label map. Correct those first.")
     verdicts: Dict[str, FileVerdict] = {}
     for check in checks:
-        for path, image_result in check.files.items():
-            first = verdicts.setdefault(path, image_result)
-            if first is not image_result:  # Two readers of a config name it, with different label maps.
-                first.bad.extend(set(image_result.bad).difference(first.bad))
+        for path, verdict in check.files.items():
+            first = verdicts.setdefault(path, verdict)
+            if first is not verdict:  # Two readers of a config name it, with different label maps.
+                first.bad.extend(set(verdict.bad).difference(first.bad))
     return verdicts
 
 
 def write_copies(
     verdicts: Dict[str, FileVerdict], destination: Destination, settings: Settings, progress: Progress
 ) -> Iterator[Copy]:
-    for source, image_result in verdicts.items():
-        copy = Copy(source, destination.path_for(source), image_result)
+    for source, verdict in verdicts.items():
+        copy = Copy(source, destination.path_for(source), verdict)
         try:
-            if image_result.abandoned:
-                raise _NotWritten(image_result.abandoned.message)
-            if not image_result.good:
+            if verdict.abandoned:
+                raise _NotWritten(verdict.abandoned.message)
+            if not verdict.good:
                 raise _NotWritten("no record in it is good, and an empty file can hang a pipeline")
             copy = copy._replace(compression=destination.compression or _own_compression(source))
-            with progress(copy.target, image_result.stamp.size, "B") as advance:
+            with progress(copy.target, verdict.stamp.size, "B") as advance:
                 content = _good_records(copy, settings, advance)
                 if os.path.lexists(copy.target) and not destination.overwrite:
                     _require_equal(copy.target, content)
@@ -120,7 +120,7 @@ def _own_compression(source: str) -> str:
 
 def _good_records(copy: Copy, settings: Settings, advance: Callable[[int], object]) -> Iterator[bytes]:
     deflater = zlib.compressobj(wbits=_WINDOW_BITS[copy.compression]) if copy.compression != "none" else None
-    bad, intact = set(copy.image_result.bad), 0
+    bad, intact = set(copy.verdict.bad), 0
     for piece in reading.pieces([copy.source], settings):
         if piece.finding and piece.finding.kind in reading.ABANDONED:
             raise _NotWritten(piece.finding.message)
@@ -129,7 +129,7 @@ def _good_records(copy: Copy, settings: Settings, advance: Callable[[int], objec
             data = b"".join(framing.frame(record) for offset, record in zip(*piece.batch) if offset not in bad)
             yield deflater.compress(data) if deflater else data
         advance(piece.size)
-    if intact != copy.image_result.intact or reading.stamp_of(copy.source) != copy.image_result.stamp:
+    if intact != copy.verdict.intact or reading.stamp_of(copy.source) != copy.verdict.stamp:
         raise _NotWritten("it changed after it was checked. If something is still writing it, wait for that")
     if deflater:
         yield deflater.flush()

@@ -2,19 +2,18 @@
 
 import collections
 import fnmatch
-import re
 from typing import Counter, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple, TypeVar
 
 from resilient_train._check.settings import Settings
+from resilient_train._detection import keys
 from resilient_train._text import counted, printable
 from resilient_train._tfrecord import example
+from resilient_train._tfrecord.image_signatures import IMAGE_START
 
 K = TypeVar("K")
 
 #: The type of a bytes feature that holds encoded images.
 IMAGE = "image"
-ENCODED = b"image/encoded"
-IMAGE_START = re.compile(rb"(?s)\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|BM.{4}\0{4}.{5}\0{3}")
 
 #: "The rest" is at least this share of the records, or all but one of at least ``_FEW`` records.
 _MOST, _FEW = 0.9, 5
@@ -24,8 +23,8 @@ _FEW_LENGTHS, _NEARLY_ALL = 5, 0.99
 _RAW_BYTES = 256
 _MAX_SHAPES = 40000
 #: The detection API reads these as lists of any length, or has a default for them.
-_OPTIONAL_IN_DETECTION = (b"image/",)
-_PER_OBJECT = (b"image/object/",)
+_OPTIONAL_IN_DETECTION = (keys.PREFIX,)
+_PER_OBJECT = (keys.OBJECT_PREFIX,)
 
 
 #: A feature's name, type, number of values, and size if it is a raw array. A feature list has -1 values.
@@ -113,12 +112,12 @@ class Schema:
 
     def contrast(self, other: "Schema") -> Iterator[str]:
         """How the features that are in most records differ from those of another set."""
-        ours, theirs = self._common_types(), other._common_types()
+        ours, theirs = self.common_types(), other.common_types()
         for name in sorted({*ours, *theirs}):
             if ours.get(name) != theirs.get(name) and not self._may_vary(name):
                 yield "{} is {} here and {}".format(_shown(name), ours.get(name, "absent"), theirs.get(name, "absent"))
 
-    def _common_types(self) -> Dict[bytes, str]:
+    def common_types(self) -> Dict[bytes, str]:
         return {name: _described(usual) for name, usual in self.features.items() if not self._is_rare(name)}
 
     def _is_rare(self, name: bytes) -> bool:
@@ -131,7 +130,9 @@ class Schema:
         present = sum(shapes.values())
         types = _sums((kind, count) for (_, kind, _, _), count in shapes.items() if kind != example.NO_TYPE)
         kind = types.most_common(1)[0][0] if types else example.NO_TYPE
-        if name == ENCODED and types[IMAGE] > (1 - _MOST) * present:  # Raw pixels seldom begin as an image file does.
+        if (
+            name == keys.IMAGE and types[IMAGE] > (1 - _MOST) * present
+        ):  # Raw pixels seldom begin as an image file does.
             kind = IMAGE
         elif kind == IMAGE and not _is_most(types[IMAGE], types[IMAGE] + types[example.BYTES]):
             kind = example.BYTES

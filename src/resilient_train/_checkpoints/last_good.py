@@ -34,8 +34,4 @@ def discard(fs: FileSystem, model_dir: str) -> None:
 def duplicate(fs: FileSystem, files: Sequence[str], directory: str) -> None:
     last: List[str] = sorted(files, key=lambda path: path.endswith(".index"))  # The index makes it a checkpoint.
     for path in last:
-        target = join(directory, names.split(path)[1])
-        try:
-            fs.link(path, target)
-        except OSError:
-            fs.copy(path, target)
+        fs.link_or_copy(path, join(directory, names.split(path)[1]))

@@ -15,7 +15,7 @@ from resilient_train._ledger.events import DIRECTORY
 from resilient_train._policy import Policy
 from resilient_train._retry import Retrier
 from resilient_train._text import printable
-from resilient_train._tf.gfile import file_system
+from resilient_train._user_files import file_system
 
 
 class ResumePlan(NamedTuple):
@@ -123,7 +123,7 @@ def prepare(
         CheckpointError: None is good. Nothing has been changed then.
     """
     fs = file_system(model_dir)
-    found = Retrier(policy, ledger.record).call(
+    found = Retrier(policy, ledger.record_retry).call(
         lambda: plan_resume(model_dir, basenames, external, deep, everything=False),
         Phase.READ,
         "verifying the checkpoints",

@@ -14,8 +14,8 @@ from resilient_train._ledger import Ledger
 from resilient_train._retry import Retrier
 from resilient_train._text import counted, describe_error, printable
 from resilient_train._tf import tf
-from resilient_train._tf.checkpoints import Reader, saved_entries
-from resilient_train._tf.gfile import file_system
+from resilient_train._tf.checkpoints import Reader, SaverHistory, reshapes, saved_entries
+from resilient_train._user_files import file_system
 
 _TEMPORARY = re.compile(r"_temp(_[0-9a-f]+)?$|\.tempstate\d+$|\.tmp[0-9a-f]+$")
 
@@ -41,15 +41,14 @@ def save_with_retries(
         except OSError as error:
             ledger.warn_once("No spare checkpoint can be kept. " + describe_error(error))
     before = set(fs.listdir(directory or ".")) if fs.is_local else set()
-    history = list(saver._last_checkpoints)
+    history = SaverHistory(saver)
 
     def attempt() -> Optional[str]:
         try:
             return save()
         except (tf.errors.OpError, OSError):
-            if all(names.files_of(fs, path) for path, _ in history):  # Else a retry would delete one too many.
-                saver._last_checkpoints[:] = history
-                del getattr(saver, "_checkpoints_to_be_deleted", [])[:]
+            if all(names.files_of(fs, path) for path in history.prefixes):  # Else a retry would delete one too many.
+                history.put_back()
             _remove_temporary_files(fs, directory, basename, before)
             raise
 
@@ -115,7 +114,7 @@ def mismatch(saver: Any, graph: Any, path: str) -> Optional[ModelMismatchError]:
 
 def check_shapes(saver: Any, graph: Any, path: str) -> None:
     """After a restore. A resource variable takes a value of any shape, and would be saved with it."""
-    if saver._reshape:
+    if reshapes(saver):
         return
     stored = Reader(path).entries
     for name, entry in saved_entries(saver, graph).items():

@@ -12,8 +12,8 @@ from resilient_train._files import join
 from resilient_train._ledger import Ledger
 from resilient_train._policy import Policy
 from resilient_train._text import listed
-from resilient_train._tf.core import kept_on
-from resilient_train._tf.gfile import file_system
+from resilient_train._tf.attached import attached_or_new
+from resilient_train._user_files import file_system
 
 
 class PoisonedWeightsError(NonFiniteError):
@@ -22,7 +22,7 @@ class PoisonedWeightsError(NonFiniteError):
 
 def check_weights(session: Any) -> None:
     graph = session.graph
-    poisoned = kept_on(graph, "_resilient_train_weights", lambda: LiveWeights(graph)).poisoned(session)
+    poisoned = attached_or_new(graph, LiveWeights, lambda: LiveWeights(graph)).poisoned(session)
     if poisoned:
         raise PoisonedWeightsError("The weights hold NaN or infinity, so they are not saved: " + listed(poisoned))
 
@@ -38,7 +38,14 @@ class CheckpointSelector:
     failed, or has given weights that are not finite.
     """
 
-    def __init__(self, model_dir: str, ledger: Ledger, policy: Policy) -> None:
+    def __init__(
+        self,
+        model_dir: str,
+        ledger: Ledger,
+        policy: Policy,
+        on_good: Callable[[str, int], None] = lambda prefix, step: None,
+    ) -> None:
+        """``on_good`` gets the prefix and the step of each checkpoint that is chosen."""
         self.model_dir = model_dir
         self.save_path = join(model_dir, names.DEFAULT_BASENAME)
         self.basenames: List[str] = [names.DEFAULT_BASENAME]
@@ -49,7 +56,7 @@ class CheckpointSelector:
         #: Whether the last choice passed over a newer checkpoint.
         self.fell_back = False
         self.deep = file_system(model_dir).is_local
-        self.on_good: Callable[[str, int], None] = lambda prefix, step: None
+        self._on_good = on_good
         self._ledger, self._policy = ledger, policy
         self._is_current = False
 
@@ -66,7 +73,7 @@ class CheckpointSelector:
         self.resume, self._is_current = found.resume, True
         self.fell_back |= bool(found.rejected)
         if self.resume:
-            self.on_good(self.resume.prefix, self.step)
+            self._on_good(self.resume.prefix, self.step)
 
     def add_basenames(self, save_paths: List[str]) -> None:
         """A lost state file is rebuilt only from checkpoints with a name that the run itself saves under."""

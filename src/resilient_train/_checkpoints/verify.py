@@ -9,7 +9,7 @@ from resilient_train._errors import CheckpointError
 from resilient_train._files import FileSystem
 from resilient_train._text import describe_error, listed, printable
 from resilient_train._tf.checkpoints import READ_ERRORS, Reader, Roles, roles_in_meta_graph
-from resilient_train._tf.gfile import file_system
+from resilient_train._user_files import file_system
 
 #: An object store reports a read that was cut short as damage, so it gets more looks.
 _LOCAL_LOOKS, _REMOTE_LOOKS = 2, 5

@@ -12,10 +12,10 @@ import sys
 import warnings
 from typing import Any, Callable, Iterable, Iterator, TextIO
 
-from resilient_train._check.parallel import core_count
 from resilient_train._check.settings import DEFAULT_MIN_SIZE, Progress, Settings, no_progress
 from resilient_train._detection.label_map import read_label_map
 from resilient_train._errors import TensorFlowMissingError, UsageError
+from resilient_train._policy import core_count
 from resilient_train._text import printable
 from resilient_train._user_files import UnreadableFileError
 

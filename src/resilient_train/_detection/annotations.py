@@ -2,17 +2,19 @@
 
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
+from resilient_train._detection import keys
 from resilient_train._detection.image_header import MAX_PIXELS, Header, exif_orientation, read_header
 from resilient_train._detection.label_map import LabelMap
 from resilient_train._text import printable
 from resilient_train._tf import VERSION, tf
-from resilient_train._tf.image import Tensor, bytes_of, without_autograph
+from resilient_train._tf.image import Tensor, bytes_of, do_not_convert
 from resilient_train.augment import _formats
 from resilient_train.augment._boxes import TOLERANCE, box_conditions, clip_boxes
 from resilient_train.augment._conditions import Condition, first_false, listed, require, sentence
 
-_IMAGE, _HEIGHT, _WIDTH = "image/encoded", "image/height", "image/width"
-_LABEL, _TEXT, _WEIGHT = "image/object/class/label", "image/object/class/text", "image/object/weight"
+_IMAGE, _HEIGHT, _WIDTH = (key.decode() for key in (keys.IMAGE, keys.HEIGHT, keys.WIDTH))
+_LABEL, _TEXT, _WEIGHT = (key.decode() for key in (keys.LABEL, keys.TEXT, keys.WEIGHT))
+BOX_KEYS = tuple(key.decode() for key in keys.BOX)
 _NOT_STATED = -(2**63)
 _SHOWN_NAMES = 8
 _SHOWN_BYTES = 100
@@ -41,7 +43,7 @@ class Checked(NamedTuple):
     exif_orientation: Tensor
 
 
-@without_autograph
+@do_not_convert
 def check_record(
     serialized: Tensor,
     label_map: Optional[LabelMap] = None,
@@ -182,7 +184,6 @@ def _look_up(texts: Tensor, label_map: LabelMap) -> Tuple[Tensor, List[Condition
 
 
 #: In the order of a box's columns.
-BOX_KEYS = tuple("image/object/bbox/" + name for name in ("ymin", "xmin", "ymax", "xmax"))
 
 #: Every length is written as a varint of this many bytes, so that the size of each wrapper is known beforehand.
 _LENGTH_BYTES = 4

@@ -28,7 +28,7 @@ class PipelineConfig(NamedTuple):
 
 
 def read_pipeline_config(path: str) -> PipelineConfig:
-    """Raises ``UnreadableFileError``, with the line and the cause. Fields that name no file are not judged."""
+    """Raises ``UnreadableFileError``, with the line and the cause. Fields that name no file are not checked."""
     text = read_text(path)
     root = text_format.parse(path, text.content)
     for field in root.fields:

@@ -16,9 +16,10 @@ from resilient_train._ledger import Ledger
 from resilient_train._patching.datasets import DATASETS
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
-from resilient_train._tf.gfile import file_system
+from resilient_train._roles import Role
 from resilient_train._training.run import Run
-from resilient_train._training.training_run import TrainingRun, role_in_cluster
+from resilient_train._training.training_run import TrainingRun
+from resilient_train._user_files import file_system
 
 _UNCHECKED = (
     "The annotations are not checked, since this trainer does not read single tf.Examples through "
@@ -56,13 +57,12 @@ class DetectionJob:
             run.selector.external.append(checkpoint)
 
         def on_first_session() -> None:
-            run.on_session[run.on_session.index(on_first_session)] = lambda: None
             if run.context and run.context.has_guards and not self.has_checked_records:
                 run.ledger.warn_once(_UNCHECKED)
             if checkpoint and run.selector and not run.selector.resume:
                 fine_tuning.report(run.ledger, checkpoint, self.restored)
 
-        run.on_session.append(on_first_session)
+        run.on_first_session.append(on_first_session)
 
 
 class Detection:
@@ -155,7 +155,7 @@ def _recording_refusal(scope: Detection, directory: str, is_chief: bool) -> Iter
     try:
         yield
     except ResilientTrainError as error:
-        role = role_in_cluster(is_chief, is_chief)
+        role = str(Role.in_cluster(is_chief, is_chief))
         Ledger(scope.policy, directory or None, file_system(directory), role).end_run(error, "")
         raise
 

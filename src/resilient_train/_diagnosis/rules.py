@@ -2,7 +2,7 @@
 
 import enum
 import re
-from typing import FrozenSet, NamedTuple, Optional, Tuple
+from typing import Any, FrozenSet, NamedTuple, Optional, Tuple
 
 
 class Verdict(enum.Enum):
@@ -24,6 +24,23 @@ class Phase(enum.Enum):
     EXIT = "running the process"
 
 
+class ErrorContext(NamedTuple):
+    """What was learnt of an exception on its way up. The exception keeps its type, since scripts catch it."""
+
+    #: The saver, the graph and the path of a restore that raised it.
+    failed_restore: Optional[Tuple[Any, Any, str]] = None
+    #: What TensorFlow's native code wrote meanwhile.
+    native_stderr: str = ""
+
+
+def context_of(error: BaseException) -> ErrorContext:
+    return getattr(error, "_resilient_train", ErrorContext())
+
+
+def add_context(error: BaseException, **facts: Any) -> None:
+    vars(error)["_resilient_train"] = context_of(error)._replace(**facts)
+
+
 class Symptom(NamedTuple):
     """All that is known of a fault. Exception types go by name, so that no TensorFlow is needed to match them."""
 
@@ -42,7 +59,7 @@ class Symptom(NamedTuple):
             name for kind in type(error).__mro__ for name in (kind.__name__, kind.__module__ + "." + kind.__name__)
         )
         message = getattr(error, "message", None)
-        text = (message if isinstance(message, str) else str(error)) + "\n" + getattr(error, "native_stderr", "")
+        text = (message if isinstance(message, str) else str(error)) + "\n" + context_of(error).native_stderr
         return cls(phase, types, text, None, progressed)
 
 

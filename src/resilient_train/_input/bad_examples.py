@@ -1,5 +1,6 @@
 """The Python side of a guard: decides what becomes of an example that failed."""
 
+import threading
 from typing import Any, Callable, Generator, List, Optional, Sequence
 
 import numpy as np
@@ -24,19 +25,26 @@ class BadExampleHandler:
     rerunner: Runs the guard's work again, as ``ExampleRerunner`` does.
     info: What is known of the work's input.
     same_every_time: Whether the work fails on the same inputs wherever it is run.
+    on_admit: Is told how many inputs there have been, before each further one.
     """
 
     def __init__(
-        self, context: InputContext, place: GuardSite, rerunner: Any, info: DatasetInfo, same_every_time: bool
+        self,
+        context: InputContext,
+        place: GuardSite,
+        rerunner: Any,
+        info: DatasetInfo,
+        same_every_time: bool,
+        on_admit: Callable[[int], None] = lambda count: None,
     ) -> None:
         self.place = place
         self.rerunner = rerunner
-        #: Is told how many inputs there have been, before each further one.
-        self.on_admit: Callable[[int], None] = lambda count: None
+        self._on_admit = on_admit
         self._context = context
         self._info = info
         self._same_every_time = same_every_time
         self._admitted = 0
+        self._lock = threading.Lock()
         # ReadFile passes a download that was cut short on as if it were the whole file.
         self._looks = context.policy.max_attempts if rerunner.reads_files else 1
         self._has_ended = False
@@ -47,9 +55,9 @@ class BadExampleHandler:
         if self._has_ended:
             self.forget_end()
             raise StopIteration
-        with self._context.lock:
+        with self._lock:
             self._context.read(self._info.level, int(count))
-            self.on_admit(self._admitted)
+            self._on_admit(self._admitted)
             self._admitted += int(count)
             return np.int64(self._admitted - count)
 
@@ -116,7 +124,7 @@ class BadExampleHandler:
         problem = "a whole batch of {:,} failed, since the function works per batch. ".format(size) * (unit == "batch")
         details = dict(identity.details, error=reason, unit=unit, examples=size)
         fault = Fault("bad_example", identity.name, problem + reason, identity.content, details, identity.copies)
-        with self._context.lock:
+        with self._lock:
             in_a_row = self._streak.add(serial)
         self._context.skip(
             fault,

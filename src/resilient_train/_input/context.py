@@ -1,8 +1,9 @@
 """The state that the guards of one graph share: its policy, its budget and its ledger."""
 
+import contextlib
 import itertools
 import threading
-from typing import Any, Dict, Hashable, NamedTuple, NoReturn, Optional, Sequence, Set, Tuple
+from typing import Any, Dict, Hashable, Iterator, NamedTuple, NoReturn, Optional, Sequence, Set, Tuple
 
 from resilient_train._errors import PairingError
 from resilient_train._input import pairing
@@ -12,8 +13,9 @@ from resilient_train._ledger.budget import Budget
 from resilient_train._policy import Policy, resolve
 from resilient_train._retry import Retrier
 from resilient_train._tf import datasets, tf
-from resilient_train._tf.core import kept_on, outermost_graph
-from resilient_train._tf.gfile import file_system
+from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.core import outermost_graph
+from resilient_train._user_files import file_system
 
 _places = itertools.count()
 
@@ -64,8 +66,6 @@ class GuardSite:
 class InputContext:
     """Is told what the guards read and lose, from TensorFlow's threads, and stops the input when it must."""
 
-    ATTRIBUTE = "_resilient_train_monitor"
-
     def __init__(self) -> None:
         self.policy = Policy()
         self._has_own_policy = False
@@ -82,19 +82,22 @@ class InputContext:
         self.has_guards = False
         #: Whether the input is to be built without guards.
         self.guards_disabled = False
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self._ledger: Optional[Ledger] = None
         self._model_dir: Optional[str] = None
 
     @classmethod
     def of_graph(cls, policy: Optional[Policy] = None, model_dir: Optional[str] = None) -> "InputContext":
         """The context of the graph that is being built. A policy or a directory that is given takes effect."""
-        context = kept_on(outermost_graph(), cls.ATTRIBUTE, cls)
-        if policy is not None:
-            context.policy, context._has_own_policy = resolve(policy), True
-            context.set_mode(context.mode)
-        context._model_dir = model_dir or context._model_dir
+        context = attached_or_new(outermost_graph(), InputContext)
+        context.configure(policy, model_dir)
         return context
+
+    def configure(self, policy: Optional[Policy], model_dir: Optional[str]) -> None:
+        if policy is not None:
+            self.policy, self._has_own_policy = resolve(policy), True
+            self.set_mode(self.mode)
+        self._model_dir = model_dir or self._model_dir
 
     def set_mode(self, mode: str) -> None:
         self.mode = mode
@@ -122,12 +125,17 @@ class InputContext:
         """Has the reader drop records, if that can neither lose one for good nor change a pairing."""
         return self.fast_forward.start(records, secs)
 
-    def raise_for(self, error: BaseException) -> None:
-        """Raises the reason behind an error of the session, if it lies with the guards."""
-        if self.failure is None and isinstance(error, tf.errors.OutOfRangeError) and self.has_guards:
-            self.end_of_input()
-        if self.failure is not None and self.failure is not error:
-            raise self.failure from self.failure.__cause__
+    @contextlib.contextmanager
+    def real_errors(self) -> Iterator[None]:
+        """A guard's exception reaches the session as text, or as the end of a queue. This raises the exception."""
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if self.failure is None and isinstance(error, tf.errors.OutOfRangeError) and self.has_guards:
+                self.end_of_input()
+            if self.failure is not None and self.failure is not error:
+                raise self.failure from self.failure.__cause__
+            raise
 
     @property
     def model_dir(self) -> Optional[str]:
@@ -135,21 +143,21 @@ class InputContext:
 
     @property
     def ledger(self) -> Ledger:
-        with self.lock:
+        with self._lock:
             self._ledger = self._ledger or Ledger(self.policy, role=self.mode)
             if self._model_dir and not self._ledger.model_dir:
                 self._ledger.store_in(self._model_dir, file_system(self._model_dir))
             return self._ledger
 
     def retrier(self) -> Retrier:
-        return Retrier(self.policy, self.ledger.record)
+        return Retrier(self.policy, self.ledger.record_retry)
 
     def check(self) -> None:
         if self.failure is not None:
             self.stop(self.failure)
 
     def stop(self, error: BaseException, cause: Optional[BaseException] = None) -> NoReturn:
-        with self.lock:
+        with self._lock:
             if self.failure is None:
                 error.__cause__ = cause or error.__cause__
                 self.failure, self._traceback = error, error.__traceback__
@@ -159,9 +167,28 @@ class InputContext:
 
     def read(self, level: int, count: int) -> None:
         self.check()
-        with self.lock:
+        with self._lock:
             self.budget.read[level] += count
             self._enforce(self.budget.verdict() if self.budget.distinct or self.budget.unreadable_files else None)
+
+    def open_file(self, path: str) -> None:
+        with self._lock:
+            self.budget.files.add(path)
+
+    def count_unread(self, count: int) -> None:
+        """Counts records that are lost to damage as read, with no verdict before they are counted as lost."""
+        with self._lock:
+            self.budget.read[0] += count
+
+    def stop_if_nothing_read(self) -> None:
+        with self._lock:
+            if self.budget.read[0] <= self.budget.lost[0]:
+                self.stop(self.budget.nothing_read())
+
+    @property
+    def bad_fraction(self) -> float:
+        with self._lock:
+            return self.budget.bad_fraction
 
     def skip(
         self,
@@ -174,15 +201,15 @@ class InputContext:
         **counts: int,
     ) -> None:
         """Records a fault. Returns if it may be skipped. ``counts`` are those of ``Budget.lose``."""
-        with self.lock:
+        with self._lock:
             self.check()
             paired = self._pairing_error(fault, place, same_every_time)
             verdict = paired or self.budget.lose(level, (self._key(fault), position), str(fault), **counts)
-            self._record(fault, skipped=verdict is None)
-            self._enforce(verdict, cause)
+        self._record(fault, skipped=verdict is None)
+        self._enforce(verdict, cause)
 
     def skip_file(self, fault: Fault, place: Optional[GuardSite]) -> None:
-        with self.lock:
+        with self._lock:
             self.check()
             verdict = (place and self._pairing_error(fault, place, True)) or self.budget.lose_file(
                 fault.name, "{} {}".format(fault, fault.advice)
@@ -190,8 +217,8 @@ class InputContext:
             file_count = len(self.expected_files | self.budget.files)
             if not verdict and self.expected_files and self.budget.too_many_unreadable(file_count):
                 verdict = self.budget.unreadable_error(file_count)
-            self._record(fault, skipped=not verdict)
-            self._enforce(verdict)
+        self._record(fault, skipped=not verdict)
+        self._enforce(verdict)
 
     def note(self, fault: Fault) -> None:
         """Records a fault that cost nothing."""
@@ -199,7 +226,7 @@ class InputContext:
 
     def end_of_input(self) -> None:
         self.check()
-        with self.lock:
+        with self._lock:
             self.ledger.flush()
             self._enforce(self.budget.end_of_input())
 

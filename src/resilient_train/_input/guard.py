@@ -1,7 +1,7 @@
 """Runs the user's functions so that a failure costs one input and is seen.
 
-Each input goes alone through ``ignore_errors``. If nothing comes out, the handler gets the input. Errors from further up
-never pass through ``ignore_errors``, so they are not swallowed.
+Each input goes alone through ``ignore_errors``. If nothing comes out, the handler gets the input. Errors from
+further up never pass through ``ignore_errors``, so they are not swallowed.
 
 That costs about 0.1 ms for each input. So where reading ahead is harmless, inputs go through in blocks, and only the
 rest of a block after a failure goes one by one.
@@ -9,7 +9,7 @@ rest of a block after a failure goes one by one.
 
 import contextlib
 import os
-from typing import Any, List, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, List, NamedTuple, Sequence, Tuple
 
 from resilient_train._files import LOCAL, is_url
 from resilient_train._input.bad_examples import BadExampleHandler
@@ -39,12 +39,14 @@ class Segment(NamedTuple):
 
 
 class Guard:
-    def __init__(self, context: InputContext, segment: Segment) -> None:
+    def __init__(
+        self, context: InputContext, segment: Segment, on_admit: Callable[[int], None] = lambda count: None
+    ) -> None:
         self._segment = segment
         self._width = len(segment.source.layout.types)
         same_every_time = not any(function.order_matters for function in functions_of(segment.work))
         rerunner = ExampleRerunner(segment.work, segment.spec)
-        self.handler = BadExampleHandler(context, GuardSite(context), rerunner, segment.info, same_every_time)
+        self.handler = BadExampleHandler(context, GuardSite(context), rerunner, segment.info, same_every_time, on_admit)
 
     def stream(self, tagged: bool) -> Stream:
         """The results of the work on the good inputs; if ``tagged``, behind their tags."""

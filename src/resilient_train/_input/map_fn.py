@@ -1,8 +1,8 @@
 """The user's functions between two points of a pipeline, in a form that can be run on any stream of inputs."""
 
-import os
 from typing import Any, Callable, List, NamedTuple, Sequence, Union
 
+from resilient_train._policy import core_count
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout, nodes_of, stateful_ops, with_lasting_state
 from resilient_train._tf.graphs import PULLS
@@ -42,7 +42,7 @@ def _parallelism(num_parallel_calls: Any) -> int:
         return 0
     value = constant_value(num_parallel_calls)
     if value is None or value < 1:  # AUTOTUNE does not reach into short-lived inner datasets.
-        value = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        value = core_count()
     return min(int(value), _MAX_PARALLEL_CALLS)
 
 

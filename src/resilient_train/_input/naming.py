@@ -8,8 +8,8 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tu
 import numpy as np
 
 from resilient_train._text import printable
-from resilient_train._tf.gfile import file_system
 from resilient_train._tfrecord.example import example_name
+from resilient_train._user_files import file_system
 
 _MAX_TEXT_BYTES = 1024
 _MAX_FILE_COPY_BYTES = 64 << 20

@@ -6,7 +6,7 @@ The user never sees a tag. A twin is built only when a guard further down asks f
 
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
-from resilient_train._tf import datasets, tf
+from resilient_train._tf import attached, datasets, tf
 from resilient_train._tf.core import substr
 from resilient_train._tf.functions import Layout
 from resilient_train._tf.graphs import file_names_behind
@@ -14,7 +14,6 @@ from resilient_train._tf.streams import Stream
 
 TAG_LENGTH = 2
 
-_ATTRIBUTE = "_resilient_train_lineage"
 #: These pass elements on unchanged, whatever they hold.
 _TRANSPARENT = frozenset(["Shuffle", "Repeat", "ShuffleAndRepeat", "Take", "Skip", "Shard", "Prefetch", "Options"])
 #: These fail only for a reason that ends the run.
@@ -41,15 +40,12 @@ class DatasetInfo(NamedTuple):
 
 
 def attach(dataset: Any, info: DatasetInfo) -> Any:
-    vars(datasets.unwrapped(dataset))[_ATTRIBUTE] = info
+    attached.attach(datasets.unwrapped(dataset), DatasetInfo, info)
     return dataset
 
 
 def info_of(dataset: Any) -> DatasetInfo:
-    attributes = vars(datasets.unwrapped(dataset))
-    if _ATTRIBUTE not in attributes:
-        attributes[_ATTRIBUTE] = _derive(dataset)
-    return attributes[_ATTRIBUTE]
+    return attached.attached_or_new(datasets.unwrapped(dataset), DatasetInfo, lambda: _derive(dataset))
 
 
 def _derive(dataset: Any) -> DatasetInfo:

@@ -4,22 +4,26 @@ import collections
 import itertools
 import os
 import threading
-from typing import Any, Callable, Deque, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from resilient_train._input.context import InputContext
 from resilient_train._input.reader import FileReader
 from resilient_train._tf import datasets, queues, tf
-from resilient_train._tf.core import constant_value, kept_on
+from resilient_train._tf.attached import attach, attached, attached_or_new
+from resilient_train._tf.core import constant_value
 from resilient_train._tf.functions import Layout, py_call
 from resilient_train._tf.graphs import OWN_PULL, in_control_flow, unfinalized
 
 _MAX_SESSIONS = 16
-_DIRECT, _READER = "_resilient_train_direct", "_resilient_train_reader"
 
 #: Gets a session, and gives what one thread calls for each read.
 DirectRead = Callable[[Any], Callable[[], List[Any]]]
+
+
+class _Direct(NamedTuple):
+    read: DirectRead
 
 
 class _Cursor:
@@ -121,10 +125,10 @@ class QueueReader:
                 back_prop=False,
             )
             keys, records = tf.identity_n([keys, records], name=OWN_PULL + self._files.place.marker)
-            self._offer_directly(keys.op, queue, arguments[1], bool(shape))
+            self.offer_directly(keys.op, queue, arguments[1], bool(shape))
             return queues.Read(keys, records)
 
-    def _offer_directly(self, op: Any, queue: Any, count: Any, as_vectors: bool) -> None:
+    def offer_directly(self, op: Any, queue: Any, count: Any, as_vectors: bool) -> None:
         self._context.expected_files.update(queues.names_in(queue))
         wanted = constant_value(tf.convert_to_tensor(count))
         if wanted is None or op.control_inputs or in_control_flow(op) or op.graph.building_function:
@@ -142,7 +146,7 @@ class QueueReader:
 
             return read
 
-        setattr(op, _DIRECT, in_session)
+        attach(op, _Direct, _Direct(in_session))
 
 
 def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
@@ -151,8 +155,9 @@ def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
     That saves a queue runner one of its two runs, and gets a stock reader in a finished graph its salvage.
     """
     stock = queues.stock_record_read(op)
-    if stock and not hasattr(op, _DIRECT):
+    if stock and not attached(op, _Direct):
         with unfinalized(op.graph), op.graph.as_default(), tf.device(op.device):
-            reader = kept_on(stock.reader, _READER, lambda: QueueReader(context, op))
-            reader._offer_directly(op, stock.queue, 1 if stock.up_to is None else stock.up_to, stock.up_to is not None)
-    return getattr(op, _DIRECT, None)
+            reader = attached_or_new(stock.reader, QueueReader, lambda: QueueReader(context, op))
+            reader.offer_directly(op, stock.queue, 1 if stock.up_to is None else stock.up_to, stock.up_to is not None)
+    direct = attached(op, _Direct)
+    return direct.read if direct else None

@@ -16,8 +16,8 @@ from resilient_train._input.context import GuardSite, InputContext
 from resilient_train._input.provenance import DatasetInfo
 from resilient_train._input.queue_reader import direct_read
 from resilient_train._input.rerun import PythonErrors
-from resilient_train._tf import calls, datasets, graphs, tf
-from resilient_train._tf.core import kept_on
+from resilient_train._tf import calls, datasets, graphs, sessions, tf
+from resilient_train._tf.attached import attached_or_new, wrap_method
 
 #: A queue runner's examples are counted apart from those of the readers and the dataset guards.
 _levels = itertools.count(1000)
@@ -163,7 +163,7 @@ def guard_runner(context: InputContext, runner: Any) -> None:
             if op not in guards and isinstance(op, tf.Operation):
                 guards[op] = GuardedEnqueue.of(context, op)
         # The runner tells sessions apart by their identity.
-        views: Dict[int, _SessionView] = kept_on(sess, "_resilient_train_views", dict)
+        views = attached_or_new(sess, _SessionViews)
         view = views.setdefault(id(runner), _SessionView(context, runner, sess, guards))
         with view.starting:
             threads = type(runner).create_threads(runner, view, coord, daemon, start)
@@ -171,7 +171,11 @@ def guard_runner(context: InputContext, runner: Any) -> None:
                 view.has_coordinator = bool(coord)
         return threads
 
-    runner.create_threads = create_threads
+    wrap_method(runner, "create_threads", create_threads)
+
+
+class _SessionViews(Dict[int, "_SessionView"]):
+    """By the identity of their runner."""
 
 
 class _SessionView:
@@ -198,7 +202,7 @@ class _SessionView:
             except self._runner.queue_closed_exception_types:
                 raise
             except tf.errors.CancelledError:
-                if not self._session._closed:
+                if not sessions.is_closed(self._session):
                     self._context.check()  # Another thread's failure may be why the queue was closed.
                 raise
             except Exception as error:
@@ -213,7 +217,7 @@ class _SessionView:
         of a clean end, and drop the error.
         """
         is_session_lost = isinstance(error, (tf.errors.AbortedError, tf.errors.UnavailableError))
-        if is_session_lost or self._session._closed:
+        if is_session_lost or sessions.is_closed(self._session):
             raise error
         try:
             self._context.stop(error)

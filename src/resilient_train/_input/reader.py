@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import threading
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 from resilient_train._diagnosis import Phase
@@ -9,9 +10,9 @@ from resilient_train._errors import DataError, ResilientTrainError
 from resilient_train._input.context import Fault, GuardSite, InputContext
 from resilient_train._input.header_scanner import HeaderScanner
 from resilient_train._text import describe_error, printable
-from resilient_train._tf.gfile import file_system
 from resilient_train._tfrecord import Batch, Damage, FlakyRead, NotRecords, RecordFile, ScanItem
 from resilient_train._tfrecord.framing import OVERHEAD
+from resilient_train._user_files import file_system
 
 _BATCH_BYTES = 1 << 20
 
@@ -54,6 +55,7 @@ class FileReader:
         context.fast_forward.add_reader(lambda: self.place.downstream)
         self._record_counts: Dict[str, int] = {}
         self._passed = False
+        self._lock = threading.Lock()
         self._records = self._bytes = self._barren_reads = 0
 
     def size(self) -> Optional[int]:
@@ -62,8 +64,7 @@ class FileReader:
 
     def scanner(self, path: str) -> HeaderScanner:
         self._context.check()
-        with self._context.lock:
-            self._context.budget.files.add(path)
+        self._context.open_file(path)
         return HeaderScanner(path, self._context.policy.max_record_bytes)
 
     def admit(self, count: int) -> bool:
@@ -76,8 +77,7 @@ class FileReader:
     def batches(self, path: str, progress: NativeProgress = _NO_PROGRESS) -> Iterator[Batch]:
         """The intact records after the native reader's progress."""
         context = self._context
-        with context.lock:
-            context.budget.files.add(path)
+        context.open_file(path)
         context.read(0, progress.delivered - progress.cleared)
         count = progress.delivered
         try:
@@ -135,13 +135,12 @@ class FileReader:
 
     def _finished(self, path: str, count: int) -> None:
         """Keeps a repeated list of files without a record from spinning."""
-        with self._context.lock:
+        with self._lock:
             self._passed |= path in self._record_counts
             self._record_counts[path] = count
             self._barren_reads += 1
             if self._barren_reads > 20 * len(self._record_counts) and not any(self._record_counts.values()):
-                if self._context.budget.read[0] <= self._context.budget.lost[0]:
-                    self._context.stop(self._context.budget.nothing_read())
+                self._context.stop_if_nothing_read()
 
     def _report_damage(self, path: str, waiting: List[Damage]) -> None:
         while waiting:
@@ -158,9 +157,8 @@ class FileReader:
                 "The file's intact records are in use. To write a clean copy: "
                 "resilient-train repair {} -o fixed/".format(printable(shlex.quote(path))),
             )
-            with self._context.lock:
-                self._context.budget.read[0] += lost
-                self._context.skip(fault, self.place, 0, None, count=lost)
+            self._context.count_unread(lost)
+            self._context.skip(fault, self.place, 0, None, count=lost)
 
     def _report_flaky(self, path: str, flaky: FlakyRead) -> None:
         problem = "a record from byte {:,} on was bad on the first read and sound on the second.".format(flaky.offset)

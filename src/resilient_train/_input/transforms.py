@@ -3,6 +3,8 @@
 The stock call has checked the arguments and traced the user's function, once, as it always does.
 """
 
+import functools
+import threading
 from typing import Any, Callable, Iterator, List, Optional
 
 import numpy as np
@@ -90,8 +92,12 @@ def filtered(context: InputContext, source: Any, stock: Any) -> Any:
     if not _can_guard(context, source, user):
         return stock
     start = _start(source)
-    guard = Guard(context, start._replace(work=Together([Apply(user, start.work), start.work])))
-    on_first_kept = _watch_for_starvation(context, guard, start.info) if start.info.endless else None
+    has_kept = threading.Event()
+    work = Together([Apply(user, start.work), start.work])
+    guard = Guard(
+        context, start._replace(work=work), functools.partial(_stop_if_starved, context, start.info, has_kept)
+    )
+    on_first_kept = has_kept.set if start.info.endless else None
 
     def kept(tagged: bool) -> Stream:
         at = TAG_LENGTH * tagged
@@ -105,22 +111,12 @@ def filtered(context: InputContext, source: Any, stock: Any) -> Any:
     return attach(datasets.to_dataset(kept(False), start.spec, stock), info)
 
 
-def _watch_for_starvation(context: InputContext, guard: Guard, info: DatasetInfo) -> Callable[[], None]:
-    """Stops an endless input whose filter keeps nothing. Returns what to call when it keeps something."""
-
-    def check(rejected: int) -> None:
-        size = info.size() if rejected > _MIN_REJECTIONS else None
-        if size is not None and rejected > _MIN_REJECTED_PASSES * size:
-            message = (
-                "Dataset.filter has kept none of {:,} examples, in many passes over the data. Check its condition."
-            )
-            context.stop(NoDataError(message.format(rejected)))
-
-    def stand_down() -> None:
-        guard.handler.on_admit = lambda count: None
-
-    guard.handler.on_admit = check
-    return stand_down
+def _stop_if_starved(context: InputContext, info: DatasetInfo, has_kept: threading.Event, rejected: int) -> None:
+    """Stops an endless input whose filter keeps nothing."""
+    size = info.size() if info.endless and rejected > _MIN_REJECTIONS and not has_kept.is_set() else None
+    if size is not None and rejected > _MIN_REJECTED_PASSES * size:
+        message = "Dataset.filter has kept none of {:,} examples, in many passes over the data. Check its condition."
+        context.stop(NoDataError(message.format(rejected)))
 
 
 def expanded(context: InputContext, source: Any, function: Any, transform: Callable[[Any, Any], Any]) -> Any:

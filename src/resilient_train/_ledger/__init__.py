@@ -1,4 +1,6 @@
-"""What happened in a run: events, their storage, the quarantine, the bad-data budget and the report."""
+"""What happened in a run. A ``ledger`` takes ``events``, and passes them to the ``log``, the ``store`` on disk and the
+``report``. The ``budget`` decides when too much data is bad.
+"""
 
 from resilient_train._ledger.events import Event, content_key
 from resilient_train._ledger.ledger import Ledger

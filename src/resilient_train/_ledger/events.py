@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 from typing import Any, Dict, Iterator, NamedTuple, Optional
 
@@ -27,6 +28,48 @@ class Event(NamedTuple):
     times: int = 1
     #: The name of the ledger file's writer: the time of its start, its role and a random part.
     writer: str = ""
+
+
+class EventKind(NamedTuple):
+    level: int = logging.WARNING
+    #: Whether a healthy run has it too.
+    is_routine: bool = False
+    #: Whether it names data that was left out.
+    loses_data: bool = False
+    #: Whether training stands still after it.
+    interrupts: bool = False
+    #: What the harness did about it, for the report.
+    action: str = ""
+
+
+KINDS = {
+    "run_started": EventKind(logging.DEBUG, is_routine=True),
+    "checkpoint_saved": EventKind(logging.DEBUG, is_routine=True),
+    "evaluated": EventKind(logging.DEBUG, is_routine=True),
+    "resumed": EventKind(logging.INFO, is_routine=True),
+    "input_resumed": EventKind(logging.INFO, is_routine=True),
+    "fine_tuned": EventKind(logging.INFO, is_routine=True),
+    "run_ended": EventKind(logging.INFO, is_routine=True, action="Stopped the run"),
+    "counts": EventKind(logging.DEBUG),
+    "bad_example": EventKind(loses_data=True),
+    "damaged_range": EventKind(loses_data=True),
+    "not_records": EventKind(loses_data=True),
+    "retry": EventKind(interrupts=True, action="Tried again"),
+    "relaunch": EventKind(interrupts=True, action="Relaunched the process"),
+    "rollback": EventKind(interrupts=True, action="Went back to the last finite checkpoint"),
+    "preempted": EventKind(interrupts=True, action="Left at the signal"),
+    "skipped_batch": EventKind(action="Left the batch out"),
+    "checkpoint_set_aside": EventKind(action="Set the checkpoint aside"),
+    "state_repaired": EventKind(action="Wrote the state file again"),
+    "second_look": EventKind(action="Read it again, and lost nothing"),
+    "stall": EventKind(action="Warned"),
+    "warning": EventKind(action="Warned"),
+}
+
+
+def kind_of(event: Event) -> EventKind:
+    """A kind from a later release counts as a fault."""
+    return KINDS.get(event.kind, EventKind())
 
 
 def content_key(*parts: bytes) -> str:

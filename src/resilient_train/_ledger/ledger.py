@@ -1,10 +1,11 @@
 """Takes the events of a run, and passes them to the log, the files, the report and the user's callback."""
 
+import collections
 import re
 import threading
 import time
 import uuid
-from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple, TypeVar
+from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Tuple, TypeVar
 
 from resilient_train._files import LOCAL, FileSystem
 from resilient_train._ledger.events import Event, content_key, encode
@@ -12,6 +13,7 @@ from resilient_train._ledger.log import LOGGER, EventLog
 from resilient_train._ledger.report import Report, ReportBuilder
 from resilient_train._ledger.store import Store
 from resilient_train._policy import Policy
+from resilient_train._retry import Attempt
 from resilient_train._text import describe_error
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ class Ledger:
         fs: The file system that ``model_dir`` is on.
         role: Names the writer's files, as in "chief-0" or "supervisor".
         clock: Gives seconds since the epoch.
+        sink: Gets each new event, for a writer that stores them in its own way.
+        on_first_write: Is called before the first file is written.
     """
 
     def __init__(
@@ -37,6 +41,8 @@ class Ledger:
         fs: FileSystem = LOCAL,
         role: str = "train",
         clock: Callable[[], float] = time.time,
+        sink: Callable[[Event], object] = lambda event: None,
+        on_first_write: Optional[Callable[[], None]] = None,
     ) -> None:
         self._policy = policy
         self._clock = clock
@@ -50,7 +56,10 @@ class Ledger:
         started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(clock()))
         self.writer = "{}-{}-{}".format(started, re.sub(r"[^\w-]", "_", role), uuid.uuid4().hex[:8])
         self.model_dir: Optional[str] = None
-        self.on_first_write: Optional[Callable[[], None]] = None
+        self._sink, self._on_first_write = sink, on_first_write
+        self._undelivered: Deque[Event] = collections.deque()
+        self._delivery = threading.RLock()
+        self._is_delivering = False
         if model_dir is not None:
             self.store_in(model_dir, fs)
 
@@ -101,16 +110,36 @@ class Ledger:
                 if self._clock() - self._counted_at > _COUNTS_INTERVAL_SECS:
                     self.flush()
                 return known
+            paths = [self._quarantine(copy) for copy in copies]
             if copies:
-                details["quarantine"] = [path for path in map(self._quarantine, copies) if path]
+                details["quarantine"] = list(filter(None, paths))
             event = Event(kind, message, self._clock(), details, key, writer=self.writer)
             self._builder.add(event)
             self._write(event)
             self._log.write(event)
-            callback = self._policy.on_event
-            if callback:
-                self._safely("call Policy.on_event", lambda: callback(event))
-            return event
+            self._sink(event)
+            if self._policy.on_event:
+                self._undelivered.append(event)
+        if "" in paths:
+            self.warn_once(
+                "The quarantine has no room for some copies. Those examples are still named in the ledger. To keep "
+                "more, raise Policy.max_quarantine_bytes."
+            )
+        self._deliver(waits=kind in ("retry", "run_ended"))
+        return event
+
+    def record_retry(self, attempt: Attempt, **details: Any) -> None:
+        error, rule = attempt.error, attempt.rule
+        message = "Attempt {} of {} failed while {}; trying again in {:.1f} s. {}\n{}".format(
+            attempt.number,
+            self._policy.max_attempts,
+            attempt.what,
+            attempt.wait_secs,
+            rule.advice,
+            describe_error(error, 600),
+        )
+        details.update(what=attempt.what, diagnosis=rule.name, verdict=rule.verdict.value, attempt=attempt.number)
+        self.record("retry", message, wait_secs=attempt.wait_secs, error=describe_error(error), **details)
 
     def warn_once(self, message: str) -> None:
         key = content_key(message.encode("utf-8", "backslashreplace"))
@@ -127,36 +156,44 @@ class Ledger:
 
     def end_run(self, error: Optional[BaseException], reason: str, **facts: Any) -> Report:
         """Records the end of a run, with the summary as its message."""
-        with self._lock:
-            self.flush()
-            facts.update(outcome="stopped" if error else "finished", reason=describe_error(error) if error else reason)
-            summary = self.report().ended(facts).summary()
-            self.record("run_ended", summary, **facts)
-            return self.report()
+        self.flush()
+        facts.update(outcome="stopped" if error else "finished", reason=describe_error(error) if error else reason)
+        self.record("run_ended", self.report().ended(facts).summary(), **facts)
+        return self.report()
 
     def report(self) -> Report:
         with self._lock:
             return self._builder.build(self.model_dir)
 
+    def _deliver(self, waits: bool) -> None:
+        """Calls ``on_event`` in order, one event at a time. A thread that is at it takes the others' too."""
+        callback = self._policy.on_event
+        while callback and self._undelivered and self._delivery.acquire(blocking=waits):
+            if self._is_delivering:  # The callback has recorded an event itself.
+                self._delivery.release()
+                return
+            self._is_delivering = True
+            try:
+                if self._undelivered:
+                    self._safely("call Policy.on_event", lambda: callback(self._undelivered.popleft()))
+            finally:
+                self._is_delivering = False
+                self._delivery.release()
+
     def _write(self, event: Event) -> None:
         store = self._store
         if store:
-            announce, self.on_first_write = self.on_first_write, None
+            announce, self._on_first_write = self._on_first_write, None
             if announce:
                 announce()
             self._safely("write the ledger", lambda: store.append(encode(event)))
 
     def _quarantine(self, copy: Tuple[str, bytes]) -> Optional[str]:
+        """The copy's path. It is empty if there is no room, and None if there is no store or that fails."""
         store, (ending, data) = self._store, copy
         if store is None:
             return None
-        path = self._safely("write the quarantine", lambda: store.quarantine(content_key(data) + ending, data) or "")
-        if path == "":
-            self.warn_once(
-                "The quarantine has no room for some copies. Those examples are still named in the ledger. To keep "
-                "more, raise Policy.max_quarantine_bytes."
-            )
-        return path
+        return self._safely("write the quarantine", lambda: store.quarantine(content_key(data) + ending, data) or "")
 
     def _safely(self, what: str, action: Callable[[], T]) -> Optional[T]:
         try:

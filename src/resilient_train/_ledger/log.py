@@ -2,23 +2,13 @@
 
 import logging
 import sys
-from typing import Callable, Dict
+from typing import Callable
 
-from resilient_train._ledger.events import Event
+from resilient_train._ledger.events import Event, kind_of
 from resilient_train._text import counted, printable
 
 LOGGER = logging.getLogger("resilient_train")
 
-_LEVELS = {
-    "run_started": logging.DEBUG,
-    "counts": logging.DEBUG,
-    "checkpoint_saved": logging.DEBUG,
-    "evaluated": logging.DEBUG,
-    "resumed": logging.INFO,
-    "input_resumed": logging.INFO,
-    "fine_tuned": logging.INFO,
-    "run_ended": logging.INFO,
-}
 _NAMED_FAULTS = 20
 _INTERVAL_SECS = 30
 
@@ -62,8 +52,4 @@ class EventLog:
             elif self._faults == _NAMED_FAULTS:
                 message += "\n(From here on, one fault in {} s is named. The ledger has all.)".format(_INTERVAL_SECS)
             self._named_at, self._unnamed = self._clock(), 0
-        LOGGER.log(_level(event.kind, event.details), "%s", message)
-
-
-def _level(kind: str, details: Dict[str, object]) -> int:
-    return logging.ERROR if details.get("outcome") == "stopped" else _LEVELS.get(kind, logging.WARNING)
+        LOGGER.log(logging.ERROR if event.details.get("outcome") == "stopped" else kind_of(event).level, "%s", message)

@@ -4,11 +4,10 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from resilient_train._errors import ResilientTrainError
 from resilient_train._files import FileSystem, join
-from resilient_train._ledger.events import DIRECTORY, Event, read_events
+from resilient_train._ledger.events import DIRECTORY, Event, kind_of, read_events
 from resilient_train._text import counted, printable
 
 _NAMES_IN_SUMMARY = 3
-_ROUTINE = ("run_started", "run_ended", "resumed", "input_resumed", "checkpoint_saved", "evaluated", "fine_tuned")
 
 
 def whole_number(value: Any, default: int = 0) -> int:
@@ -59,7 +58,7 @@ class Report(NamedTuple):
     @property
     def fault_count(self) -> int:
         """The events that a healthy run does not have."""
-        return sum(event.kind not in _ROUTINE for event in self.events)
+        return sum(not kind_of(event).is_routine for event in self.events)
 
     def of_kind(self, *kinds: str) -> Tuple[Event, ...]:
         return tuple(event for event in self.events if event.kind in kinds)

@@ -1,7 +1,6 @@
 """Puts the guards into the ``tf.data`` calls that the user's code makes."""
 
 import inspect
-import sys
 from typing import Any, Callable, Dict, List, Optional
 
 from resilient_train._errors import ResilientTrainError
@@ -60,7 +59,8 @@ class InputScope:
 
 def _called_by_user() -> bool:
     """TensorFlow builds on its own ``map`` and ``zip`` in ways that a skip would break, and so do the guards."""
-    frame = sys._getframe(2)
+    frame: Any = inspect.currentframe()
+    frame = frame.f_back.f_back
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_WRAPPERS):
         frame = frame.f_back
     if frame.f_code.co_name.startswith("make_batched_features_dataset"):  # It only chains what a user would.
@@ -151,7 +151,7 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
 
 def _records(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> None:
     original(reader, *args, **kwargs)
-    guarded = transforms.records(scope.context(), reader, reader._num_parallel_reads)
+    guarded = transforms.records(scope.context(), reader, datasets.parallel_reads_of(reader))
     datasets.adopt(reader, guarded)
     attach(reader, info_of(guarded))
 

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import os
-import sys
 import weakref
 from typing import Any, Dict, Iterator, List, Tuple
 
@@ -17,13 +16,14 @@ from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
 from resilient_train._policy import Policy
+from resilient_train._roles import Role
 from resilient_train._supervisor import link
 from resilient_train._text import counted, describe_error
-from resilient_train._tf import tf
+from resilient_train._tf import estimators, tf
 from resilient_train._tf.core import estimator_api, outermost_graph
-from resilient_train._tf.gfile import file_system
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun
+from resilient_train._user_files import file_system
 
 _EVALUATED: "weakref.WeakKeyDictionary[Any, Tuple[Policy, Ledger]]" = weakref.WeakKeyDictionary()
 
@@ -32,12 +32,6 @@ def _named(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
     arguments = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
     del arguments["self"]
     return arguments
-
-
-def _role(estimator: Any) -> str:
-    return "{}-{}".format(
-        estimator.config.task_type if estimator.config.cluster_spec else "chief", estimator.config.task_id
-    )
 
 
 def _call(scope: ProtectionScope, run: Run, original: Original, estimator: Any, arguments: Dict[str, Any]) -> Any:
@@ -67,7 +61,7 @@ def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: An
     if None not in (steps, max_steps) or any(count is not None and count <= 0 for count in (steps, max_steps)):
         return original(estimator, **arguments)  # It says what is wrong.
     is_alone = not config.master and config.num_worker_replicas <= 1
-    run = TrainingRun(scope.policy, os.fsdecode(estimator.model_dir), _role(estimator), config.is_chief, is_alone)
+    run = TrainingRun(scope.policy, os.fsdecode(estimator.model_dir), Role.of_config(config), config.is_chief, is_alone)
     with run.running(scope.reports.append):
         for notify in scope.on_training:
             notify(run)
@@ -81,12 +75,12 @@ def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: An
 
 
 def _mind_warm_start(run: TrainingRun, estimator: Any) -> None:
-    source = getattr(getattr(estimator, "_warm_start_settings", None), "ckpt_to_initialize_from", None)
-    error = wrong_prefix(os.fsdecode(source)) if source else None
+    source = estimators.warm_start_path(estimator)
+    error = wrong_prefix(source) if source else None
     if error:
         raise error
     if run.selector:
-        run.selector.external += [os.fsdecode(source)] if source else []
+        run.selector.external += [source] if source else []
         run.selector.keep = estimator.config.keep_checkpoint_max
 
 
@@ -166,8 +160,8 @@ def _export(scope: ProtectionScope, original: Original, *args: Any, **kwargs: An
 
 def _serve(scope: ProtectionScope, original: Original, executor: Any) -> Any:
     """A parameter server or an evaluator never trains, so only this tells its supervisor the model directory."""
-    config = executor._estimator.config
-    link.current().enter(os.fsdecode(executor._estimator.model_dir), "{}-{}".format(config.task_type, config.task_id))
+    estimator = estimators.estimator_of(executor)
+    link.current().enter(os.fsdecode(estimator.model_dir), str(Role.of_config(estimator.config)))
     return original(executor)
 
 
@@ -175,7 +169,7 @@ def _replacements() -> List[Replacement]:
     estimator = estimator_api().Estimator
     methods: Dict[str, Original] = {"train": _train, "evaluate": _evaluate, "predict": _predict}
     methods.update(dict.fromkeys(["export_savedmodel", "export_saved_model", "_export_all_saved_models"], _export))
-    executor = sys.modules[estimator_api().TrainSpec.__module__]._TrainingExecutor
+    executor = estimators.executor_class()
     return [Replacement(executor, name, _serve) for name in ("run_ps", "run_evaluator")] + [
         Replacement(owner, name, replacement)
         for owner in estimator.__mro__

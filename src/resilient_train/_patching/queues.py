@@ -9,14 +9,14 @@ from resilient_train._input.validation import checked, with_declared
 from resilient_train._patching.datasets import InputScope
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._tf import queues, tf
-from resilient_train._tf.core import kept_on
+from resilient_train._tf.attached import attached_or_new
 
 _READER_METHODS = ("read", "read_up_to", "num_records_produced", "num_work_units_completed", "reset")
 
 
 def _record_reader(method: str) -> Callable[..., Any]:
     def replacement(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> Any:
-        ours = kept_on(reader, "_resilient_train_reader", lambda: QueueReader(scope.context()))
+        ours = attached_or_new(reader, QueueReader, lambda: QueueReader(scope.context()))
         return getattr(ours, method)(*args, **kwargs)
 
     return replacement

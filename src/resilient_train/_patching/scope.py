@@ -1,15 +1,13 @@
 """The scope of the patches: one ``rt.train`` call, or one ``protect()`` block."""
 
 import copy
-import os
 import threading
 from typing import Any, Callable, List, Optional
 
 from resilient_train._input.context import InputContext
-from resilient_train._ledger import Ledger, Report
+from resilient_train._ledger import Report
 from resilient_train._policy import Policy
 from resilient_train._tf.core import outermost_graph
-from resilient_train._tf.gfile import file_system
 from resilient_train._training.custom_loop import CustomLoopRun
 from resilient_train._training.run import Run
 
@@ -41,14 +39,12 @@ class ProtectionScope:
     def custom_loop(self) -> CustomLoopRun:
         """The run of the sessions that belong to no call."""
         if self._custom_loop is None:
-            directory = self._model_dir or os.path.abspath(CustomLoopRun.DEFAULT_DIRECTORY)
-            ledger = Ledger(self.policy, directory, file_system(directory), "loop")
-            self._custom_loop = CustomLoopRun(self.policy, ledger, is_default=self._model_dir is None)
+            self._custom_loop = CustomLoopRun(self.policy, self._model_dir)
         return self._custom_loop
 
     def for_call(self, policy: Optional[Policy]) -> "ProtectionScope":
         inner = copy.copy(self)
-        inner.policy, inner.reports, inner._custom_loop = policy or self.policy, [], self.custom_loop
+        vars(inner).update(policy=policy or self.policy, reports=[], _custom_loop=self.custom_loop)
         return inner
 
     def context(self) -> InputContext:

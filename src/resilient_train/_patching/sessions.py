@@ -7,19 +7,20 @@ from typing import Any, Callable, List, Optional
 
 from resilient_train._checkpoints import names
 from resilient_train._checkpoints.save_restore import check_shapes, wrong_prefix
-from resilient_train._diagnosis import Phase
+from resilient_train._diagnosis import Phase, add_context
 from resilient_train._input.context import InputContext
 from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._policy import Policy, resolve
+from resilient_train._roles import Role
 from resilient_train._supervisor import link
 from resilient_train._tf import datasets, sessions, tf
 from resilient_train._training import session_creation
 from resilient_train._training.custom_loop import CustomLoopRun
 from resilient_train._training.monitored_session import RecoveringSession
 from resilient_train._training.run import Run
-from resilient_train._training.training_run import TrainingRun, role_in_cluster
+from resilient_train._training.training_run import TrainingRun
 
 
 def _construct(
@@ -75,7 +76,7 @@ def _training_session(
     """For a ``MonitoredTrainingSession`` of the user's own."""
     restores_from = os.fsdecode(creator.checkpoint_dir) if creator.checkpoint_dir else None
     directory = restores_from or (savers[0].directory if savers else scope.custom_loop.ledger.model_dir or "")
-    role = role_in_cluster(is_chief=not creator.is_worker, is_saving=bool(savers))
+    role = Role.in_cluster(is_chief=not creator.is_worker, is_saving=bool(savers))
     run = TrainingRun(scope.policy, directory, role, bool(savers and restores_from), is_alone=not creator.is_remote)
     if not run.selector and not creator.is_worker:  # With nothing to go back to, a new session would start from step 0.
         run.repeats_steps = False
@@ -142,7 +143,7 @@ def _restore(scope: ProtectionScope, original: Original, saver: Any, sess: Any, 
             original(saver, sess, save_path)
     except Exception as error:
         path = os.fsdecode(save_path)
-        vars(error)["failed_restore"] = saver, sess.graph, path
+        add_context(error, failed_restore=(saver, sess.graph, path))
         advice = wrong_prefix(path) if names.prefix_meant(path) and not session_creation.PROCESS.is_creating else None
         if advice:
             run.ledger.warn_once(str(advice))
@@ -164,11 +165,11 @@ def _replacements() -> List[Replacement]:
         Replacement(tf.Session, "__init__", _construct),
         Replacement(tf.InteractiveSession, "__init__", _construct),
         Replacement(sessions.BaseSession, "run", _run),
-        Replacement(sessions.monitored, "_RecoverableSession", _recoverable),
+        Replacement(*sessions.RECOVERABLE_SESSION, _recoverable),
         Replacement(tf.train.SessionManager, "prepare_session", _prepare),
         Replacement(tf.train.SessionManager, "wait_for_session", _prepare),
         Replacement(tf.train.Saver, "save", _save),
-        Replacement(tf.train.CheckpointSaverHook, "_save", _save_with_listeners),
+        Replacement(*sessions.HOOK_SAVE, _save_with_listeners),
         Replacement(tf.train.Saver, "restore", _restore),
     ]
     if datasets.SUPPORTED:

@@ -1,5 +1,6 @@
 """Protects ``slim.learning.train``."""
 
+import functools
 import inspect
 import os
 from typing import Any
@@ -8,9 +9,10 @@ from resilient_train._input.queue_runner import guard_runner
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
+from resilient_train._roles import Role
 from resilient_train._tf import tf
 from resilient_train._training.slim_loop import SlimLoop
-from resilient_train._training.training_run import TrainingRun, role_in_cluster
+from resilient_train._training.training_run import TrainingRun
 
 
 def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -22,7 +24,7 @@ def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any)
     is_chief = arguments.get("is_chief", True)
     directory = os.fsdecode(logdir) if logdir else scope.custom_loop.ledger.model_dir or ""
     saves = bool(logdir) and is_chief
-    run = TrainingRun(scope.policy, directory, role_in_cluster(is_chief, saves), saves, not arguments.get("master"))
+    run = TrainingRun(scope.policy, directory, Role.in_cluster(is_chief, saves), saves, not arguments.get("master"))
     run.repeats_steps = bool(logdir)
     if scope.policy.save_interval_secs is not None:
         arguments["save_interval_secs"] = scope.policy.save_interval_secs
@@ -42,8 +44,7 @@ def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any)
         run.detach(graph)
 
 
+@functools.lru_cache(maxsize=None)
 def patch_for(learning: Any) -> Patch[ProtectionScope]:
     """For one of the modules ``tf.contrib.slim.learning`` and ``tf_slim.learning``."""
-    if "_resilient_train_patch" not in vars(learning):
-        learning._resilient_train_patch = Patch(lambda: [Replacement(learning, "train", train)])
-    return learning._resilient_train_patch
+    return Patch(lambda: [Replacement(learning, "train", train)])

@@ -8,7 +8,7 @@ from typing import Any, Callable, Counter, Dict, List, NamedTuple, Optional, Seq
 from resilient_train._diagnosis import kinds
 from resilient_train._errors import ResilientTrainError, UsageError
 from resilient_train._ledger import Event, Report, read_report
-from resilient_train._ledger.events import DIRECTORY
+from resilient_train._ledger.events import DIRECTORY, KINDS, kind_of
 from resilient_train._ledger.report import whole_number
 from resilient_train._text import counted
 from resilient_train._user_files import file_system
@@ -16,7 +16,6 @@ from resilient_train._user_files import file_system
 #: Seconds since the epoch, from and to.
 Span = Tuple[float, float]
 
-_INTERRUPTIONS = ("retry", "relaunch", "rollback", "preempted")
 _STEP_DETAILS = ("step", "from_step", "final_step")
 _MAX_WAIT_SECS = 1e7
 
@@ -78,7 +77,7 @@ class _Counter:
         step = step_of(event)
         if event.kind in ("retry", "relaunch"):
             self.spans.append((event.time, event.time + _seconds(event.details.get("wait_secs"))))
-        if event.kind in _INTERRUPTIONS and (event.kind != "retry" or step is not None):
+        if kind_of(event).interrupts and (event.kind != "retry" or step is not None):
             self._open[place] = event
         if event.kind == "resumed" and step is not None:
             self._resume(event, step)
@@ -129,23 +128,6 @@ def _merged(spans: List[Span]) -> List[Span]:
         else:
             merged.append((start, end))
     return merged
-
-
-_ROUTINE = ("run_started", "resumed", "checkpoint_saved", "evaluated", "input_resumed", "fine_tuned")
-_LOST_DATA = ("bad_example", "damaged_range", "not_records")
-_ACTIONS = {
-    "retry": "Tried again",
-    "relaunch": "Relaunched the process",
-    "rollback": "Went back to the last finite checkpoint",
-    "skipped_batch": "Left the batch out",
-    "checkpoint_set_aside": "Set the checkpoint aside",
-    "state_repaired": "Wrote the state file again",
-    "second_look": "Read it again, and lost nothing",
-    "preempted": "Left at the signal",
-    "stall": "Warned",
-    "warning": "Warned",
-    "run_ended": "Stopped the run",
-}
 
 
 class Incident(NamedTuple):
@@ -208,10 +190,10 @@ def read_history(model_dir: str) -> RunHistory:
     incidents = [
         Incident(event, step_of(event), _action(event, setbacks.get(place)), setbacks.get(place))
         for place, event in enumerate(report.events)
-        if event.kind not in _ROUTINE + _LOST_DATA and not _is_good_end(event)
+        if (kind_of(event).action and not _is_good_end(event)) or event.kind not in KINDS
     ]
     reasons: Dict[Tuple[str, str], Reason] = {}
-    for event in report.of_kind(*_LOST_DATA):
+    for event in (event for event in report.events if kind_of(event).loses_data):
         reason = _reason_for(event)
         reasons.setdefault((reason.code, reason.title), reason).events.append(event)
     return RunHistory(report, incidents, sorted(reasons.values(), key=lambda reason: -len(reason.events)), losses)
@@ -241,7 +223,7 @@ def _is_good_end(event: Event) -> bool:
 
 
 def _action(event: Event, setback: Optional[Setback]) -> str:
-    action = _ACTIONS.get(event.kind, "")
+    action = kind_of(event).action
     if setback is None:
         return action
     lost = counted(setback.steps_lost, "step") if setback.steps_lost else "no step"

@@ -6,13 +6,14 @@ import math
 import re
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
+from resilient_train._detection import keys
 from resilient_train._files import join
 from resilient_train._ledger import Event
 from resilient_train._ledger.events import DIRECTORY
 from resilient_train._tfrecord import example
+from resilient_train._tfrecord.image_signatures import MEDIA_TYPES
 from resilient_train._user_files import file_system
 
-_MEDIA_TYPES = {b"\xff\xd8\xff": "image/jpeg", b"\x89PNG": "image/png", b"GIF8": "image/gif", b"BM": "image/bmp"}
 #: The ledger is a text file, so a name in it is not trusted to stay inside the quarantine.
 _COPY_NAME = re.compile(r"quarantine/\w+\.\w+")
 _SIDE_PIXELS = 400
@@ -56,7 +57,7 @@ def _read(path: str) -> bytes:
 
 
 def _media_type(data: bytes) -> Optional[str]:
-    return next((name for start, name in _MEDIA_TYPES.items() if data.startswith(start)), None)
+    return next((name for start, name in MEDIA_TYPES.items() if data.startswith(start)), None)
 
 
 def _thumbnail(data: bytes) -> Optional[Thumbnail]:
@@ -66,7 +67,7 @@ def _thumbnail(data: bytes) -> Optional[Thumbnail]:
             features = example.parse(data)
         except example.MalformedError:
             return None
-        names = sorted(features, key=lambda name: name != b"image/encoded")
+        names = sorted(features, key=lambda name: name != keys.IMAGE)
         images = (value for name in names for value in example.strings(data, features[name]) if _media_type(value))
         data, boxes = next(images, b""), _boxes(data, features)
     data = data and _scaled_down(data)
@@ -91,15 +92,10 @@ def _scaled_down(data: bytes) -> bytes:
 
 
 def _boxes(record: bytes, features: Dict[bytes, example.Feature]) -> List[Box]:
-    columns = [
-        example.floats(record, features.get(b"image/object/bbox/" + name))
-        for name in (b"xmin", b"ymin", b"xmax", b"ymax")
-    ]
-    texts = [
-        text.decode("utf-8", "replace") for text in example.strings(record, features.get(b"image/object/class/text"))
-    ]
-    labels = texts or map(str, example.integers(record, features.get(b"image/object/class/label")))
-    width, height = (next(example.integers(record, features.get(key)), 0) for key in (b"image/width", b"image/height"))
+    columns = [example.floats(record, features.get(name)) for name in (keys.XMIN, keys.YMIN, keys.XMAX, keys.YMAX)]
+    texts = [text.decode("utf-8", "replace") for text in example.strings(record, features.get(keys.TEXT))]
+    labels = texts or map(str, example.integers(record, features.get(keys.LABEL)))
+    width, height = (next(example.integers(record, features.get(key)), 0) for key in (keys.WIDTH, keys.HEIGHT))
     rows = itertools.islice(zip(zip(*columns), itertools.chain(labels, itertools.repeat(""))), _MAX_BOXES)
     return [_box(sides, label, (width, height) * 2) for sides, label in rows if all(map(math.isfinite, sides))]
 

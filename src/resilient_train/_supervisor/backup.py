@@ -84,12 +84,8 @@ def _fill(parent: str, name: str, checkpoint: Checkpoint, may_copy: bool) -> str
     try:
         for source in checkpoint.files:
             target = os.path.join(place, os.path.basename(source))
-            try:
-                LOCAL.link(source, target)  # TensorFlow replaces files by renaming, so a link keeps the old content.
-            except OSError:
-                if not may_copy:
-                    raise
-                LOCAL.copy(source, target)
+            # TensorFlow replaces files by renaming, so a link keeps the old content.
+            (LOCAL.link_or_copy if may_copy else LOCAL.link)(source, target)
         escaped = "".join("\\{:03o}".format(byte) if byte in b'"\\\n' or byte > 126 else chr(byte)
                           for byte in os.fsencode(os.path.basename(checkpoint.prefix)))  # fmt: skip
         LOCAL.write(os.path.join(place, "checkpoint"), 'model_checkpoint_path: "{}"\n'.format(escaped).encode())

@@ -29,7 +29,7 @@ class Events:
     def __init__(self, policy: Policy, default_dir: Optional[str]) -> None:
         #: Takes the events of a run that enters no directory.
         self.default_dir = default_dir
-        self.ledger = Ledger(policy.replace(on_event=self._take), role="supervisor")
+        self.ledger = Ledger(policy, role="supervisor", sink=self._take)
         self._directory = ""
         self._lines: Dict[str, str] = {}
         self._undelivered = False

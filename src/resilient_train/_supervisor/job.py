@@ -1,6 +1,5 @@
 """What is to be run, and the command lines that run it."""
 
-import json
 import os
 import subprocess
 import sys
@@ -13,7 +12,6 @@ _BOOTSTRAP = (
     "import sys; path = sys.path[:]; sys.path[:] = [entry for entry in path if entry] + [{root!a}]; "
     "from resilient_train.{module} import main; sys.path[:] = path; main(sys.argv[1])"
 )
-_RANK_VARIABLES = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK")
 
 
 class Job(NamedTuple):
@@ -41,12 +39,3 @@ def python_command(module: str, argument: str) -> List[str]:
     options: List[str] = getattr(subprocess, "_args_from_interpreter_flags", list)()
     # Unbuffered, so that output is live through a pipe too, and an abort loses none.
     return [sys.executable, *options, "-u", "-c", _BOOTSTRAP.format(root=root, module=module), argument]
-
-
-def expected_role() -> Optional[str]:
-    """The role that the environment gives this task, or None if the script has yet to work it out from a rank."""
-    try:
-        task = json.loads(os.environ["TF_CONFIG"])["task"]
-        return "{}-{}".format(task["type"], task.get("index", 0))
-    except (KeyError, TypeError, ValueError):
-        return "chief-0" if all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES) else None

@@ -3,6 +3,9 @@
 There are two locks. One in the temporary directory lasts for the whole run, also if the script clears the model
 directory. One in the model directory is seen by other machines. That one is let go between launches, since an open
 file keeps a script from clearing a directory on Windows and NFS.
+
+The last ``filelock`` for Python 3.6 does not fit: it truncates the holder's note, and takes a mount without locks for a
+lock that is held.
 """
 
 import collections
@@ -19,7 +22,8 @@ from typing import Callable, Dict, List, Optional
 
 from resilient_train._files import is_url
 from resilient_train._ledger.events import DIRECTORY, content_key
-from resilient_train._supervisor.job import Job, expected_role
+from resilient_train._roles import Role
+from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.relaunch import canonical
 from resilient_train._text import describe_error, printable
 
@@ -111,9 +115,10 @@ class RoleLocks:
 
     def find_conflict(self) -> Optional[str]:
         """The refusal that the script would meet, where that can be told before it runs and clears a directory."""
-        role = expected_role()
-        if role is None:
+        expected = Role.expected()
+        if expected is None:
             return None
+        role = str(expected)
         given = [self._job.model_dir] if self._job.model_dir else []
         for name in given + [argument.rpartition("=")[2] for argument in self._job.arguments]:
             directory = canonical(name)

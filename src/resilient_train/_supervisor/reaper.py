@@ -1,4 +1,5 @@
 """A small process beside the supervisor and its child. This file is run as a script, so it imports only the stdlib.
+It runs without site-packages, which is why it reads ``/proc`` itself and not through psutil.
 
 It ends the child if the supervisor dies, however that dies. And it is a witness: a signal that reaches it too was
 sent to the whole process group, as a terminal's Ctrl-C is, so the child already has it.

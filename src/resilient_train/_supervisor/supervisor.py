@@ -4,18 +4,19 @@ import json
 import os
 import sys
 import time
-from typing import Any, Callable, Dict, Optional
+from typing import Callable, Dict, Optional
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError, RetriesExhaustedError
-from resilient_train._retry import Retrier
+from resilient_train._retry import Attempt, Retrier
+from resilient_train._roles import Role
 from resilient_train._supervisor.backup import CheckpointBackup
 from resilient_train._supervisor.channel import Message
 from resilient_train._supervisor.child import POLL_SECS, Launch
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.exit_status import ProcessExit, signal_name
 from resilient_train._supervisor.heartbeat import Watchdog
-from resilient_train._supervisor.job import Job, expected_role
+from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
 from resilient_train._supervisor.relaunch import LaunchHistory, canonical
 from resilient_train._supervisor.signals import SignalForwarder
@@ -44,10 +45,10 @@ class Supervisor:
         self._locks = RoleLocks(job, self._events.ledger.warn_once)
         self._backup = CheckpointBackup(self._events.ledger.warn_once)
         self._watchdog = Watchdog(job.policy.hang_timeout_secs)
-        self._retrier = Retrier(job.policy, self._announce, self._wait, (Verdict.RESTART,))
+        self._retrier = Retrier(job.policy, self._log_relaunch, self._wait, (Verdict.RESTART,), self._before_relaunch)
         self._history = LaunchHistory()
         self._environment = dict(os.environ)
-        self._role = expected_role() or "worker"
+        self._role = Role.expected() or Role("worker")
         self._highest_steps: Dict[str, int] = {}
         self._launches = 0
         self._has_stepped = self._step_fell = False
@@ -120,7 +121,7 @@ class Supervisor:
         self._locks.end_launch()
         self._step = launch.sample.step
         self._has_stepped |= launch.sample.steps > 0
-        if not self._role.startswith(("chief", "master")) and self._clock() - started > _STEADY_SECS:
+        if not self._role.is_chief and self._clock() - started > _STEADY_SECS:
             self._retrier.reset_attempts()
         if self._exit.status and not self._stop_reason and self._signals.stop_signal is None:
             raise _Died()
@@ -131,7 +132,7 @@ class Supervisor:
             if refusal:
                 self._stop_reason, self._events.default_dir = refusal, None  # The ledger there is the other's.
                 return {"refusal": refusal}
-            self._role = self._role if self._history.directories else message["role"]
+            self._role = self._role if self._history.directories else Role.parse(message["role"])
             self._history.apply(message)
             return {"events": self._events.enter(message["directory"])} if message["has_ledger"] else {}
         self._history.apply(message)
@@ -159,36 +160,40 @@ class Supervisor:
         if not isinstance(error, _Died):
             return Symptom(Phase.EXIT)
         # Parameter servers and evaluators never take a step, so they have no first one to fail at.
-        progressed = self._has_stepped or self._role.startswith(("ps", "evaluator"))
+        progressed = self._has_stepped or not self._role.takes_steps
         growth = self._environment.get(_GROWTH_VARIABLE) == "true"
-        return self._exit.symptom(progressed, growth, self._role.startswith("evaluator"))
+        return self._exit.symptom(progressed, growth, self._role.is_evaluator)
 
     def _explanation(self) -> str:
         description = self._exit.describe().replace("\n", " ")
         advice = diagnose(self._symptom(_Died())).advice
         return "{}{} {}".format(description, "" if description.endswith(".") else ".", advice).strip()
 
-    def _announce(self, _kind: str, _message: str, **retry: Any) -> None:
-        explanation, growth = self._explanation(), retry["diagnosis"] == "cudnn_start"
-        if growth:
-            self._environment[_GROWTH_VARIABLE] = "true"
+    def _log_relaunch(self, attempt: Attempt) -> None:
+        explanation, growth = self._explanation(), attempt.rule.name == "cudnn_start"
         if self._has_stepped:  # Only a hand-written loop takes steps with no directory named.
             self._events.settle()
         self._events.record(
             "relaunch",
             "{}\nRelaunching in {:.1f} s{}, as attempt {} of {}.".format(
                 explanation,
-                retry["wait_secs"],
+                attempt.wait_secs,
                 " with {}=true".format(_GROWTH_VARIABLE) if growth else "",
-                retry["attempt"] + 1,
+                attempt.number + 1,
                 self._job.policy.max_attempts,
             ),
             step=self._step,
             exit_status=self._exit.status,
             error=self._exit.describe(),
             stderr=self._exit.stderr[-4000:],
-            **{name: retry[name] for name in ("diagnosis", "attempt", "wait_secs")},
+            diagnosis=attempt.rule.name,
+            attempt=attempt.number,
+            wait_secs=attempt.wait_secs,
         )
+
+    def _before_relaunch(self, attempt: Attempt) -> None:
+        if attempt.rule.name == "cudnn_start":
+            self._environment[_GROWTH_VARIABLE] = "true"
         for directory, checkpoint in self._history.checkpoints.items():
             self._backup.protect(directory, checkpoint)
 

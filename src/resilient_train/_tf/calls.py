@@ -7,7 +7,9 @@ import numpy as np
 
 from resilient_train._text import printable
 from resilient_train._tf import c_api
+from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import VERSION, internal, tf
+from resilient_train._tf.functions import KeptAlive
 
 _CALLING_THREAD = -1
 
@@ -85,7 +87,7 @@ def outside_cluster(graph: Any) -> Any:
         node.device = ""
     with tf.Graph().as_default() as copy:
         tf.import_graph_def(graph_def, name="")
-    copy._resilient_train_original = graph  # It keeps the functions of the py_funcs alive.
+    attached_or_new(copy, KeptAlive).append(graph)
     return copy
 
 

@@ -131,3 +131,20 @@ def _initial_constants(name: str, node_named: Any, depth: int = 4) -> Iterator[A
         yield tf.make_ndarray(node.attr["value"].tensor).astype(np.float64)
     for source in node.input if depth else ():
         yield from _initial_constants(source, node_named, depth - 1)
+
+
+def reshapes(saver: Any) -> bool:
+    """Whether a ``Saver`` restores a variable from a value of another shape."""
+    return saver._reshape
+
+
+class SaverHistory:
+    """The checkpoints that a ``Saver`` means to delete in their turn, as they are now."""
+
+    def __init__(self, saver: Any) -> None:
+        self._saver, self._entries = saver, list(saver._last_checkpoints)
+        self.prefixes = [path for path, _ in self._entries]
+
+    def put_back(self) -> None:
+        self._saver._last_checkpoints[:] = self._entries
+        del getattr(self._saver, "_checkpoints_to_be_deleted", [])[:]

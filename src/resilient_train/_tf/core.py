@@ -2,11 +2,9 @@
 
 import importlib
 import re
-from typing import Any, Callable, Set, TypeVar
+from typing import Any, Callable, Set
 
 from resilient_train._errors import TensorFlowMissingError
-
-T = TypeVar("T")
 
 _INSTALL = "Install tensorflow==2.15.1 on Python 3.9 to 3.11, or tensorflow==1.15.5 on Python 3.6 or 3.7."
 
@@ -55,13 +53,6 @@ def outermost_graph() -> Any:
     while graph.building_function:
         graph = getattr(graph, "outer_graph", None) or graph._outer_graph
     return graph
-
-
-def kept_on(graph: Any, name: str, make: Callable[[], T]) -> T:
-    """An attribute of a graph, which is made on first use."""
-    if getattr(graph, name, None) is None:
-        setattr(graph, name, make())
-    return getattr(graph, name)
 
 
 def argument_names(function: Callable[..., Any]) -> Set[str]:

@@ -4,6 +4,7 @@ import copy
 import functools
 from typing import Any, Callable, List, Optional, Sequence, Tuple
 
+from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.core import VERSION, constant_value, internal, tf
 from resilient_train._tf.functions import Function, Layout, py_call
 from resilient_train._tf.streams import INDEX, Stream
@@ -230,6 +231,10 @@ def file_names_of(reader: Any) -> Any:
     return unwrapped(reader)._filenames
 
 
+def parallel_reads_of(reader: Any) -> Any:
+    return reader._num_parallel_reads
+
+
 def read_files(names: Any, read: Any, num_parallel_reads: Any) -> Any:
     """Applies ``read`` to each name, and merges the results in the order that ``TFRecordDataset`` would."""
     readers = internal("data.ops.readers")
@@ -286,14 +291,18 @@ def lazy_iterator(dataset: Any) -> Any:
     return tf.data.make_initializable_iterator(as_own(dataset.with_options(options)))
 
 
+class _Own:
+    """Is attached to a dataset of ours."""
+
+
 def as_own(dataset: Any) -> Any:
     """Marks a dataset to which no guard is to be added."""
-    unwrapped(dataset)._resilient_train_own = True
+    attached_or_new(unwrapped(dataset), _Own)
     return dataset
 
 
 def is_own(dataset: Any) -> bool:
-    return hasattr(unwrapped(dataset), "_resilient_train_own")
+    return attached(unwrapped(dataset), _Own) is not None
 
 
 def once_per_session(make: Callable[[], Any]) -> Any:

@@ -3,7 +3,8 @@
 import itertools
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set
 
-from resilient_train._tf.core import VERSION, internal, kept_on, outermost_graph, tf
+from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
 
 #: Starts the name of each of our functions.
 OWN = "resilient_train_"
@@ -11,6 +12,10 @@ OWN = "resilient_train_"
 PY_FUNC_OPS = frozenset(["PyFunc", "PyFuncStateless", "EagerPyFunc"])
 
 _numbers = itertools.count()
+
+
+class KeptAlive(List[Any]):
+    """What a graph needs and does not refer to. TensorFlow holds the function of a ``py_func`` only weakly."""
 
 
 class Layout(NamedTuple):
@@ -147,8 +152,7 @@ def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseExc
                 registered._func = _watched(registered._func, on_error)
             else:
                 scripts._py_funcs._funcs[token] = watched = _watched(registered, on_error)
-                kept: List[Any] = kept_on(graph, "_py_funcs_used_in_graph", list)
-                kept.append(watched)
+                attached_or_new(graph, KeptAlive).append(watched)
 
 
 def _watched(function: Callable[..., Any], on_error: Callable[[BaseException], None]) -> Callable[..., Any]:

@@ -5,7 +5,7 @@ import errno
 import io
 from typing import Any, BinaryIO, Iterator, List, cast
 
-from resilient_train._files import LOCAL, FileSystem, Stat, is_url
+from resilient_train._files import FileSystem, Stat
 from resilient_train._tf.core import internal, tf
 
 _io = internal("lib.io.file_io")
@@ -95,7 +95,3 @@ class GFileSystem(FileSystem):
     def remove_tree(self, path: str) -> None:
         with _as_os_error(path):
             _io.delete_recursively(path)
-
-
-def file_system(path: str) -> FileSystem:
-    return GFileSystem() if is_url(path) else LOCAL

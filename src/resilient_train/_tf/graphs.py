@@ -50,10 +50,14 @@ def ops_of(graph: Any, fetches: Iterable[Any]) -> List[Any]:
     return ops
 
 
+def unfinalize(graph: Any) -> None:
+    graph._unsafe_unfinalize()
+
+
 @contextlib.contextmanager
 def unfinalized(graph: Any) -> Iterator[None]:
     was_finalized = graph.finalized
-    graph._unsafe_unfinalize()
+    unfinalize(graph)
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ Tensor = Any
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def without_autograph(function: _Function) -> _Function:
+def do_not_convert(function: _Function) -> _Function:
     """Keeps ``Dataset.map`` from rewriting ``function`` and all that it calls, which is slow and, on 1.15, wrong."""
     return tf.autograph.experimental.do_not_convert()(function) if VERSION >= (1, 14) else function
 
@@ -16,13 +16,6 @@ def without_autograph(function: _Function) -> _Function:
 def static_shape(tensor: Tensor) -> Optional[List[Optional[int]]]:
     """The shape as far as the graph knows it, or None if even the rank is unknown."""
     return None if tensor.shape.ndims is None else tensor.shape.as_list()
-
-
-def static_value(tensor: Tensor) -> Any:
-    """The value as a NumPy array, or None if it is known only at run time."""
-    from tensorflow.python.framework import tensor_util  # Public only from 1.13 on.
-
-    return tensor_util.constant_value(tensor)
 
 
 def bytes_of(contents: Tensor) -> Tensor:

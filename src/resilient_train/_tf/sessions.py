@@ -5,14 +5,20 @@ import ctypes
 import functools
 import os
 import sys
-from typing import Any, Callable, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
+from resilient_train._tf.attached import attached_or_new, wrap_method
 from resilient_train._tf.checkpoints import primary
 from resilient_train._tf.core import internal, tf
 from resilient_train._tf.graphs import unfinalized
 
 monitored = internal("training.monitored_session")
 BaseSession = internal("client.session").BaseSession
+WrappedSession = monitored._WrappedSession
+#: The class that retries a ``MonitoredSession`` for ever, as its owner and its name.
+RECOVERABLE_SESSION = (monitored, "_RecoverableSession")
+#: The method in which a saver hook saves and calls its listeners.
+HOOK_SAVE = (tf.train.CheckpointSaverHook, "_save")
 
 
 class Creator:
@@ -66,6 +72,10 @@ def restores_newest() -> bool:
     return creator is None or bool(getattr(creator, "_checkpoint_dir", None))
 
 
+def is_closed(session: Any) -> bool:
+    return session._closed
+
+
 def graph_of(manager: Any) -> Any:
     return manager._graph
 
@@ -89,9 +99,15 @@ class SaverHook:
     def around_save(self, owner: Any, wrapper: Callable[[Callable[[], Any], Any, Any], Any]) -> None:
         """Has the hook save through ``wrapper(save, saver, session)``, in place of the owner's earlier wrapper."""
         hook = self._hook
-        wrappers = vars(hook).setdefault("_resilient_train_wrappers", {})
+        wrappers = attached_or_new(hook, _SaveWrappers)
         wrappers[type(owner)] = wrapper
-        hook._get_saver = lambda: functools.reduce(_SaverProxy, wrappers.values(), type(hook)._get_saver(hook))
+        wrap_method(
+            hook, "_get_saver", lambda: functools.reduce(_SaverProxy, wrappers.values(), type(hook)._get_saver(hook))
+        )
+
+
+class _SaveWrappers(Dict[type, Callable[..., Any]]):
+    """By the type of their owner."""
 
 
 class _SaverProxy:

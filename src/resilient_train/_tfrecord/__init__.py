@@ -1,4 +1,8 @@
-"""Reads TFRecord files, damaged or not, without TensorFlow."""
+"""The TFRecord format, without TensorFlow.
+
+``scan`` walks a file from ``sources`` by its ``framing``, and accounts for each byte. After damage, ``resync`` finds
+the next record. ``sniff`` says what a file is that holds none, and ``example`` reads inside a record.
+"""
 
 from resilient_train._tfrecord.scan import Batch, Damage, FlakyRead, NotRecords, RecordFile, ScanItem
 

@@ -1,6 +1,7 @@
 """Reads the wire format of ``Example`` and ``SequenceExample``, where neither TensorFlow nor protobuf may be at hand.
 
 Only the outline of a feature is decoded unless its values are asked for, so an image costs no more than a number.
+A parse by protobuf would need the schema, copy each image, and lose the byte offsets that findings quote.
 """
 
 import re

@@ -7,6 +7,7 @@ from typing import NamedTuple, Optional
 
 from resilient_train._tfrecord import framing
 from resilient_train._tfrecord.compression import GZIP_MAGIC, WRAPPED, InflateState
+from resilient_train._tfrecord.image_signatures import FILES
 
 HEAD_BYTES = 1 << 12
 
@@ -38,12 +39,7 @@ _SIGNATURES = (
     (rb"\x28\xb5\x2f\xfd", FileType("a Zstandard archive", _UNPACK, True)),
     (rb"\x04\x22\x4d\x18", FileType("an LZ4 archive", _UNPACK, True)),
     (rb"\x1f\x8b\x08", FileType("a gzip archive", _UNPACK, True)),
-    (rb"\xff\xd8\xff", FileType("a JPEG image")),
-    (rb"\x89PNG\r\n", FileType("a PNG image")),
-    (rb"GIF8[79]a", FileType("a GIF image")),
-    (rb"(?s)BM.{4}\0\0\0\0.{5}\0\0\0", FileType("a BMP image")),
-    (rb"(?s)RIFF.{4}WEBP", FileType("a WebP image")),
-    (rb"II\*\0|MM\0\*", FileType("a TIFF image")),
+    *((start, FileType(what)) for start, what in FILES),
     (rb"\x93NUMPY", FileType("a NumPy array")),
     (rb"\x89HDF\r\n", FileType("an HDF5 file")),
 )

@@ -1,19 +1,18 @@
 """The sessions of a protected block that belong to no Estimator, Slim or ``MonitoredTrainingSession`` call."""
 
+import os
 import threading
 from typing import Any, Callable, Optional, Set, TypeVar
 
 from resilient_train._checkpoints import names
-from resilient_train._checkpoints.save_restore import save_with_retries
 from resilient_train._input.context import InputContext
 from resilient_train._ledger import Ledger
 from resilient_train._ledger.log import LOGGER
 from resilient_train._policy import Policy
-from resilient_train._retry import Retrier
 from resilient_train._text import printable
-from resilient_train._tf import tf
-from resilient_train._tf.gfile import file_system
+from resilient_train._tf.attached import attached_or_new
 from resilient_train._training.run import Run
+from resilient_train._user_files import file_system
 
 T = TypeVar("T")
 
@@ -23,29 +22,31 @@ class CustomLoopRun(Run):
 
     DEFAULT_DIRECTORY = "resilient_train_run"
 
-    def __init__(self, policy: Policy, ledger: Ledger, is_default: bool) -> None:
+    def __init__(self, policy: Policy, model_dir: Optional[str]) -> None:
+        self._is_default = model_dir is None
+        directory = model_dir or os.path.abspath(self.DEFAULT_DIRECTORY)
+
+        def announce() -> None:
+            if self._is_default:
+                LOGGER.warning(
+                    "No model directory is known, so the ledger goes to %s. To choose, give --model-dir, or "
+                    "protect(model_dir=...).",
+                    printable(directory),
+                )
+
+        ledger = Ledger(policy, directory, file_system(directory), "loop", on_first_write=announce)
         super().__init__(policy, ledger, "train")
-        self._is_default = is_default
         self._saved_in: Set[str] = set()
-        if is_default:
-            ledger.on_first_write = lambda: LOGGER.warning(
-                "No model directory is known, so the ledger goes to %s. To choose, give --model-dir, or "
-                "protect(model_dir=...).",
-                printable(ledger.model_dir or ""),
-            )
-        self.link.default_ledger(ledger.model_dir or "")
+        self.link.default_ledger(directory)
 
     def run_session(self, graph: Any, action: Callable[[], T]) -> T:
         """One ``Session.run``. On the main thread, it counts as a step."""
         is_step = threading.current_thread() is threading.main_thread()
-        try:
+        with attached_or_new(graph, InputContext).real_errors():
             if not is_step:
                 return action()
             with self.link.activity("training"):
                 result = action()
-        except tf.errors.OpError as error:
-            getattr(graph, InputContext.ATTRIBUTE).raise_for(error)
-            raise
         self.steps_done += 1
         self.link.stepped(None)
         return result
@@ -56,11 +57,9 @@ class CustomLoopRun(Run):
             self.link.enter(directory, "chief-0", has_ledger=False)
             self.link.resumed(step)
             self._saved_in.add(directory)
-        with self.link.activity("saving"):
-            attempts = Retrier(self.policy, self.ledger.record, self._wait)
-            prefix = save_with_retries(save, saver, path, attempts, self.ledger, keeps_last_good=False)
-        if prefix and step is not None and directory in self._saved_in and self.link.supervised:
-            self.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
+        prefix = self.save_with_retries(save, saver, path, keeps_last_good=False)
+        if prefix and step is not None and directory in self._saved_in:
+            self.report_checkpoint(prefix, step)
         return prefix
 
     def end(self, error: Optional[BaseException]) -> None:

@@ -14,7 +14,7 @@ from resilient_train._ledger.events import DIRECTORY
 from resilient_train._text import counted, describe_error
 from resilient_train._tf import graphs, tf
 from resilient_train._tf.datasets import fits_py_func
-from resilient_train._tf.gfile import file_system
+from resilient_train._user_files import file_system
 
 _VERSION = 1
 _MAX_POSITIONS = 200

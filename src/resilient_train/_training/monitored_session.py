@@ -47,7 +47,7 @@ class _FirstHook(tf.train.SessionRunHook):
         check_loss(results[: len(self.losses)])
 
 
-class RecoveringSession(sessions.monitored._WrappedSession):
+class RecoveringSession(sessions.WrappedSession):
     """Stands in for ``_RecoverableSession``, whose loop has no bound and no delay.
 
     Args:

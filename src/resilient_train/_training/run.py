@@ -1,22 +1,23 @@
 """One protected call: its ledger, its attempts and its end."""
 
+import contextlib
 import time
 from typing import Any, Callable, Optional, Tuple, TypeVar
 
+from resilient_train._checkpoints import names
+from resilient_train._checkpoints.save_restore import save_with_retries
 from resilient_train._diagnosis import Phase, Rule, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError, RestartRequiredError
 from resilient_train._input.context import InputContext
 from resilient_train._ledger import Ledger
 from resilient_train._policy import Policy
-from resilient_train._retry import Retrier
+from resilient_train._retry import Attempt, Retrier
 from resilient_train._supervisor import link
 from resilient_train._text import describe_error
-from resilient_train._tf import tf
-from resilient_train._tf.core import kept_on
+from resilient_train._tf.attached import attach, attached, attached_or_new
+from resilient_train._user_files import file_system
 
 T = TypeVar("T")
-
-_ATTRIBUTE = "_resilient_train_run"
 
 
 class Run:
@@ -39,20 +40,20 @@ class Run:
         self.poll: Callable[[], None] = lambda: None
         #: Whether a new session can go on from where a failed one was. If not, only its creation is retried.
         self.repeats_steps = True
-        self.retrier = Retrier(policy, self._on_retry, self._wait, self.retried)
+        self.retrier = Retrier(policy, self._log_retry, self._wait, self.retried, self._before_retry)
 
     @staticmethod
     def of(graph: Any) -> Optional["Run"]:
-        return getattr(graph, _ATTRIBUTE, None)
+        return attached(graph, Run)
 
     def attach(self, graph: Any) -> None:
-        setattr(graph, _ATTRIBUTE, self)
-        context = self.context = kept_on(graph, InputContext.ATTRIBUTE, InputContext)
+        attach(graph, Run, self)
+        context = self.context = attached_or_new(graph, InputContext)
         context.join_run(self.ledger, self.policy, self.mode)
 
     def detach(self, graph: Any) -> None:
         if self.of(graph) is self:
-            setattr(graph, _ATTRIBUTE, None)
+            attach(graph, Run, None)
 
     def rule_for(self, error: BaseException) -> Rule:
         return diagnose(self._symptom(error))
@@ -95,13 +96,20 @@ class Run:
         return result
 
     def with_real_error(self, action: Callable[[], T]) -> T:
-        """A guard's exception reaches the session as text, or as the end of a queue. This raises the exception."""
-        try:
+        with self.context.real_errors() if self.context else contextlib.ExitStack():
             return action()
-        except tf.errors.OpError as error:
-            if self.context:
-                self.context.raise_for(error)
-            raise
+
+    def save_with_retries(
+        self, save: Callable[[], Optional[str]], saver: Any, path: str, keeps_last_good: bool
+    ) -> Optional[str]:
+        with self.link.activity("saving"):
+            retrier = Retrier(self.policy, self.ledger.record_retry, self._wait)
+            return save_with_retries(save, saver, path, retrier, self.ledger, keeps_last_good)
+
+    def report_checkpoint(self, prefix: str, step: int) -> None:
+        """Tells the supervisor of a good checkpoint."""
+        if self.link.supervised:
+            self.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
 
     def _what(self) -> str:
         return self.phase.value + (" in evaluation" if self.mode == "eval" else "")
@@ -112,8 +120,11 @@ class Run:
             return symptom
         return Symptom(self.phase)
 
-    def _on_retry(self, kind: str, message: str, **details: Any) -> None:
-        self.ledger.record(kind, message, step=self.step, **details)
+    def _log_retry(self, attempt: Attempt) -> None:
+        self.ledger.record_retry(attempt, step=self.step)
+
+    def _before_retry(self, attempt: Attempt) -> None:
+        """Gets ready for the next attempt."""
 
     def _wait(self, secs: float) -> None:
         with self.link.activity("waiting"):

@@ -8,7 +8,7 @@ import threading
 from typing import Any, Callable, Iterator, List, TypeVar
 
 from resilient_train._checkpoints.save_restore import explain
-from resilient_train._diagnosis import Phase, Verdict
+from resilient_train._diagnosis import Phase, Verdict, add_context, context_of
 from resilient_train._errors import RestartRequiredError
 from resilient_train._text import describe_error, printable
 from resilient_train._tf import sessions, tf
@@ -16,7 +16,7 @@ from resilient_train._training.run import Run
 
 T = TypeVar("T")
 
-#: Runs in a process of its own, so that the final stderr of an abort still get out.
+#: Runs in a process of its own, so that what an abort writes last still gets out.
 _TEE = """
 import os
 seen = b""
@@ -54,7 +54,7 @@ def create(run: Run, make: Callable[[], T]) -> T:
 
 def _look_into(run: Run, error: Exception) -> None:
     """Returns if the session is worth another try right now."""
-    failed = getattr(error, "failed_restore", None)
+    failed = context_of(error).failed_restore
     if failed is None or run.rule_for(error).verdict is not Verdict.STOP:
         raise error
     saver, graph, path = failed
@@ -76,7 +76,7 @@ def construct(run: Run, session: Any, config: Any, initialise: Callable[[], None
         with _native_stderr(said) if run.retrier.failures else contextlib.ExitStack():
             initialise()
     except tf.errors.OpError as error:
-        error.native_stderr = "".join(said)
+        add_context(error, native_stderr="".join(said))
         _Process.expects_gpu |= run.rule_for(error).name == "gpu_busy" and sessions.machine_has_gpu()
         raise
     if sessions.wants_gpu(config) and not session.sess_str:

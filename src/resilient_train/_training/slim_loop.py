@@ -5,7 +5,7 @@ from typing import Any, Callable, Dict, Optional, Tuple, TypeVar
 
 from resilient_train._checkpoints.selector import check_weights
 from resilient_train._tf import tf
-from resilient_train._tf.graphs import unfinalized
+from resilient_train._tf.graphs import unfinalize, unfinalized
 from resilient_train._training import session_creation
 from resilient_train._training.monitored_session import check_loss
 from resilient_train._training.training_run import TrainingRun
@@ -62,7 +62,7 @@ class SlimLoop:
     def _attempt(self) -> Any:
         error: Optional[BaseException] = None
         self._session = self._run.failed_save = None
-        self._graph._unsafe_unfinalize()
+        unfinalize(self._graph)
         try:
             self._run.with_real_error(lambda: self._train(**self._arguments))
         except _Escape as escape:

@@ -9,15 +9,14 @@ def write_summaries(context: InputContext, step: int) -> None:
     if not context.model_dir or context.mode != "train":
         return
     report = context.ledger.report()
-    with context.lock:
-        values = {
-            "bad_fraction": context.budget.bad_fraction,
-            "bad_examples": len(report.bad_examples),
-            "damaged_ranges": len(report.damaged_ranges),
-            "unreadable_files": len(report.unreadable_files),
-            "retries": len(report.retries),
-            "rollbacks": len(report.of_kind("rollback")),
-        }
+    values = {
+        "bad_fraction": context.bad_fraction,
+        "bad_examples": len(report.bad_examples),
+        "damaged_ranges": len(report.damaged_ranges),
+        "unreadable_files": len(report.unreadable_files),
+        "retries": len(report.retries),
+        "rollbacks": len(report.of_kind("rollback")),
+    }
     summary = tf.Summary(value=[tf.Summary.Value(tag="resilient/" + k, simple_value=v) for k, v in values.items()])
     try:
         writer = tf.summary.FileWriterCache.get(context.model_dir)

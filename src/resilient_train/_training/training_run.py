@@ -1,29 +1,26 @@
 """A protected training call: checkpoints, rollbacks, the input's position and signals."""
 
 import contextlib
-import json
-import os
-import sys
 import threading
 from typing import Any, Callable, Iterator, List, Optional, TypeVar
 
-from resilient_train._checkpoints import names
-from resilient_train._checkpoints.save_restore import save_with_retries
 from resilient_train._checkpoints.selector import CheckpointSelector, PoisonedWeightsError, check_weights
 from resilient_train._diagnosis import Phase, Verdict
 from resilient_train._errors import NoDataError
-from resilient_train._ledger import Ledger, Report, content_key
+from resilient_train._ledger import Ledger, Report
 from resilient_train._policy import Policy, changed_settings
-from resilient_train._retry import Retrier
+from resilient_train._retry import Attempt
+from resilient_train._roles import Role
 from resilient_train._supervisor import link
 from resilient_train._supervisor.link import Plan
+from resilient_train._text import describe_error
 from resilient_train._tf import VERSION, sessions, tf
-from resilient_train._tf.gfile import file_system
 from resilient_train._training.divergence import Divergence
 from resilient_train._training.input_position import InputPosition
 from resilient_train._training.run import Run
 from resilient_train._training.signals import Signals
 from resilient_train._training.summaries import write_summaries
+from resilient_train._user_files import file_system
 
 T = TypeVar("T")
 
@@ -32,7 +29,7 @@ class TrainingRun(Run):
     """Args:
     policy: The settings.
     model_dir: Where the ledger goes.
-    role: As in "chief-0".
+    role: Which task this is.
     saves: Whether this process saves the checkpoints there.
     is_alone: Whether no other process trains the same weights.
     """
@@ -40,16 +37,16 @@ class TrainingRun(Run):
     activity = "training"
     retried = (Verdict.RETRY, Verdict.ROLL_BACK)
 
-    def __init__(self, policy: Policy, model_dir: str, role: str, saves: bool, is_alone: bool) -> None:
-        link.current().enter(model_dir, role)
-        super().__init__(policy, Ledger(policy, model_dir, file_system(model_dir), role), "train")
+    def __init__(self, policy: Policy, model_dir: str, role: Role, saves: bool, is_alone: bool) -> None:
+        link.current().enter(model_dir, str(role))
+        super().__init__(policy, Ledger(policy, model_dir, file_system(model_dir), str(role)), "train")
         self.model_dir = model_dir
-        self.selector = CheckpointSelector(model_dir, self.ledger, policy) if saves else None
+        self.selector = CheckpointSelector(model_dir, self.ledger, policy, self._on_good_checkpoint) if saves else None
         self.position = InputPosition(model_dir, self.ledger, policy.max_catch_up_secs) if is_alone else None
         #: Saves a checkpoint at a signal. It gets the session and the step.
         self.save_now: Optional[Callable[[Any, int], object]] = None
-        #: Each is called when a session has been made, and its step is known.
-        self.on_session: List[Callable[[], None]] = []
+        #: Each is called when the first session has been made, and its step is known.
+        self.on_first_session: List[Callable[[], None]] = []
         self.start_step: Optional[int] = None
         self.target: Optional[int] = None
         self.input_ended = False
@@ -59,15 +56,12 @@ class TrainingRun(Run):
         self._signals = Signals(policy.grace_secs, self.ledger)
         self.poll = self._leave_at_signal
         self._divergence = Divergence(policy.max_bad_fraction)
-        self._save_attempts = Retrier(policy, self.ledger.record, self._wait)
         self._step_lock, self._turnstile = threading.RLock(), threading.Lock()
         self._rollback: Optional[str] = None
         self._best_saved = self._furthest = -1
         self._planned = False
         self.global_step: Any = None
         self.steps_in_session = 0
-        if self.selector:
-            self.selector.on_good = self._on_good_checkpoint
 
     def start(self) -> None:
         self.ledger.record(
@@ -177,8 +171,8 @@ class TrainingRun(Run):
         )
         if self.position and self.context:
             self.position.start_session(self.context, step, bool(self.selector and self.selector.fell_back))
-        for notify in self.on_session:
-            notify()
+        while self.on_first_session:
+            self.on_first_session.pop(0)()
 
     def read_step(self, session: Any) -> Optional[int]:
         if self.global_step is not None:
@@ -246,7 +240,7 @@ class TrainingRun(Run):
                     step = self.read_step(session)
                     if self.position and step is not None:
                         self.position.saving(step)
-                prefix = save_with_retries(save, saver, path, self._save_attempts, self.ledger, is_ours)
+                prefix = self.save_with_retries(save, saver, path, keeps_last_good=is_ours)
                 if is_ours and prefix:
                     self.ledger.record("checkpoint_saved", "Saved " + prefix, step=self.step)
                     self._on_good_checkpoint(prefix, self.step or 0)
@@ -258,17 +252,19 @@ class TrainingRun(Run):
         if step > self._best_saved >= 0:
             self.retrier.reset_attempts()
         self._best_saved = max(self._best_saved, step)
-        if self.link.supervised:
-            self.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
+        self.report_checkpoint(prefix, step)
 
-    def _on_retry(self, kind: str, message: str, **details: Any) -> None:
+    def _log_retry(self, attempt: Attempt) -> None:
+        if attempt.rule.verdict is not Verdict.ROLL_BACK:  # A rollback is recorded when its target is known.
+            super()._log_retry(attempt)
+
+    def _before_retry(self, attempt: Attempt) -> None:
         self._furthest = max(self._furthest, self.step or self.steps_done)
-        if details["verdict"] != Verdict.ROLL_BACK.value:
-            super()._on_retry(kind, message, **details)
+        if attempt.rule.verdict is not Verdict.ROLL_BACK:
             return
-        self._rollback = details["error"]
+        self._rollback = describe_error(attempt.error)
         if self.position and self.position.is_exact and self.phase is Phase.STEP:
-            by_loss = not details["error"].startswith(PoisonedWeightsError.__name__)
+            by_loss = not isinstance(attempt.error, PoisonedWeightsError)
             self._divergence.blame(self.position.taken, by_loss, self.position.skipped)
 
     def _wait(self, secs: float) -> None:
@@ -286,14 +282,3 @@ class TrainingRun(Run):
     def _leave_at_signal(self, saved: bool = False) -> None:
         if self._signals.pending is not None and threading.current_thread() is threading.main_thread():
             self._signals.answer(self.step, saved)
-
-
-def role_in_cluster(is_chief: bool, is_saving: bool) -> str:
-    """For training code that, unlike an Estimator, does not say which task it is."""
-    try:
-        task = json.loads(os.environ["TF_CONFIG"])["task"]
-        return "{}-{}".format(task["type"], task.get("index", 0))
-    except (KeyError, TypeError, ValueError):
-        if is_chief and is_saving:
-            return "chief-0"
-        return "worker-" + content_key(*map(os.fsencode, sys.argv))[:6]

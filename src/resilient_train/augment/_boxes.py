@@ -3,7 +3,7 @@
 from typing import Any, List
 
 from resilient_train._tf import tf
-from resilient_train._tf.image import Tensor, static_shape, without_autograph
+from resilient_train._tf.image import Tensor, do_not_convert, static_shape
 from resilient_train.augment._conditions import Condition, first_false, listed, sentence
 
 #: How far outside [0, 1] a coordinate may be through rounding: one pixel in a hundred.
@@ -14,13 +14,13 @@ _PIXELS_FROM = 2.0
 _SLIVER_PIXELS = 0.01
 
 
-@without_autograph
+@do_not_convert
 def clip_boxes(boxes: Tensor) -> Tensor:
     """Clips coordinates to [0, 1]. Validate first: this would also flatten boxes that are in pixels."""
     return tf.clip_by_value(as_boxes(boxes, batched=True), 0.0, 1.0)
 
 
-@without_autograph
+@do_not_convert
 def has_area(boxes: Tensor) -> Tensor:
     """One bool for each box: False for a box that a crop has left out.
 

@@ -1,7 +1,7 @@
 """Decodes an image by its content, to one shape on every version of TensorFlow."""
 
 from resilient_train._tf import tf
-from resilient_train._tf.image import Tensor, bytes_of, static_shape, without_autograph
+from resilient_train._tf.image import Tensor, bytes_of, do_not_convert, static_shape
 from resilient_train.augment import _formats
 from resilient_train.augment._arguments import is_whole
 from resilient_train.augment._bmp import decode_bmp
@@ -14,7 +14,7 @@ _LUMA = [19595, 38470, 7471]
 _PNG_DEPTH_AT = 24
 
 
-@without_autograph
+@do_not_convert
 def decode_image(contents: Tensor, channels: int = 3) -> Tensor:
     """Decodes a JPEG, PNG, GIF or BMP to uint8 ``[height, width, channels]``.
 

@@ -4,7 +4,7 @@ import math
 from typing import Any, Optional
 
 from resilient_train._tf import tf
-from resilient_train._tf.image import Tensor, resize_bilinear, without_autograph
+from resilient_train._tf.image import Tensor, do_not_convert, resize_bilinear
 from resilient_train.augment import _example
 from resilient_train.augment._arguments import Limit, Size, fraction, pair, positive
 from resilient_train.augment._boxes import reframe
@@ -12,7 +12,7 @@ from resilient_train.augment._example import Example
 from resilient_train.augment._padding import add_border
 
 
-@without_autograph
+@do_not_convert
 def random_crop(
     image: Tensor,
     size: Size,
@@ -43,7 +43,7 @@ def random_crop(
         return example.result(add_border(example, before, after, mode, fill, mask_fill), boxes, window)
 
 
-@without_autograph
+@do_not_convert
 def extract_patches(
     image: Tensor,
     size: Size,
@@ -79,7 +79,7 @@ def extract_patches(
         return example.result(patches, boxes, window, stacked=True)
 
 
-@without_autograph
+@do_not_convert
 def random_flip(
     image: Tensor,
     *,
@@ -102,7 +102,7 @@ def random_flip(
         return example.result([tf.reverse(layer, axes) for layer in example.layers], boxes, example.static_size)
 
 
-@without_autograph
+@do_not_convert
 def resize_to_fit(
     image: Tensor,
     size: Optional[Limit] = None,
@@ -130,7 +130,7 @@ def resize_to_fit(
         return _scale(example, scale)
 
 
-@without_autograph
+@do_not_convert
 def random_scale(
     image: Tensor,
     min_scale: float,

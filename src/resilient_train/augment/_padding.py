@@ -5,14 +5,15 @@ from typing import Any, List, Optional, Sequence
 import numpy as np
 
 from resilient_train._tf import tf
-from resilient_train._tf.image import Tensor, static_shape, static_value, without_autograph
+from resilient_train._tf.core import constant_value
+from resilient_train._tf.image import Tensor, do_not_convert, static_shape
 from resilient_train.augment import _example
 from resilient_train.augment._arguments import Size, padding_mode, pair
 from resilient_train.augment._boxes import reframe
 from resilient_train.augment._example import Example
 
 
-@without_autograph
+@do_not_convert
 def mirror_pad(
     image: Tensor,
     paddings: Tensor,
@@ -39,7 +40,7 @@ def mirror_pad(
         if mask is None and boxes is None:
             return tf.pad(image, paddings) if mode == "CONSTANT" else reflect(image, paddings, mode)
         example = Example(image, mask, boxes)
-        amounts = static_value(paddings)
+        amounts = constant_value(paddings)
         rule = "With a mask or boxes, only the height and width can be padded; got"
         if amounts is None:
             with tf.control_dependencies([tf.Assert(tf.reduce_all(tf.equal(paddings[2:], 0)), [rule, paddings], 6)]):
@@ -53,7 +54,7 @@ def mirror_pad(
         return _pad(example, paddings[:2, 0], paddings[:2, 1], static_size, mode, 0, 0)
 
 
-@without_autograph
+@do_not_convert
 def random_padding(
     image: Tensor,
     max_padding: Size,
@@ -78,7 +79,7 @@ def random_padding(
         return _pad(example, amounts[:2], amounts[2:], static_size, mode, fill, mask_fill)
 
 
-@without_autograph
+@do_not_convert
 def pad_to_size(
     image: Tensor,
     size: Size,
@@ -150,7 +151,7 @@ def _fill_value(name: str, value: float, dtype: Tensor) -> Tensor:
 def as_paddings(value: Any, tensor: Tensor) -> Tensor:
     """``value`` as int32 of shape ``[rank, 2]``, with the rank known."""
     paddings = tf.convert_to_tensor(value)
-    shape, amounts, rank = static_shape(paddings), static_value(paddings), tensor.shape.ndims
+    shape, amounts, rank = static_shape(paddings), constant_value(paddings), tensor.shape.ndims
     if not paddings.dtype.is_integer or not paddings.shape.is_compatible_with([rank, 2]):
         raise ValueError(
             "paddings must be integers, a [before, after] pair for each axis of the image; got {} of shape {} "
@@ -171,7 +172,7 @@ def reflect(tensor: Tensor, paddings: Tensor, mode: str) -> Tensor:
     """``tf.pad`` where that works, and a repeating reflection elsewhere. ``paddings`` is from ``as_paddings``."""
     rank = paddings.shape.as_list()[0]
     sides = static_shape(tensor) or [None] * rank
-    amounts = static_value(paddings)
+    amounts = constant_value(paddings)
     edge = int(mode == "REFLECT")  # REFLECT does not repeat the edge, and so has one pixel less to draw on.
 
     def once() -> Tensor:

@@ -3,7 +3,7 @@
 from typing import Any, List, Mapping, Optional, Tuple
 
 from resilient_train._tf import tf
-from resilient_train._tf.image import Tensor, without_autograph
+from resilient_train._tf.image import Tensor, do_not_convert
 from resilient_train.augment._arguments import Limit, fraction, is_whole, pair
 from resilient_train.augment._boxes import TOLERANCE, as_boxes, box_conditions, rows_of
 from resilient_train.augment._conditions import Condition, Picture, all_hold, listed, require, sentence
@@ -11,7 +11,7 @@ from resilient_train.augment._conditions import Condition, Picture, all_hold, li
 _COORDINATES = ("ymin", "xmin", "ymax", "xmax")
 
 
-@without_autograph
+@do_not_convert
 def is_valid(
     image: Tensor = None,
     *,
@@ -30,7 +30,7 @@ def is_valid(
         return all_hold(_not_empty(conditions + _annotation_conditions(boxes, labels, box_tolerance)))
 
 
-@without_autograph
+@do_not_convert
 def assert_valid(
     image: Tensor = None,
     *,

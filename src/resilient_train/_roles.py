@@ -1,0 +1,61 @@
+"""Which task of a cluster this process is. Nothing else reads ``TF_CONFIG`` or a launcher's rank."""
+
+import hashlib
+import json
+import os
+import sys
+from typing import Any, NamedTuple, Optional
+
+_RANK_VARIABLES = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK")
+
+
+class Role(NamedTuple):
+    """Its text, as in "chief-0", names the task's ledger and its lock."""
+
+    task_type: str
+    task_id: str = "0"
+
+    def __str__(self) -> str:
+        return "{}-{}".format(self.task_type, self.task_id)
+
+    @property
+    def is_chief(self) -> bool:
+        return self.task_type in ("chief", "master")
+
+    @property
+    def is_evaluator(self) -> bool:
+        return self.task_type == "evaluator"
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.task_type not in ("ps", "evaluator")
+
+    @classmethod
+    def parse(cls, text: str) -> "Role":
+        task_type, _, task_id = text.rpartition("-")
+        return cls(task_type, task_id)
+
+    @classmethod
+    def of_config(cls, config: Any) -> "Role":
+        """From an Estimator's ``RunConfig``."""
+        return cls(config.task_type if config.cluster_spec else "chief", str(config.task_id))
+
+    @classmethod
+    def in_cluster(cls, is_chief: bool, is_saving: bool) -> "Role":
+        """For training code that, unlike an Estimator, does not say which task it is."""
+        arguments = hashlib.sha256(b"\0".join(map(os.fsencode, sys.argv))).hexdigest()
+        return _from_tf_config() or (cls("chief") if is_chief and is_saving else cls("worker", arguments[:6]))
+
+    @classmethod
+    def expected(cls) -> Optional["Role"]:
+        """What the environment says, or None if the script has yet to work it out from a rank."""
+        is_first = all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES)
+        return _from_tf_config() or (cls("chief") if is_first else None)
+
+
+def _from_tf_config() -> Optional[Role]:
+    try:
+        task = json.loads(os.environ["TF_CONFIG"])["task"]
+        return Role(str(task["type"]), str(task.get("index", 0)))
+    except (KeyError, TypeError, ValueError):
+        return None
