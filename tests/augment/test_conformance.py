@@ -8,7 +8,7 @@ from PIL import Image
 
 from resilient_train import augment
 from resilient_train._tf import tf
-from resilient_train._tf.image import without_autograph
+from resilient_train._tf.image import do_not_convert
 from tests.augment.support import IMAGE, compiled, encoded, example
 
 pytestmark = pytest.mark.tf14
@@ -59,7 +59,7 @@ def test_a_seed_repeats_draws_that_differ_between_the_examples_of_a_dataset():
 
     def build():
         images = tf.data.Dataset.from_tensors(example(6, 6)[0]).repeat()
-        return images.map(without_autograph(augmented)).make_one_shot_iterator().get_next()
+        return images.map(do_not_convert(augmented)).make_one_shot_iterator().get_next()
 
     run = compiled(build)
     draws = np.array([[hash(image.tobytes()) for image in run()] for _ in range(12)])

@@ -66,8 +66,8 @@ def label(patched):
     return "{}.{}".format(patched.owner.__name__.rpartition(".")[2], patched.name)
 
 
-@pytest.mark.parametrize("substitute", replacements(), ids=label)
-def test_the_name_takes_what_its_substitute_relies_on(patched):
+@pytest.mark.parametrize("patched", replacements(), ids=label)
+def test_the_name_takes_what_its_replacement_relies_on(patched):
     stock = inspect.signature(getattr(patched.owner, patched.name))
     wanted = (RELIED_ON.get(label(patched)) or RELIED_ON[patched.name]).split()
     assert [name for name in stock.parameters if name in wanted] == wanted

@@ -2,7 +2,7 @@
 
 import pytest
 
-from resilient_train._supervisor.call_site import current_position
+from resilient_train._supervisor.call_site import current_call_site
 from resilient_train._supervisor.relaunch import LaunchHistory, Planner, TrainCall
 
 pytestmark = pytest.mark.no_tensorflow
@@ -33,7 +33,7 @@ class Run:
         self.history.apply({"kind": "call", "index": index, "call": call})
 
     def train(self, steps=None, max_steps=None):
-        plan = self.planner.begin(TrainCall(steps, max_steps, *current_position(), self.step))
+        plan = self.planner.begin(TrainCall(steps, max_steps, *current_call_site(), self.step))
         if not plan.done:
             start = self.step if plan.start is None else plan.start
             while self.step < (start + 4 if plan.target is None else plan.target):

@@ -18,7 +18,7 @@ class Scene:
     """A heartbeat and its watchdog, which looks once in each second of a clock of the test's own."""
 
     def __init__(self, path, timeout_secs):
-        self.heartbeat = Heartbeat(str(path / "pulse"), create=True)
+        self.heartbeat = Heartbeat(str(path / "heartbeat"), create=True)
         self.activities = Activities(self.heartbeat)
         self.watchdog = Watchdog(timeout_secs)
         self.now = 0
