@@ -11,7 +11,9 @@ _ATTRIBUTE = "_resilient_train"
 
 
 def _state(owner: Any) -> Dict[type, Any]:
-    return vars(owner).setdefault(_ATTRIBUTE, {})
+    if not hasattr(owner, _ATTRIBUTE):
+        setattr(owner, _ATTRIBUTE, {})  # A graph of TensorFlow 2.15 has no vars().
+    return getattr(owner, _ATTRIBUTE)
 
 
 def attached(owner: Any, kind: Type[T]) -> Optional[T]:
