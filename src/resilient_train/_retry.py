@@ -90,14 +90,14 @@ class Retrier:
         def rule_for(error: BaseException) -> Rule:
             return diagnose(symptom(error) if symptom else Symptom.of(error, phase))
 
-        def before_sleep(state: Any) -> None:
-            error = state.outcome.exception()
-            failed = Attempt(error, rule_for(error), doing(), self.failures, state.next_action.sleep)
+        def before_sleep(retry_state: Any) -> None:
+            error = retry_state.outcome.exception()
+            failed = Attempt(error, rule_for(error), doing(), self.failures, retry_state.next_action.sleep)
             self._log(failed)
             self._before_retry(failed)
 
-        def give_up(state: Any) -> None:
-            error = state.outcome.exception()
+        def give_up(retry_state: Any) -> None:
+            error = retry_state.outcome.exception()
             raise RetriesExhaustedError(
                 "Gave up {} after {} without progress. The last error was {}\n{} "
                 "To try for longer, raise Policy.max_attempts.".format(
@@ -109,10 +109,10 @@ class Retrier:
             ) from error
 
         retrying: Any = tenacity.Retrying
-        return retrying(
+        return retrying(  # Before 8.2, tenacity passes retry_state by name.
             retry=tenacity.retry_if_exception(lambda error: self._spend(rule_for(error))),
-            stop=lambda _: self.failures >= self._policy.max_attempts,
-            wait=lambda _: self._backoff_secs(),
+            stop=lambda retry_state: self.failures >= self._policy.max_attempts,
+            wait=lambda retry_state: self._backoff_secs(),
             sleep=self._sleep,
             before_sleep=before_sleep,
             retry_error_callback=give_up,

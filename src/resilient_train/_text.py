@@ -1,10 +1,13 @@
 """Turns numbers and users' data into text that is safe to print."""
 
 import re
-from typing import Sequence, Union
+from typing import Sequence, Tuple, Union
 
 #: Starts TensorFlow's list of the nodes that an error passed, innermost first.
 _NODE = re.compile(r"(?:\s|\\t)*\[\[(?:\{\{node |node |Node: )([^\s}\]]+)")
+_STACKS = re.compile(r"\A(?:Detected at node .*?\nNode: '[^\n]*'\n)+", re.DOTALL)
+#: Starts the message where several devices have failed. The first error is the cause.
+_ROOT_ERRORS = re.compile(r"\A\d+ root error\(s\) found\.\s+\(0\) [\w ]+: +")
 
 
 def printable(value: Union[str, bytes], limit: int = 2000, keep_newlines: bool = False) -> str:
@@ -29,16 +32,21 @@ def listed(names: Sequence[str], limit: int = 5) -> str:
     return ", ".join(printable(name, 200) for name in names[:limit]) + rest
 
 
-def describe_error(error: BaseException, limit: int = 2000) -> str:
-    """The type and message of an exception, without the stack of graph construction that TensorFlow appends."""
+def message_and_node(error: BaseException) -> Tuple[str, str]:
+    """What an exception says, without what TensorFlow puts around that, and the node that raised it if one did."""
     message = getattr(error, "message", None)
     text = message if isinstance(message, str) else str(error)
-    if text.startswith("Graph execution error:"):  # TensorFlow 2 puts the stack first.
-        _, _, rest = text.rpartition("\nNode: ")
-        text = rest.partition("\n")[2]
+    if text.startswith("Graph execution error:"):  # TensorFlow 2 puts the stack first, if it knows one.
+        text = text.partition("\n\n")[2]
+        text = _STACKS.sub("", text, count=1)
     text = text.partition("\n\nOriginal stack trace")[0]
-    text = re.sub(r"\{\{function_node [^}]*\}\} ?", "", text)
+    text = re.sub(r"\{\{function_node [^}]*\}\} ?", "", _ROOT_ERRORS.sub("", text))
     node = _NODE.search(text)
-    if node:
-        text = "{} (at {})".format(text[: node.start()].strip(), node.group(1))
-    return "{}: {}".format(type(error).__name__, printable(text.strip(), limit, keep_newlines=True))
+    return (text[: node.start()].strip(), node.group(1)) if node else (text.strip(), "")
+
+
+def describe_error(error: BaseException, limit: int = 2000) -> str:
+    """The type and message of an exception, without the stack of graph construction that TensorFlow appends."""
+    text, node = message_and_node(error)
+    text += " (at {})".format(node) if node else ""
+    return "{}: {}".format(type(error).__name__, printable(text, limit, keep_newlines=True))

@@ -4,6 +4,12 @@ import enum
 import re
 from typing import Any, FrozenSet, NamedTuple, Optional, Tuple
 
+from resilient_train._diagnosis import stderr, system_errors
+from resilient_train._text import message_and_node
+
+#: The errors whose messages quote fields and paths, which may read like anything.
+QUOTING_TYPES = ("InvalidArgumentError", "DataLossError", "NotFoundError", "ValueError", "LookupError")
+
 
 class Verdict(enum.Enum):
     SKIP = "skip"
@@ -45,6 +51,7 @@ class Symptom(NamedTuple):
     """All that is known of a fault. Exception types go by name, so that no TensorFlow is needed to match them."""
 
     phase: Phase
+    #: With the name of the system's error, such as "EIO", if there is one.
     types: FrozenSet[str] = frozenset()
     #: The exception's message, followed by native stderr where that was captured.
     text: str = ""
@@ -52,15 +59,18 @@ class Symptom(NamedTuple):
     exit_status: Optional[int] = None
     #: Whether the run has completed a step.
     progressed: bool = False
+    #: Whether the process is one of several ranks whose steps are collectives.
+    in_lockstep: bool = False
 
     @classmethod
     def of(cls, error: BaseException, phase: Phase, progressed: bool = False) -> "Symptom":
         types = frozenset(
             name for kind in type(error).__mro__ for name in (kind.__name__, kind.__module__ + "." + kind.__name__)
         )
-        message = getattr(error, "message", None)
-        text = (message if isinstance(message, str) else str(error)) + "\n" + context_of(error).native_stderr
-        return cls(phase, types, text, None, progressed)
+        message = message_and_node(error)[0]
+        types |= set(filter(None, [system_errors.name_of(error, types, message)]))
+        said = stderr.significant(context_of(error).native_stderr, misses_gpu=True)
+        return cls(phase, types, message + "\n" + said if said else message, None, progressed)
 
 
 class Rule(NamedTuple):
@@ -74,11 +84,16 @@ class Rule(NamedTuple):
     pattern: str = ""
     exit_statuses: Tuple[int, ...] = ()
     progressed: Optional[bool] = None
+    #: Types for which the row does not hold.
+    unless: Tuple[str, ...] = ()
+    #: No condition: whether the next process is to take GPU memory only as it needs it.
+    wants_memory_growth: bool = False
 
     def matches(self, symptom: Symptom) -> bool:
         return (
             (not self.phases or symptom.phase in self.phases)
             and (not self.types or not symptom.types.isdisjoint(self.types))
+            and symptom.types.isdisjoint(self.unless)
             and (not self.exit_statuses or symptom.exit_status in self.exit_statuses)
             and self.progressed in (None, symptom.progressed)
             and re.search(self.pattern, symptom.text) is not None

@@ -1,22 +1,39 @@
-"""The diagnosis table. The first row that matches wins, so the particular rows come before the general ones."""
+"""The diagnosis table. The first row that matches wins, so the particular rows come before the general ones.
+
+A row for an example goes by types. Where it needs words too, they are those with which an op begins its message, and
+the type is the one that this op raises. So nothing that a message quotes from the data can change a verdict.
+"""
 
 import signal
 
-from resilient_train._diagnosis.rules import Phase, Rule, Verdict
+from resilient_train._diagnosis.gpu_table import GPU_RULES
+from resilient_train._diagnosis.rules import QUOTING_TYPES, Phase, Rule, Verdict
 
 _SESSION = (Phase.CREATE, Phase.STEP)
-_DEVICE = _SESSION + (Phase.EXIT,)
 _INPUT = (Phase.EXAMPLE, Phase.READ)
+_EXAMPLE = (Phase.EXAMPLE,)
+_SAVE = (Phase.SAVE,)
 _TRANSIENT_TYPES = ("AbortedError", "UnavailableError", "DeadlineExceededError", "ConnectionError", "TimeoutError")
-_TRANSIENT_IO = (
-    r"Input/output error|Stale (NFS )?file handle|Resource temporarily unavailable|Connection (reset|timed out|refused)"
-    r"|Transport endpoint is not connected|Too many open files|[Cc]url(Code| returned error)"
+_TRANSIENT_CODES = ("EIO", "ESTALE", "EAGAIN", "ENOTCONN", "EMFILE", "ENFILE", "ECONNRESET", "ECONNREFUSED",
+                    "ETIMEDOUT")  # fmt: skip
+#: For file systems that give no number, and only where no example is at hand to be quoted.
+_TRANSIENT_WORDS = (
+    r"Input/output error|Stale (NFS )?file handle|Connection (reset|timed out|refused)|[Cc]url(Code| returned error)"
     r"|Unable to connect to endpoint|Please reduce your request rate"
 )
-_OUT_OF_MEMORY = r"OOM when allocating"
+_DISK_FULL_ADVICE = "Free some space on the disk that holds the model directory, or raise its limit."
+_LOCKED_ADVICE = "Another program holds the file open. Keep virus scanners and sync clients out of its directory."
+#: A failed S3 request is an UnknownError of the form "name: message". Without a reply from the server it has no name.
+_S3_REFUSAL = r"\A(AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|NoSuchBucket|AllAccessDisabled): "
+_S3_FAILURE = (
+    r"\A(|InternalError|InternalFailure|ServiceUnavailable|SlowDown|Throttling\w*|RequestTimeout\w*"
+    r"|OperationAborted|NetworkConnection): |\A([Cc]url(Code| returned error)|Unable to connect to endpoint)"
+)
+#: How GCS, and S3 from TensorFlow 2.2 on, end their own retries. It is an AbortedError, but no session is lost.
+_RETRIES_RAN_OUT = r"\AAll \d+ retry attempts failed"
+_PROGRAM_ADVICE = "This is a fault in the program, so no example is skipped."
 _DIVERGENCE_ADVICE = "Lower the learning rate, clip the gradients, and look for a log or a division of zero."
 _STORAGE_ADVICE = "Check the disk, the mount or the connection to the storage."
-_CUDNN_START = r"CUDNN_STATUS_(INTERNAL_ERROR|ALLOC_FAILED)|cuDNN failed to initialize"
 _EXIT = (Phase.EXIT,)
 _HOST_MEMORY_ADVICE = "Lower the batch size, the shuffle buffer or the queue sizes, or give the job more memory."
 _CPU_ADVICE = "This build of TensorFlow uses instructions that the processor lacks. Install a build for this processor."
@@ -26,7 +43,10 @@ _CRASH_ADVICE = "If it recurs at the same place, check the driver, and the data 
 _ASKED_TO_END = (-1, -2, -3, -15, 130, 143, 0xC000013A)
 _KILLED = (-9,)
 _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
-_CRASHED = (-6, -8, -11, -getattr(signal, "SIGBUS", 11), 0xC0000005, 0xC00000FD, 0xC0000374, 0xC0000409)
+_NO_MEMORY = (0xC0000017,)
+_UNREADABLE_PAGE = (0xC0000006,)
+_CRASHED = (-6, -8, -11, -getattr(signal, "SIGBUS", 11), 0xC0000005, 0xC0000094, 0xC00000FD, 0xC0000374, 0xC0000409,
+            0xE06D7363) + _NO_MEMORY  # fmt: skip
 
 # fmt: off
 RULES = (
@@ -48,49 +68,31 @@ RULES = (
          phases=_EXIT, exit_statuses=_KILLED),
 
     # Saves. These come first, since a full disk is a ResourceExhaustedError just as a full GPU is.
-    Rule("disk_full", Verdict.RETRY, "Free some space on the disk that holds the model directory, or raise its limit.",
-         phases=(Phase.SAVE,), pattern=r"No space left|not enough space|Disk quota exceeded|File too large"),
-    Rule("file_locked", Verdict.RETRY,
-         "Another program holds the file open. Keep virus scanners and sync clients out of the model directory.",
-         phases=(Phase.SAVE,), pattern=r"Failed to rename|Access is denied|being used by another process"),
-    Rule("save_interrupted", Verdict.RETRY, _STORAGE_ADVICE, phases=(Phase.SAVE,), pattern=_TRANSIENT_IO),
+    Rule("disk_full", Verdict.RETRY, _DISK_FULL_ADVICE, phases=_SAVE, types=("ENOSPC", "EDQUOT", "EFBIG")),
+    Rule("disk_full", Verdict.RETRY, _DISK_FULL_ADVICE, phases=_SAVE, pattern=r"No space left|not enough space"),
+    Rule("file_locked", Verdict.RETRY, _LOCKED_ADVICE, phases=_SAVE, types=("ERROR_ACCESS_DENIED",)),
+    Rule("file_locked", Verdict.RETRY, _LOCKED_ADVICE, phases=_SAVE,
+         pattern=r"Failed to rename|Access is denied|being used by another process"),
+    Rule("file_locked", Verdict.RETRY, _LOCKED_ADVICE, phases=_SAVE + _INPUT + (Phase.CREATE,),
+         types=("ERROR_SHARING_VIOLATION",)),
+    Rule("no_permission", Verdict.STOP, "Check the permissions and credentials.", phases=_SAVE + _INPUT,
+         types=("UnknownError", "ConnectionError"), pattern=_S3_REFUSAL),
+    Rule("save_interrupted", Verdict.RETRY, _STORAGE_ADVICE, phases=_SAVE, types=_TRANSIENT_CODES),
+    Rule("save_interrupted", Verdict.RETRY, _STORAGE_ADVICE, phases=_SAVE, types=("UnknownError",),
+         pattern=_S3_FAILURE),
+    Rule("save_interrupted", Verdict.RETRY, _STORAGE_ADVICE, phases=_SAVE,
+         pattern=_RETRIES_RAN_OUT + "|" + _TRANSIENT_WORDS),
+    Rule("save_interrupted", Verdict.RETRY, _STORAGE_ADVICE, phases=_SAVE, types=("NotFoundError",),
+         pattern=r"\AObject s3://.* does not exist"),  # What a failed HEAD request says of a file just written.
 
-    # GPUs.
-    Rule("driver_mismatch", Verdict.STOP,
-         "The NVIDIA driver does not fit this build of TensorFlow. Update the driver, or install the build for its "
-         "CUDA version.", phases=_DEVICE,
-         pattern=r"driver version is insufficient|CUDA_ERROR_(SYSTEM_DRIVER_MISMATCH|COMPAT_NOT_SUPPORTED)"
-                 r"|does not match DSO version|no kernel image is available"),
-    Rule("blas_launch", Verdict.STOP,
-         "cuBLAS could not run. Check that no other process holds the GPU, and that this CUDA version supports the "
-         "card.", phases=_DEVICE, pattern=r"Blas \w*GEMM\w* launch failed"),
-    Rule("cudnn_mismatch", Verdict.STOP, "Install the version of cuDNN that this build of TensorFlow was made for.",
-         phases=_EXIT, pattern=r"Loaded runtime CuDNN library"),
-    Rule("cudnn_start_with_growth", Verdict.STOP,
-         "cuDNN does not start with memory growth either. Check that cuDNN fits CUDA, and that no other process "
-         "holds the GPU.", phases=_EXIT, types=("MemoryGrowth",), pattern=_CUDNN_START),
-    Rule("cudnn_start", Verdict.RESTART,
-         "cuDNN found no memory to start in. Set TF_FORCE_GPU_ALLOW_GROWTH=true, and check that cuDNN fits CUDA.",
-         phases=_DEVICE, pattern=_CUDNN_START),
-    Rule("gpu_fault", Verdict.RESTART,
-         "The GPU's context is lost for this process. If it recurs, check the driver, the cooling and the power.",
-         phases=_DEVICE,
-         pattern=r"CUDA_ERROR_(LAUNCH_FAILED|LAUNCH_TIMEOUT|ILLEGAL_ADDRESS|ECC_UNCORRECTABLE|UNKNOWN)"
-                 r"|unspecified launch failure"),
-    Rule("out_of_memory_at_start", Verdict.STOP,
-         "The model does not fit in memory. Lower the batch size or the input size.",
-         phases=_DEVICE, pattern=_OUT_OF_MEMORY, progressed=False),
-    Rule("out_of_memory", Verdict.RESTART,
-         "Memory ran out after steps that fitted. Look for an unusually large example, or for another process.",
-         phases=_DEVICE, pattern=_OUT_OF_MEMORY),
-    Rule("gpu_busy", Verdict.RETRY, "Another process may hold the GPU. See nvidia-smi.",
-         phases=(Phase.CREATE,), types=("InternalError", "UnknownError", "ResourceExhaustedError"),
-         pattern=r"Failed to create session|CUDA_ERROR_OUT_OF_MEMORY|out of memory|busy or unavailable"
-                 r"|failed initializing StreamExecutor"),
+    *GPU_RULES,
+
+    # Horovod. The rank that left knows why.
+    Rule("rank_lost", Verdict.RESTART, "Another rank has ended. Its own output says why.", phases=_SESSION + _EXIT,
+         types=("UnknownError", "FailedPreconditionError", "HorovodInternalError", "RestartRequiredError"),
+         pattern=r"Horovod has been shut down|gloo/transport/"),
 
     # The death of a process, where no row above knows its final stderr.
-    Rule("gpu_busy", Verdict.RESTART, "Another process may hold the GPU. See nvidia-smi.", phases=_EXIT,
-         pattern=r"CUDA_ERROR_OUT_OF_MEMORY|busy or unavailable|failed initializing StreamExecutor"),
     Rule("gpu_lost", Verdict.RESTART,
          "Check the driver with nvidia-smi. To go on without a GPU, start the run anew.",
          phases=_EXIT, types=("RestartRequiredError",), pattern=r"An earlier launch had a GPU"),
@@ -99,6 +101,9 @@ RULES = (
     Rule("cpu_mismatch", Verdict.STOP, _CPU_ADVICE, phases=_EXIT, pattern=r"aren't available on your machine"),
     Rule("host_memory_at_start", Verdict.STOP, _HOST_MEMORY_ADVICE, phases=_EXIT, pattern=r"std::bad_alloc",
          progressed=False),
+    Rule("host_memory_at_start", Verdict.STOP, _HOST_MEMORY_ADVICE, phases=_EXIT, exit_statuses=_NO_MEMORY,
+         progressed=False),
+    Rule("storage", Verdict.RESTART, _STORAGE_ADVICE, phases=_EXIT, exit_statuses=_UNREADABLE_PAGE),
     Rule("crash", Verdict.RESTART, _CRASH_ADVICE, phases=_EXIT, exit_statuses=_CRASHED),
     Rule("crash", Verdict.RESTART, _CRASH_ADVICE, phases=_EXIT, exit_statuses=(3,),  # abort() on Windows.
          pattern=r"Fatal Python error: Aborted"),
@@ -107,36 +112,48 @@ RULES = (
     Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_INPUT, types=_TRANSIENT_TYPES),
     Rule("unavailable", Verdict.RETRY, "Check that every task of the cluster is up, and that the storage is reachable.",
          phases=_SESSION, types=_TRANSIENT_TYPES[:2]),
-    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_INPUT + (Phase.CREATE,), types=("OpError", "OSError"),
-         pattern=_TRANSIENT_IO),
-
-    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=(Phase.EXAMPLE,), types=("OutOfRangeError",),
-         pattern=r"Read less bytes than requested"),
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_INPUT + (Phase.CREATE,), types=_TRANSIENT_CODES),
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_INPUT + (Phase.CREATE,), types=("UnknownError",),
+         pattern=_S3_FAILURE),
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=(Phase.READ, Phase.CREATE), types=("OpError", "OSError"),
+         pattern=_TRANSIENT_WORDS, unless=QUOTING_TYPES + ("FileNotFoundError", "ERROR_ACCESS_DENIED")),
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_EXAMPLE, types=("OSError",),
+         pattern=r"\A({})".format(_TRANSIENT_WORDS)),
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_EXAMPLE, types=("OutOfRangeError",),
+         pattern=r"\ARead (less|fewer) bytes than requested"),
 
     # One example.
     Rule("py_func_result", Verdict.STOP, "Make the py_func return the number and types of values that it declares.",
-         phases=(Phase.EXAMPLE,),
-         pattern=r"pyfunc_\d+ (is \w+, but expects|returns \d+ values)|Unsupported object type"),
+         phases=_EXAMPLE, types=("OpError",),
+         pattern=r"\A(\d+-th value returned by pyfunc_\d+ is|pyfunc_\d+ returns \d+ values|Unsupported object type)"),
+    Rule("program_error", Verdict.STOP, _PROGRAM_ADVICE, phases=_EXAMPLE, types=("InvalidArgumentError",),
+         pattern=r"\A(You must feed a value for placeholder|No OpKernel was registered|Cannot assign a device)"),
+    Rule("program_error", Verdict.STOP, _PROGRAM_ADVICE, phases=_EXAMPLE, types=("NotFoundError",),
+         pattern=r"\A(Error while reading resource variable|(Resource|Container) \S+ does not exist"
+                 r"|No registered '|Op type not registered|Function \S+ is not defined)"),
     Rule("no_permission", Verdict.STOP, "Check the permissions and credentials.", phases=_INPUT,
-         types=("PermissionError", "PermissionDeniedError", "UnauthenticatedError")),
-    Rule("bad_example", Verdict.SKIP, phases=(Phase.EXAMPLE,),
+         types=("PermissionError", "PermissionDeniedError", "UnauthenticatedError", "ERROR_ACCESS_DENIED")),
+    Rule("bad_example", Verdict.SKIP, phases=_EXAMPLE,
          types=("InvalidArgumentError", "DataLossError", "NotFoundError", "OutOfRangeError", "ValueError", "OSError",
                 "EOFError", "struct.error", "zlib.error", "cv2.error", "DecodeError", "UnpicklingError",
-                "DecompressionBombError")),
-    Rule("bad_example", Verdict.SKIP, phases=(Phase.EXAMPLE,),
-         pattern=r"Is a directory|broken PNG file|Unsupported cast|Overflow|too large for int|Invalid PNG"),
+                "DecompressionBombError", "EISDIR", "ENOTDIR", "ENOENT")),
+    Rule("bad_example", Verdict.SKIP, phases=_EXAMPLE, types=("SyntaxError",), pattern=r"\Abroken PNG file"),  # Pillow.
+    Rule("bad_example", Verdict.SKIP, phases=_EXAMPLE, types=("InternalError",), pattern=r"\AInvalid PNG"),
+    Rule("bad_example", Verdict.SKIP, phases=_EXAMPLE, types=("OverflowError",)),
+    Rule("program_error", Verdict.STOP, _PROGRAM_ADVICE, phases=_EXAMPLE,
+         types=("FailedPreconditionError", "UnimplementedError")),
     Rule("not_a_data_error", Verdict.STOP,
          "This looks like a fault in the code, so the example is not skipped. If it does mean bad data, raise "
-         "ValueError instead.", phases=(Phase.EXAMPLE,)),
+         "ValueError instead.", phases=_EXAMPLE),
     Rule("unreadable", Verdict.STOP, "Check the path.", phases=(Phase.READ,)),
 
     # The model.
     Rule("non_finite", Verdict.ROLL_BACK, _DIVERGENCE_ADVICE, phases=(Phase.STEP,), types=("InvalidArgumentError",),
-         pattern=r"Tensor had (NaN|Inf)|(Nan|Infinity) in summary histogram"),
+         pattern=r"(?m)(^|\s): Tensor had [-+ ,\w]*(NaN|Inf)[-+ ,\w]* values|\A(Nan|Infinity) in summary histogram"),
     Rule("unbatchable", Verdict.STOP,
          "Examples of different shapes met in a batch. Resize them, or reject the odd ones with "
          "guard_input_fn(validate=...).", phases=(Phase.STEP,),
-         pattern=r"Cannot (batch tensors|add tensor to the batch)"),
+         pattern=r"\ACannot (batch tensors|add tensor to the batch)"),
 
     Rule("unknown", Verdict.STOP),
 )

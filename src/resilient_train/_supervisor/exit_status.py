@@ -5,11 +5,14 @@ import signal
 from typing import List, NamedTuple, Optional
 
 from resilient_train._diagnosis import Phase, Symptom
+from resilient_train._diagnosis.stderr import significant
 from resilient_train._errors import ResilientTrainError, RestartRequiredError
 from resilient_train._text import describe_error, printable
 
 #: TensorFlow's fatal log line, the C++ runtime's and Python's, in the order of how much they tell.
 _FATAL_LINES = (r"(?m)^(?:.*: )?F[ \d].*\] .*", r"(?m)^ *what\(\):.*", r"Fatal Python error:.*")
+#: Where TensorFlow 1 aborts for a failed GPU, TensorFlow 2 raises a RuntimeError that begins like this.
+_BAD_STATUS = "Bad StatusOr access: "
 
 
 class Failure(NamedTuple):
@@ -38,7 +41,8 @@ def failure_of(error: BaseException, steps: int) -> Failure:
             break
         link = link.__cause__ or link.__context__
     symptom = Symptom.of(error, Phase.EXIT)
-    text = symptom.text if "OpError" in symptom.types else ""  # No wording makes an ordinary exception a GPU fault.
+    is_native = "OpError" in symptom.types or (type(error) is RuntimeError and symptom.text.startswith(_BAD_STATUS))
+    text = symptom.text if is_native else ""  # No wording makes an ordinary exception a GPU fault.
     return Failure(sorted(symptom.types), text, describe_error(error, 600), steps)
 
 
@@ -70,11 +74,12 @@ class ProcessExit(NamedTuple):
         if self.hang:
             return Symptom(Phase.EXIT, frozenset(["Hang"]), "", None, progressed)
         if self.is_native:
-            return Symptom(Phase.EXIT, frozenset(marks), self.stderr, self.status, progressed)
+            return Symptom(Phase.EXIT, frozenset(marks), significant(self.stderr, False), self.status, progressed)
         types, text = self.failure[:2] if self.failure else ([], "")
         if is_evaluator and "CheckpointError" in types and "ModelMismatchError" not in types:
             marks.append("EvaluatorCheckpoint")
-        return Symptom(Phase.EXIT, frozenset(types + marks), text and text + "\n" + self.stderr, None, progressed)
+        said = significant(self.stderr, misses_gpu="RestartRequiredError" in types)
+        return Symptom(Phase.EXIT, frozenset(types + marks), text and text + "\n" + said, None, progressed)
 
     def describe(self) -> str:
         if self.hang:

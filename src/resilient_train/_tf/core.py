@@ -6,7 +6,10 @@ from typing import Any, Callable, Set
 
 from resilient_train._errors import TensorFlowMissingError
 
-_INSTALL = "Install tensorflow==2.15.1 on Python 3.9 to 3.11, or tensorflow==1.15.5 on Python 3.6 or 3.7."
+_INSTALL = (
+    "Every release from 1.12 to 2.15 is supported. "
+    "Install tensorflow==2.15.1 on Python 3.9 to 3.11, or tensorflow==1.15.5 on Python 3.6 or 3.7."
+)
 
 try:
     import tensorflow
@@ -18,7 +21,7 @@ except ImportError as error:
 #: The major and the minor version.
 VERSION = tuple(int(number) for number in re.findall(r"\d+", tensorflow.__version__)[:2])
 
-tf: Any = tensorflow.compat.v1 if VERSION >= (1, 14) else tensorflow
+tf: Any = getattr(tensorflow.compat, "v1", tensorflow)
 
 
 def internal(name: str) -> Any:
@@ -39,7 +42,7 @@ def estimator_api() -> Any:
 
 def executing_eagerly() -> bool:
     """Whether there is no graph to build, functions aside."""
-    return VERSION >= (1, 15) and internal("framework.ops").executing_eagerly_outside_functions()
+    return getattr(internal("framework.ops"), "executing_eagerly_outside_functions", bool)()
 
 
 def constant_value(tensor: Any) -> Any:
@@ -57,7 +60,11 @@ def outermost_graph() -> Any:
 
 def argument_names(function: Callable[..., Any]) -> Set[str]:
     """The arguments that an Estimator would find in an ``input_fn``."""
-    return set(internal("util.function_utils" if VERSION >= (1, 9) else "estimator.util").fn_args(function))
+    try:
+        helpers = internal("util.function_utils")
+    except ImportError:
+        helpers = internal("estimator.util")
+    return set(helpers.fn_args(function))
 
 
 def substr(text: Any, start: int, length: int) -> Any:

@@ -1,8 +1,9 @@
 """The image ops and shape queries that differ between TensorFlow's versions."""
 
+import inspect
 from typing import Any, Callable, List, Optional, TypeVar
 
-from resilient_train._tf.core import VERSION, tf
+from resilient_train._tf.core import VERSION, internal, tf
 
 Tensor = Any
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -10,7 +11,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def do_not_convert(function: _Function) -> _Function:
     """Keeps ``Dataset.map`` from rewriting ``function`` and all that it calls, which is slow and, on 1.15, wrong."""
-    return tf.autograph.experimental.do_not_convert()(function) if VERSION >= (1, 14) else function
+    decorator = getattr(getattr(getattr(tf, "autograph", None), "experimental", None), "do_not_convert", None)
+    return decorator()(function) if decorator else function
 
 
 def static_shape(tensor: Tensor) -> Optional[List[Optional[int]]]:
@@ -20,7 +22,7 @@ def static_shape(tensor: Tensor) -> Optional[List[Optional[int]]]:
 
 def bytes_of(contents: Tensor) -> Tensor:
     """A string as a vector of uint8."""
-    if VERSION >= (1, 12):
+    if VERSION >= (1, 12):  # A fault in a kernel, which cannot be asked for.
         return tf.reshape(tf.decode_raw(contents, tf.uint8), [-1])
     # For an empty string, 1.4 returns one byte of uninitialised memory.
     return tf.reshape(tf.decode_raw(tf.string_join([contents, " "]), tf.uint8), [-1])[:-1]
@@ -31,7 +33,7 @@ def resize_bilinear(image: Tensor, size: Tensor) -> Tensor:
 
     Before 1.14 TensorFlow aligns their top left corners, which moves the picture away from its boxes.
     """
-    if VERSION >= (1, 14):
+    if "half_pixel_centers" in inspect.signature(internal("ops.gen_image_ops").resize_bilinear).parameters:
         return tf.image.resize_bilinear(image[None], size, half_pixel_centers=True)[0]
     for axis, weight_shape in enumerate(([-1, 1, 1], [1, -1, 1])):
         old = tf.cast(tf.shape(image)[axis], tf.float32)
