@@ -23,19 +23,19 @@ from PIL import Image
 from resilient_train._check import targets
 from resilient_train._check.checker import Checker
 from resilient_train._check.settings import Settings
-from resilient_train._detection.label_map import Item, LabelMap
+from resilient_train._detection.label_map import LabelMap, LabelMapItem
 from resilient_train._policy import core_count
 from resilient_train._tf import tf
 from resilient_train._tfrecord import framing
 
-DETECTION = Settings(label_map=LabelMap("", (Item(1, "cat"),)), is_detection=True, jobs=core_count())
+DETECTION = Settings(label_map=LabelMap("", (LabelMapItem(1, "cat"),)), is_detection=True, jobs=core_count())
 
 
 def picture(rng, kind, height, width):
     """Noise at three scales, which compresses about as a photo does."""
     layers = [
         np.asarray(
-            Image.fromarray(rng.randint(0, top, (height // cell, width // cell, 3), np.uint8)).resize(
+            Image.fromarray(rng.randint(0, top, (-(-height // cell), -(-width // cell), 3), np.uint8)).resize(
                 (width, height), 2
             )
         )
@@ -156,7 +156,10 @@ def main():
         for kind, height, width, records in (
             ("JPEG", 480, 640, count),
             ("JPEG", 224, 224, count),
+            ("JPEG", 32, 32, count * 5),
             ("PNG", 480, 640, count // 4),
+            ("PNG", 224, 224, count),
+            ("PNG", 32, 32, count * 5),
         ):
             if options.only in (None, "full"):
                 write_records(path, records, kind, height, width)

@@ -43,3 +43,5 @@ def test_all_four_agree(check, cli):
 
     assert cli("repair", "a.record", "--label-map=map.pbtxt", "-o", "out")[0] == 0
     assert list(tf.python_io.tf_record_iterator("out/a.record")) == [RECORDS[index] for index in GOOD]
+    assert cli("repair", "model", "--framing-only", "-o", "by ledger")[0] == 0
+    assert read("by ledger/a.record") == read("out/a.record")

@@ -70,14 +70,14 @@ def test_like_faults_are_counted_together_with_one_remedy(cli):
 def test_the_repair_command_that_it_suggests_works(cli):
     records = [*PLAIN, example({"id": 1, "filename": "odd"})]
     write("it's a.record", flipped(framed(records), offsets(records)[1]))
-    _, text = cli("check", "it's a.record", "--varying", "x")
+    _, text = cli("check", "it's a.record", "--varying", "x", "--strict")
     assert cli(*shlex.split(text.partition("resilient-train ")[2]))[0] == 0
     assert read("fixed/it's a.record") == framed(records[:1] + records[2:])
 
 
 def test_names_from_the_data_cannot_steer_the_terminal(cli, check):
     name = "\x1b[2J\x07\r\nNo faults.\u202e\x9b"
-    write("a.record", framed([*PLAIN, example({"id": 1, "filename": name, name: 1})]))
+    write("a.record", framed([*PLAIN, example({"id": "1", "filename": name, name: 1})]))
     _, text = cli("check", "a.record")
     assert text.replace("\n", "").isprintable() and r"\x1b[2J\x07\r\nNo faults.\u202e\x9b" in text
     assert check("a.record")["groups"][0]["findings"][0]["name"] == name

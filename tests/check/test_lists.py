@@ -15,6 +15,11 @@ def table(form="{},{}\n", head=""):
     return head + "".join(form.format(*row) for row in ROWS)
 
 
+def paths_in(content):
+    found = read_list(write("list.csv", content), lambda name: False)
+    return [tuple(map(row.cell, found.path_columns)) for row in found.rows]
+
+
 FORMS = {
     "plain": table(),
     "BOM": table().encode("utf-8-sig"),
@@ -31,7 +36,29 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_form_changes_nothing(form):
-    assert [row.cells for row in read_list(write("list.csv", FORMS[form]))] == ROWS
+    assert paths_in(FORMS[form]) == ROWS
+
+
+@pytest.mark.parametrize(
+    "top, rest, is_data",
+    [
+        ("pages/0.pn,1", "a.png,0", True),
+        ("zero,1", "a.png,0", True),
+        (",1", "a.png,0", True),
+        ("zero,cat", "a.png,cat", True),
+        ("img_0", "img_1.png", True),
+        ("a.jgp", "b.jpg", True),
+        ("pages/cover", "pages/a.png", True),
+        ("image,label\npage 7,dog", "a.png,cat", True),
+        ("image/filename,label", "a.png,0", False),
+        ("Datei;Klasse", "a.png;0", False),
+        (",0,1", "0,a.png,7", False),
+        ("Pages of 1890,\nimage,label", "a.png,0", False),
+        ("filename", "a.png", False),
+    ],
+)
+def test_a_bad_first_row_is_no_header(top, rest, is_data):
+    assert len(paths_in("\n".join([top, rest, rest]))) == 2 + is_data
 
 
 @pytest.mark.parametrize(
@@ -47,4 +74,4 @@ def test_the_form_changes_nothing(form):
 )
 def test_what_cannot_be_read_is_explained(content, words):
     with pytest.raises(UnreadableFileError, match=words):
-        read_list(write("list.csv", content))
+        paths_in(content)

@@ -67,6 +67,39 @@ def test_a_garbled_state_file_is_written_again(check, cli):
     assert (cli("repair", "model")[0], tf.train.latest_checkpoint("model")) == (0, prefix(2))
 
 
+@pytest.mark.parametrize(
+    "named, words",
+    [
+        (r"C:\\work\\model.ckpt-2", "paths of Windows, so stock TensorFlow finds no checkpoint"),
+        (r"runs\\model.ckpt-2", "paths of Windows, so stock TensorFlow finds no checkpoint"),
+        ("/gone/model.ckpt-2", "moved or copied from"),
+        ("{}/original/model.ckpt-2", "stock TensorFlow would resume from"),
+    ],
+)
+def test_what_is_said_of_stock_tensorflow_is_what_it_does(check, cli, named, words):
+    save(1, 2)
+    shutil.copytree("model", "original")
+    write("model/checkpoint", 'model_checkpoint_path: "{}"\r\n'.format(named.format(os.getcwd())))
+    message = dict(findings(check("model"), "message"))["state_file"]
+    try:
+        stock = "would resume" if tf.train.latest_checkpoint("model") else "finds no checkpoint"
+    except tf.errors.NotFoundError:
+        stock = "would fail"
+    assert words in message and stock in message
+    assert (cli("repair", "model")[0], tf.train.latest_checkpoint("model")) == (0, prefix(2))
+
+
+def test_what_a_healthy_project_holds_is_no_fault(check):
+    save(1, 2)
+    tf.train.write_graph(tf.train.get_or_create_global_step(tf.Graph()).graph, "model", "graph.pbtxt")
+    write("model/events.out.tfevents.1.host", framed([tf.Event(step=1, wall_time=1).SerializeToString()]))
+    write("model/model.ckpt-3_temp_{}/part-00000-of-00001.data-00000-of-00001".format("a" * 32), b"half")
+    for name in ("train.py", "requirements.txt", "pom.xml", "env/pyvenv.cfg", "env/lib/broken.png"):
+        write(name, "<project/>" if name == "pom.xml" else "numpy")
+    assert findings(check(".")) == findings(check(*os.listdir("."))) == findings(check("model/*")) == []
+    assert check("model/graph.pbtxt")["not_checked"][0]["note"] == "it is a graph"
+
+
 @pytest.mark.parametrize("options", [[], ["--dry-run"]])
 def test_with_no_good_checkpoint_nothing_is_changed(check, cli, options):
     save(1)

@@ -59,28 +59,30 @@ def test_all_that_a_glob_matches_is_taken_for_records_as_in_a_run(check):
 
 
 @pytest.mark.parametrize(
-    "odd, kind, words",
+    "odd, kind, words, faults",
     [
-        (example({"id": "7", "filename": "odd", "x": [0.5, 1.5]}), "wrong_feature", "id has bytes values"),
-        (example({"id": 7, "filename": "odd", "x": [0.5]}), "wrong_feature", "x has 1 value, where the other"),
-        (example({"Id": 7, "filename": "odd", "x": [0.5, 1.5]}), "wrong_feature", "and has Id instead"),
-        (b"", "wrong_feature", "it lacks"),
-        (b"\xff\xff not a proto", "not_example", "invalid"),
+        (example({"id": "7", "filename": "odd", "x": [0.5, 1.5]}), "wrong_feature", "id has bytes values", 1),
+        (example({"id": 7, "filename": "odd", "x": [0.5]}), "wrong_feature", "x has 1 value, where the other", 0),
+        (example({"Id": 7, "filename": "odd", "x": [0.5, 1.5]}), "wrong_feature", "and has Id instead", 0),
+        (example({"id": 7, "filename": "odd", "x": [0.5, float("-inf")]}), "not_finite", "x has NaN or infinity", 0),
+        (b"", "wrong_feature", "it lacks", 1),
+        (b"\xff\xff not a proto", "not_example", "invalid", 1),
     ],
-    ids=["type", "length", "name", "empty", "no proto"],
+    ids=["type", "length", "name", "infinity", "empty", "no proto"],
 )
-def test_a_record_that_differs_from_the_rest_is_named_even_if_it_comes_first(check, odd, kind, words):
+def test_a_record_that_differs_from_the_rest_is_named_even_if_it_comes_first(check, odd, kind, words, faults):
     result = check(write("a.record", framed([odd, *PLAIN])))
     [(found, offset, message)] = [row for row in findings(result, "offset", "message") if row[1] is not None]
-    assert (found, offset, result["faults"]) == (kind, 0, 1)
+    assert (found, offset, result["faults"]) == (kind, 0, faults)
     assert words in message
+    assert check("a.record", "--strict")["faults"] == 1
 
 
 def test_lengths_that_vary_on_purpose_are_no_fault(check):
     tokens = [example({"tokens": [1] * (1 + index % 9)}) for index in range(40)]
     assert findings(check(write("a.record", framed(tokens)))) == []
     write("b.record", framed([*PLAIN, example({"id": 1, "filename": "odd"})]))
-    assert (check("b.record")["faults"], findings(check("b.record", "--varying", "x"))) == (1, [])
+    assert (check("b.record")["warnings"], findings(check("b.record", "--varying", "x"))) == (1, [])
 
 
 def test_sequence_examples(check):

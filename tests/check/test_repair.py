@@ -3,10 +3,13 @@
 import gzip
 import os
 import signal
+import time
 
 import pytest
 
+import resilient_train as rt
 from resilient_train._check import repair
+from resilient_train._ledger import Ledger
 from tests.check.support import PLAIN, in_process, read, tree, write
 from tests.damage import flipped, framed, offsets
 from tests.detection.examples import example
@@ -30,6 +33,54 @@ def test_the_copy_holds_exactly_the_good_records(cli):
     assert status == 0 and "38 records, not compressed, without 2 bad records and 2 damaged ranges" in text
     assert tree("out") == {os.path.join("out", "a.record"): GOOD, os.path.join("out", "b.record"): framed(PLAIN)}
     assert read("a.record") == DAMAGED and cli("check", "out")[0] == 0
+
+
+@pytest.mark.parametrize("every", [12, 120])
+def test_what_is_only_unusual_is_kept(cli, every):
+    def record(index):
+        odd = [index % every == place for place in range(4)]
+        features = {"label": [1] * (1 + odd[0]), "note": None if odd[1] else "a", "x": float("nan") if odd[2] else 1.0}
+        return example(dict(features, pixels=bytes(48 + odd[3])))
+
+    records = [record(index) for index in range(120)]
+    assert cli("repair", write("b.record", framed(records)), "-o", "out")[0] == 0
+    assert read("out/b.record") == framed(records)
+    if every == 120:
+        assert cli("repair", "b.record", "-o", "strict", "--strict")[0] == 0
+        assert read("strict/b.record") == framed(records[4:])
+
+
+def blame(index, has_copy=True, **details):
+    details = {"path": "b.record", "offset": offsets(PLAIN)[index], "name": "row", "error": "Label 9", **details}
+    Ledger(rt.Policy(), "model").record("bad_example", "", copies=[(".example", PLAIN[index])] * has_copy, **details)
+
+
+@pytest.mark.parametrize("arguments", [["model"], ["model/resilient/"], ["b.record", "model"]])
+def test_a_ledger_gives_the_records_that_a_run_has_blamed(cli, arguments):
+    write("b.record", framed(PLAIN))
+    blame(3)
+    blame(7, has_copy=False, example_name="row7")
+    status, text = cli("repair", *arguments, "-o", "out")
+    assert (status, tree("out")) == (0, {os.path.join("out", "b.record"): framed(PLAIN[:3] + PLAIN[4:7] + PLAIN[8:])})
+    assert "(row3): Label 9" in text
+
+
+def test_a_blamed_record_goes_by_its_content_and_no_other_takes_its_place(cli):
+    blame(3)
+    blame(7, has_copy=False)
+    blame(9, unit="batch")
+    os.utime(write("b.record", framed(PLAIN[1:])), (time.time() + 9,) * 2)
+    status, text = cli("repair", "model", "-o", "out")
+    assert (status, read("out/b.record")) == (1, framed(PLAIN[1:3] + PLAIN[4:]))
+    assert "its file has changed since" in text and "a whole batch failed" in text
+
+
+def test_a_ledger_whose_files_are_elsewhere_asks_for_them(cli):
+    blame(3)
+    status, text = cli("repair", "model", "-o", "out")
+    assert (status, os.path.exists("out")) == (1, False) and "Name that one too" in text
+    assert cli("repair", "model", write("moved/c.record", framed(PLAIN)), "-o", "out")[0] == 0
+    assert read("out/c.record") == framed(PLAIN[:3] + PLAIN[4:])
 
 
 def test_framing_only_keeps_every_intact_record(cli):

@@ -88,7 +88,7 @@ FAULTS = [
     ({TEXT: ["cat"]}, "unequal_lists", "class/text has length 1"),
     ({**NO_BOXES, LABEL: [1]}, "unequal_lists", "has length 1, but the number of boxes is 0"),
     ({LABEL: None, TEXT: None}, "unequal_lists", "is empty, but the number of boxes is 2"),
-    ({LABEL: [1, 0]}, "class_out_of_range", "box 1 has class 0, but classes go from 1 to 2"),
+    ({LABEL: [1, 0], TEXT: None}, "class_out_of_range", "box 1 has class 0, but classes go from 1 to 2"),
     ({LABEL: [3, 1], TEXT: None}, "class_out_of_range", "box 0 has class 3"),
     ({TEXT: ["cat", "Cat"]}, "class_not_in_label_map", "box 1 has the class text <Cat>"),
     ({TEXT: [b"caf\xe9", b"dog"]}, "class_not_in_label_map", "<caf%E9>"),

@@ -69,8 +69,9 @@ def test_a_sound_record_passes_byte_for_byte(pets, changes, classes):
     assert (checked.was_clipped, checked.label_contradicts_text, checked.exif_orientation) == (False, False, 1)
 
 
-def test_the_text_outranks_a_label_that_contradicts_it(pets):
-    checked = pets(detection({LABEL: [2, 2]}))
+@pytest.mark.parametrize("labels", [[2, 2], [0, 1], [1, 99]])
+def test_the_text_outranks_a_label_that_contradicts_it(pets, labels):
+    checked = pets(detection({LABEL: labels}))
     assert (list(checked.classes), checked.label_contradicts_text) == ([1, 2], True)
 
 
@@ -84,6 +85,12 @@ def test_num_classes_outranks_the_label_map_and_gaps_are_no_classes():
     run = judge(LabelMap("", (LabelMapItem(1, "cat"), LabelMapItem(3, "bird"), LabelMapItem(4, "dog"))), 3)
     assert "box 1 has class 4, but classes go from 1 to 3" in refusal(run, detection({LABEL: None}))
     assert "box 1 has class 2, but the label map has no such id" in refusal(run, detection({TEXT: None}))
+
+
+def test_a_label_map_without_names_knows_labels_and_no_text():
+    run = judge(LabelMap("", (LabelMapItem(1, ""), LabelMapItem(2, ""))), None)
+    assert list(run(detection({TEXT: None})).classes) == [1, 2]
+    assert "not in the label map" in refusal(run, detection())
 
 
 def test_a_model_without_a_label_map_needs_labels():

@@ -37,6 +37,24 @@ def test_encodings_and_line_ends_change_nothing(encoding, newline):
     assert bool(label_map.odd_encoding) == (encoding != "utf-8")
 
 
+#: What the detection API reads, with the id of each class text and the lines that deserve a warning.
+ACCEPTED = [
+    ("item [{ id: 1 name: 'a' }, { id: 2 name: 'b' }]", {"a": 1, "b": 2}, []),
+    ("item: [<id: 0x2, name: 'b'>]", {"b": 2}, []),
+    ("item { id: 1 } item { id: 2 display_name: 'b' }", {"b": 2}, []),
+    ("item { name: 'background' } item { id: 2 id: 2 }", {"background": 0}, []),
+    ("item { id: 2 name: 'b' keypoints [{ id: 0 label: 'nose' }] frequency: RARE }", {"b": 2}, []),
+    ("item { id: 1 name: 'crane' }\nitem { id: 2 name: 'crane' }", {"crane": 2}, [2]),
+    ("item { id: 2 name: 'a' name: 'b' }", {"b": 2}, [1]),
+]
+
+
+@pytest.mark.parametrize("text, ids, doubts", ACCEPTED)
+def test_what_the_detection_api_accepts_is_accepted(text, ids, doubts):
+    label_map = read_label_map(write("map", text))
+    assert (label_map.ids_by_text(), label_map.max_id, [line for line, _ in label_map.doubts]) == (ids, 2, doubts)
+
+
 def test_a_wide_escape_ends_after_its_digits():
     text = "item { id: 1 name: '\\u00e9\u00e9a\\U0001f600\u00e9' }"
     assert read_label_map(write("map", text)).ids_by_text() == {"\u00e9\u00e9a\U0001f600\u00e9": 1}
@@ -47,7 +65,6 @@ def test_a_wide_escape_ends_after_its_digits():
     [
         ("item {\n id: 1\n name: 'a'\n id: 2\n name: 'b'\n}", "line 4: one item holds several classes (id: 1, 2)"),
         ("item { id: 0 name: 'a' }", "Count the classes from 1"),
-        ("item { id: 1 name: 'a' }\nitem { id: 2 name: 'a' }", "line 2: a has both id 1 and id 2"),
         ("item { name: 'a' }", "this item has no id"),
         ("item { id: 1 name: a }", 'name: "..." in quotes'),
         ("item { id: '1' name: 'a' }", "without quotes"),

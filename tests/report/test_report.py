@@ -48,6 +48,35 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+def test_each_rank_its_weights_its_input_and_where_an_example_failed(report, cli):
+    chief, worker, late = map(writer, ("chief-0", "worker-2", "worker-10"))
+    for record in (chief, worker, late):
+        record(0, "run_started")
+    chief(1, "weights", origin="warm_started", checkpoint=HOSTILE, share=0.75, mode="train")
+    chief(2, "input_resumed", how="left_out", examples=1200, exact=True)
+    for second in (3, 4, 5):
+        chief(second, "weights", origin="resumed", checkpoint="ckpt-{}".format(second), mode="eval")
+    for second, record in enumerate((worker, late), 6):
+        record(second, "bad_example", key="same", name="a.jpg", error="NaN", stage="model", feature="age", step=12)
+    worker(8, "run_ended", outcome="stopped", reason="The cause", final_step=20)
+    chief(9, "run_ended", outcome="stopped", reason="Its symptom", final_step=20)
+    late(10, "run_ended", outcome="finished", final_step=20)
+
+    found = report()
+    assert (found["outcome"], found["reason"], found["examples_lost"]) == ("stopped", "The cause", 1)
+    assert [(task["role"], task["outcome"], task["bad_data"]) for task in found["tasks"]] == [
+        ("chief-0", "stopped", 0),
+        ("worker-2", "stopped", 1),
+        ("worker-10", "finished", 1),
+    ]
+    page = Page(cli)
+    assert "script" not in dict(page.tags)
+    for text in (cli("report", "model")[1], page.text):
+        assert "(75% of the weights)" in text and "resumed from ckpt-5 for evaluation (the last of 3)" in text
+        assert "left out the 1,200 examples already trained on" in text and "stopped: Its symptom" in text
+        assert "[failed in the model, feature age, at step 12, on worker-2, met 2 times]" in text
+
+
 def test_launches_and_workers_are_merged_and_what_all_of_them_lost_counts_once(report, cli):
     chief, worker, supervisor, relaunched = map(writer, ("chief-0", "worker-0", "supervisor", "chief-0"))
     for record in (chief, worker):
@@ -75,7 +104,7 @@ def test_launches_and_workers_are_merged_and_what_all_of_them_lost_counts_once(r
     assert found["by_file"] == [{"path": "a.record", "reasons": {"Image that cannot be decoded": 1}}]
     text = cli("report", os.path.join("model", "resilient"))[1]
     assert "Relaunched the process; training went on from step 200, with 20 steps lost." in text
-    assert "[met 2 times]" in text
+    assert "[on chief-0, met 2 times]" in text
 
 
 def test_a_run_that_was_killed_while_it_waited_is_unfinished_and_lost_no_more_time_than_it_had(report):

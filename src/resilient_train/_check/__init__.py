@@ -1,5 +1,7 @@
 """``resilient-train check`` and ``repair``.
 
-``targets`` works out what each argument is, and ``checker`` hands it to ``record_files``, ``image_files`` or
-``model_dirs``. They yield the ``findings``, whose kinds are in ``_diagnosis.kinds``. ``repair`` copies what has none.
+``targets`` works out what each argument is, and ``checker`` hands it to ``record_files``, ``image_files``,
+``annotated_images`` or ``model_dirs``. Each record is checked alone in ``examples``, and against the ``traits`` of the
+others in ``schema``. They yield the ``findings``, whose kinds are in ``_diagnosis.kinds``. ``repair`` copies the records
+that have no fault, and that no run has ``blamed``.
 """

@@ -1,12 +1,15 @@
 """Takes each target to its check."""
 
+import collections
 from typing import Dict, List, Sequence, Set, Tuple
 
-from resilient_train._check import image_files, record_files, targets
+from resilient_train._check import annotation_files, image_files, labels, path_lists, record_files, targets
+from resilient_train._check.annotated_images import AnnotationCheck
 from resilient_train._check.examples import RecordValidator
 from resilient_train._check.findings import Finding, Result, Subject
-from resilient_train._check.image_files import Item
-from resilient_train._check.path_lists import IMAGE_ENDING
+from resilient_train._check.image_files import ImageCheck, Item
+from resilient_train._check.image_roots import ImageRoots
+from resilient_train._check.path_lists import IMAGE_ENDING, NoPathsError
 from resilient_train._check.reading import READ_ERRORS, unreadable
 from resilient_train._check.settings import Progress, Settings, no_progress
 from resilient_train._check.targets import Target
@@ -19,7 +22,7 @@ from resilient_train._tfrecord import patterns
 from resilient_train._user_files import UnreadableFileError, file_system
 
 _NEEDS_TENSORFLOW = {"images": "a set of images", "pairs": "a set of images", "list": "a list of images"}
-_NEEDS_TENSORFLOW.update(model_dir="a model directory", checkpoint="a checkpoint")
+_NEEDS_TENSORFLOW.update(model_dir="a model directory", checkpoint="a checkpoint", annotations="a set of annotations")
 
 
 class Checker:
@@ -31,6 +34,7 @@ class Checker:
         self._settings = settings
         self._progress = progress
         self._validators: Dict[Settings, RecordValidator] = {}
+        self._images = ImageCheck(settings, self._validator(settings), self.result, progress)
         self._done: Set[Tuple[Target, Settings]] = set()
 
     def run(self, wanted: Sequence[Target]) -> Result:
@@ -43,6 +47,9 @@ class Checker:
             try:
                 getattr(self, "_check_" + target.type)(target)
             except UnreadableFileError as error:
+                if target.is_incidental or (isinstance(error, NoPathsError) and len(wanted) > 1):
+                    self._check_skipped(target._replace(note=error.problem.partition(", such")[0]))
+                    continue
                 line = "line {}".format(error.line) if error.line else None
                 self.result.add([Finding(target.type, error.path, error.problem, name=line)])
             except CheckpointError as error:
@@ -70,25 +77,49 @@ class Checker:
             self.record_checks.append(check)
 
     def _check_images(self, target: Target) -> None:
-        self._decode(target, [Item((path,)) for path in target.paths])
+        self._decode(target, [Item(path) for path in target.paths])
 
     def _check_pairs(self, target: Target) -> None:
-        images, labels = target.paths
-        pictures = list(filter(IMAGE_ENDING.search, targets.files_under(images)))
+        images, masks = target.paths
+        pictures, others = (
+            list(filter(IMAGE_ENDING.search, targets.files_under(images))),
+            list(targets.files_under(masks)),
+        )
         if not pictures:
             self.result.add([Finding("unpaired", images, "this folder holds no image")])
-        self._decode(
-            target, image_files.pair_up((images, labels), pictures, list(targets.files_under(labels)), self.result)
-        )
+        self._decode(target, image_files.pair_up((images, masks), pictures, others, self.result))
+        for each in targets.of_other_files(masks, [path for path in others if not IMAGE_ENDING.search(path)], images):
+            getattr(self, "_check_" + each.type)(each)
 
     def _check_list(self, target: Target) -> None:
-        self._decode(target, image_files.listed_in(target.name, self.result))
+        roots = ImageRoots(target.name, self._settings.image_roots)
+        table = path_lists.read_list(target.name, roots.exists)
+        if target.is_incidental and not annotation_files.has_boxes(table):
+            self._check_skipped(target._replace(note="to check the images that it lists, name it"))
+            return
+        entries = annotation_files.of_list(target.name, table, self._settings)
+        AnnotationCheck(target, roots, self._settings, self.result).run(entries, self._images)
+
+    def _check_annotations(self, target: Target) -> None:
+        reader = annotation_files.VocReader()
+        for path in target.paths:
+            try:
+                reader.read(path)
+            except UnreadableFileError as error:
+                self.result.add([Finding("annotation", path, error.problem)])
+            except READ_ERRORS as error:
+                self.result.add([unreadable(path, error)])
+        roots = ImageRoots(target.paths[0], self._settings.image_roots or target.image_roots)
+        AnnotationCheck(target, roots, self._settings, self.result).run(reader.entries(), self._images)
+
+    def _check_skipped(self, target: Target) -> None:
+        self.result.not_checked.append((target.name, target.note))
 
     def _decode(self, target: Target, items: List[Item]) -> None:
-        validator = self._validator(self._settings)
-        image_files.check_images(
-            target.type, target.name, items, self._settings, validator, self.result, self._progress
-        )
+        classes: labels.ClassCounts = collections.Counter()
+        subject = self._images.check(target.type, target.name, items, classes)
+        subject.facts.update(labels.class_facts(classes, self._settings._replace(label_map=None)))
+        self.result.subjects.append(subject)
 
     def _check_model_dir(self, target: Target) -> None:
         from resilient_train._check import model_dirs
@@ -104,6 +135,8 @@ class Checker:
         label_map = read_label_map(target.name)
         if label_map.odd_encoding:
             self.result.add([Finding("label_map_encoding", target.name, wrong_encoding(label_map.odd_encoding))])
+        for line, message in label_map.doubts:
+            self.result.add([Finding("label_map_name", target.name, message, name="line {}".format(line))])
         count = len(set(label_map.names_by_id()) - {0})
         self.result.subjects.append(Subject("label_map", target.name, counted(count, "class", "classes"), {}))
 
@@ -128,9 +161,9 @@ class Checker:
 
     def _with_framing(self, wanted: Sequence[Target]) -> List[Target]:
         others = [target for target in wanted if target.type in _NEEDS_TENSORFLOW]
-        if len(others) == len(wanted):
+        if others and all(target in others or target.type == "skipped" for target in wanted):
             message = "--framing-only is for record files, and {} is {}. Leave the option out."
-            raise UsageError(message.format(printable(wanted[0].name), _NEEDS_TENSORFLOW[wanted[0].type]))
+            raise UsageError(message.format(printable(others[0].name), _NEEDS_TENSORFLOW[others[0].type]))
         note = "not checked, since --framing-only is for record files"
         self.result.subjects += [Subject("skipped", target.name, note, {}) for target in others]
         return [target for target in wanted if target not in others]

@@ -1,31 +1,57 @@
 """Checks the records of one batch, each on its own."""
 
 import collections
-import functools
 import threading
-from typing import TYPE_CHECKING, Callable, Counter, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import TYPE_CHECKING, Counter, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from resilient_train._check import schema
+from resilient_train._check import labels, traits
 from resilient_train._check.findings import Finding
-from resilient_train._check.precheck import Precheck
+from resilient_train._check.precheck import Precheck, PrecheckPass
 from resilient_train._check.settings import Settings
 from resilient_train._detection import keys
+from resilient_train._diagnosis.kinds import KINDS
 from resilient_train._text import printable
 from resilient_train._tfrecord import Batch, example, sniff
 from resilient_train._tfrecord.example import example_name
 
 if TYPE_CHECKING:
-    from resilient_train._check.image_validator import ImageResult, ImageValidator
+    from resilient_train._check.image_validator import ImageValidator
 
 _BOX_KEYS = frozenset(keys.BOX)
+
+Features = Dict[bytes, example.Feature]
 
 
 class Outcome(NamedTuple):
     findings: List[Finding]
-    tally: schema.Tally
-    #: The number of boxes of each class, in the records that passed.
-    classes: Counter[int]
+    #: How many of the records are examples.
+    examples: int
+    shapes: Counter[traits.Shape]
+    #: In the records that passed.
+    classes: labels.ClassCounts
     images: int
+
+
+class _Work(NamedTuple):
+    """What is to be checked in one record."""
+
+    record: bytes
+    features: Features
+    #: The features that hold images, but for the one that the box rules decode.
+    images: List[bytes]
+    has_box_rules: bool
+    #: Whether its classes are those of its boxes. ImageNet's records have boxes, and one class for the image.
+    has_box_classes: bool
+    passed: Optional[PrecheckPass]
+
+
+class _Seen:
+    """What the checks of one record have met."""
+
+    def __init__(self) -> None:
+        self.images = 0
+        self.sizes: Dict[bytes, Tuple[int, int]] = {}
+        self.classes: List[Tuple[str, str, int]] = []
 
 
 class RecordValidator:
@@ -34,13 +60,17 @@ class RecordValidator:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._precheck = Precheck(settings)
+        self._precheck_without_classes = Precheck(settings._replace(num_classes=None))
+        self._label_keys = settings.label_keys or (keys.CLASS_LABEL,)
+        self._mask_keys = settings.mask_keys or (keys.CLASS_MASK,)
+        self._class_keys = frozenset(self._label_keys + self._mask_keys)
         self._image_validator: "Optional[ImageValidator]" = None
         self._lock = threading.Lock()
 
     def __call__(self, path: str, batch: Batch) -> Outcome:
         """Parses all records before it decodes any: in turns, each would push the other out of the CPU's caches."""
         findings: List[Finding] = []
-        tally = schema.Tally()
+        all_shapes: List[traits.Shape] = []
         waiting = []
         for offset, record in zip(*batch):
             try:
@@ -48,22 +78,21 @@ class RecordValidator:
             except example.MalformedError as error:
                 findings.append(Finding("not_example", path, str(error), offset, example_name(record)))
                 continue
-            shapes = schema.shapes_of(record, features)
-            tally.records += 1
-            tally.shapes.update(shapes)
-            waiting.append((offset, record, list(self._inspections(record, features, shapes))))
-        classes: Counter[int] = collections.Counter()
+            shapes = traits.shapes_of(record, features)
+            all_shapes += shapes
+            waiting.append((offset, self._work(record, features, shapes)))
+        classes: List[Tuple[str, str, int]] = []
         images = 0
-        for offset, record, inspections in waiting:
-            for prefix, inspect in inspections:
-                image_result = inspect(self._settings.min_size or 1)
-                images += 1
-                for kind, message in image_result.findings:
-                    findings.append(Finding(kind, path, prefix + message, offset, example_name(record)))
-                if image_result.size == (0, 0):
+        for offset, work in waiting:
+            seen = _Seen()
+            for kind, message in self._problems(work, seen):
+                findings.append(Finding(kind, path, message, offset, example_name(work.record)))
+                if KINDS[kind].is_fault:
                     break
-                classes.update(image_result.classes)
-        return Outcome(findings, tally, classes, images)
+            else:
+                classes += seen.classes
+            images += seen.images
+        return Outcome(findings, len(waiting), collections.Counter(all_shapes), collections.Counter(classes), images)
 
     def image_validator(self) -> "ImageValidator":
         with self._lock:
@@ -73,26 +102,82 @@ class RecordValidator:
                 self._image_validator = ImageValidator(self._settings)
             return self._image_validator
 
-    def _inspections(
-        self, record: bytes, features: Dict[bytes, example.Feature], shapes: List[schema.Shape]
-    ) -> "Iterator[Tuple[str, Callable[[int], ImageResult]]]":
-        """One for each image, with the beginning of its messages. It takes the least size."""
-        names = [name for name, kind, _, _ in shapes if kind == schema.IMAGE]
-        encoded = example.strings(record, features.get(keys.IMAGE))
-        if self._settings.is_detection or any(not features[key].is_list for key in _BOX_KEYS.intersection(features)):
-            passed = self._precheck(record, features)
-            yield "", functools.partial(self.image_validator().record, record, b"".join(encoded[:1]), passed)
-            names = [name for name in names if name != keys.IMAGE]
-        elif encoded and keys.IMAGE not in names and _is_some_file(encoded[0][: sniff.HEAD_BYTES]):
-            names.append(keys.IMAGE)
-        for name in names:
+    def _work(self, record: bytes, features: Features, shapes: List[traits.Shape]) -> _Work:
+        names = [name for name, kind, _, _ in shapes if kind == traits.IMAGE]
+        has_box_rules = self._settings.is_detection or any(
+            not features[key].is_list for key in _BOX_KEYS.intersection(features)
+        )
+        if self._settings.num_classes and self._class_keys.isdisjoint(features):  # It may be one with no box.
+            has_box_rules |= keys.IMAGE in names or keys.LABEL in features
+        if not has_box_rules:
+            if keys.IMAGE not in names and any(map(_is_some_file, example.strings(record, features.get(keys.IMAGE)))):
+                names.append(keys.IMAGE)
+            return _Work(record, features, names, False, False, None)
+        has_box_classes = (
+            self._settings.is_detection
+            or keys.LABEL in features
+            or keys.TEXT in features
+            or self._class_keys.isdisjoint(features)
+        )
+        passed = (self._precheck if has_box_classes else self._precheck_without_classes)(record, features)
+        return _Work(record, features, [name for name in names if name != keys.IMAGE], True, has_box_classes, passed)
+
+    def _problems(self, work: _Work, seen: _Seen) -> Iterator[Tuple[str, str]]:
+        """The kind and the message of each. It is not run past a fault."""
+        record, features, settings = work.record, work.features, self._settings
+        min_size = settings.min_size or 1
+        if work.has_box_rules:
+            data = b"".join(example.strings(record, features.get(keys.IMAGE))[:1])
+            found = self.image_validator().record(record, data, work.passed, min_size, work.has_box_classes)
+            seen.images += 1
+            yield from found.findings
+            seen.sizes[keys.IMAGE] = found.size
+            seen.classes += [(labels.BOXES, "", label) for label in found.classes if work.has_box_classes]
+        # With boxes, the number of classes is theirs. It holds for other features only if they are named.
+        has_classes = bool(settings.num_classes) and (
+            not work.has_box_classes or bool(settings.label_keys or settings.mask_keys)
+        )
+        for name in work.images:
+            shown, is_mask = printable(name, 200), has_classes and name in self._mask_keys
             for data in example.strings(record, features[name]):
-                yield printable(name, 200) + ": ", functools.partial(self.image_validator().image, data)
+                found = (self.image_validator().mask if is_mask else self.image_validator().image)(data, min_size)
+                seen.images += 1
+                yield from ((kind, "{}: {}".format(shown, message)) for kind, message in found.findings)
+                seen.sizes.setdefault(name, found.size)
+                seen.classes += [(labels.MASKS, shown, label) for label in found.classes]
+        if len(seen.sizes) > 1:
+            yield from self._mismatches(seen.sizes)
+        if has_classes:
+            yield from self._wrong_labels(work, seen)
+
+    def _mismatches(self, sizes: Dict[bytes, Tuple[int, int]]) -> Iterator[Tuple[str, str]]:
+        images = [keys.IMAGE] if keys.IMAGE in sizes else [name for name in sizes if name not in self._mask_keys]
+        for mask in self._mask_keys:
+            if images and mask in sizes and sizes[mask] not in map(sizes.get, images):
+                message = "{} has height {} and width {}, but {} has {} and {}"
+                yield (
+                    "mismatched",
+                    message.format(printable(mask), *sizes[mask], printable(images[0]), *sizes[images[0]]),
+                )
+
+    def _wrong_labels(self, work: _Work, seen: _Seen) -> Iterator[Tuple[str, str]]:
+        """Of the features that hold classes as numbers."""
+        for name in sorted(self._class_keys.intersection(work.features)):
+            values = list(example.integers(work.record, work.features[name]))
+            if name in self._mask_keys:
+                kind, unit, values = "mask_out_of_range", labels.MASKS, list(set(values))
+                fault = labels.mask_fault(values, 1, self._settings)
+            else:
+                kind, unit, fault = "label_out_of_range", labels.LABELS, labels.label_fault(values, self._settings)
+            shown = printable(name, 200)
+            if fault:
+                yield kind, "{} {}".format(shown, fault)
+            seen.classes += [(unit, shown, label) for label in values]
 
 
-def _is_some_file(head: bytes) -> bool:
-    """Such as a WebP, an error page or nothing at all. Other bytes may be raw pixels, which the schema goes."""
-    kind = sniff.recognise(head)
+def _is_some_file(data: bytes) -> bool:
+    """Such as a WebP, an error page or nothing at all. Other bytes may be raw pixels, which the schema goes by."""
+    kind = sniff.recognise(data[: sniff.HEAD_BYTES])
     return kind is not None and not kind.is_plain_text
 
 

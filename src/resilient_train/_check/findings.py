@@ -50,6 +50,8 @@ class Result:
 
     def __init__(self, max_listed: int) -> None:
         self.subjects: List[Subject] = []
+        #: The paths that were met and hold something else, each with what that is.
+        self.not_checked: List[Tuple[str, str]] = []
         #: The number of faults in each record file that has any.
         self.faults_by_file: Counter[str] = collections.Counter()
         self._groups: Dict[Tuple[bool, str], Group] = {}

@@ -2,11 +2,13 @@
 
 import re
 import threading
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+from resilient_train._check import labels
+from resilient_train._check.image_headers import header_of, is_plainly_valid_png
 from resilient_train._check.precheck import PrecheckPass
 from resilient_train._check.settings import Settings
-from resilient_train._detection.annotations import check_record
+from resilient_train._detection.annotations import Checked, check_record
 from resilient_train._detection.image_header import MAX_PIXELS, TOO_LARGE, exif_orientation, read_header
 from resilient_train._diagnosis.kinds import gist, kind_of
 from resilient_train._tf import tf
@@ -23,6 +25,7 @@ class ImageResult(NamedTuple):
     findings: List[Tuple[str, str]]
     #: Height and width, or (0, 0) after a fault.
     size: Tuple[int, int] = (0, 0)
+    #: The class of each box, or those that a mask holds.
     classes: Tuple[int, ...] = ()
 
 
@@ -41,7 +44,7 @@ class ImageValidator:
     def image(self, data: bytes, min_size: int) -> ImageResult:
         form = FORMATS.get(data[:3], "")
         try:
-            height, width, _ = self._run({"JPEG": self._jpeg, "PNG": self._png, "": self._other}[form], data)
+            height, width = self._size_if_plainly_valid(data, form) or self._decoded_size(data, form)
         except tf.errors.OpError as error:
             return _refusal(error, form)
         if height * width > self._max_pixels:
@@ -54,7 +57,23 @@ class ImageValidator:
         warnings += [("gif", "only its first frame was decoded")] * data.startswith(b"GIF")
         return ImageResult(warnings, (height, width))
 
-    def record(self, record: bytes, image: bytes, passed: Optional[PrecheckPass], min_size: int) -> ImageResult:
+    def mask(self, data: bytes, min_size: int) -> ImageResult:
+        """Decodes to one channel, as DeepLab does."""
+        image_result, header = self.image(data, min_size), header_of(data)
+        if not any(image_result.size):
+            return image_result
+        try:
+            values = self._run((_mask_values if header.bits <= 8 else _deep_mask_values) if header else _values, data)
+        except tf.errors.OpError as error:
+            return _refusal(error, "")
+        fault = labels.mask_fault(values, header.channels if header else 1, self._settings)
+        if fault:
+            return ImageResult([("mask_out_of_range", "it " + fault)])
+        return image_result._replace(classes=tuple(values))
+
+    def record(
+        self, record: bytes, image: bytes, passed: Optional[PrecheckPass], min_size: int, has_classes: bool
+    ) -> ImageResult:
         """``passed`` is what the precheck made of the record."""
         form = FORMATS.get(image[:3], "")
         if passed and form:
@@ -62,7 +81,7 @@ class ImageValidator:
             if not any(image_result.size) or passed.size in (None, image_result.size):
                 return image_result._replace(classes=passed.classes)
         try:
-            was_clipped, contradicts, *classes = self._run(self._rules, record)
+            was_clipped, contradicts, *classes = self._run(self._rules if has_classes else self._box_rules, record)
         except tf.errors.OpError as error:
             return _refusal(error, form)
         findings, size, _ = self.image(image, min_size)
@@ -71,6 +90,22 @@ class ImageValidator:
             message = "a label is not the id that the label map gives its text"
             findings += [("label_contradicts_text", message)] * contradicts
         return ImageResult(findings, size, tuple(classes))
+
+    def _size_if_plainly_valid(self, data: bytes, form: str) -> Sequence[int]:
+        """The least work that reads every byte. Empty where that leaves a doubt."""
+        header = header_of(data)
+        if not header or header.height * header.width > self._max_pixels:
+            return ()
+        if form == "PNG":
+            return header[:2] if is_plainly_valid_png(data) else ()
+        try:
+            self._run(_brightness, data)
+        except tf.errors.OpError:
+            return ()
+        return header[:2]
+
+    def _decoded_size(self, data: bytes, form: str) -> Sequence[int]:
+        return self._run({"JPEG": self._jpeg, "PNG": self._png, "": self._other}[form], data)[:2]
 
     def _run(self, build: Callable[[Tensor], Tensor], data: bytes) -> List[int]:
         with self._lock:
@@ -81,8 +116,10 @@ class ImageValidator:
         return self._calls[build](data)
 
     def _rules(self, record: Tensor) -> Tensor:
-        checked = check_record(record, self._settings.label_map, self._settings.num_classes, self._max_pixels)
-        return tf.concat([tf.cast([checked.was_clipped, checked.label_contradicts_text], tf.int64), checked.classes], 0)
+        return _verdict(check_record(record, self._settings.label_map, self._settings.num_classes, self._max_pixels))
+
+    def _box_rules(self, record: Tensor) -> Tensor:
+        return _verdict(check_record(record, max_pixels=self._max_pixels))
 
     def _jpeg(self, data: Tensor) -> Tensor:
         """At an eighth of the size every byte is still read, and fails in the same way."""
@@ -102,6 +139,32 @@ class ImageValidator:
     def _decoded(self, size: Tensor, decode: Callable[[], Tensor]) -> Tensor:
         is_within_limit = tf.reduce_prod(tf.minimum(size, 2**31)) <= self._max_pixels
         return tf.cond(is_within_limit, lambda: _with_a_pixel(size, decode()), lambda: tf.pad(size, [[0, 1]]))
+
+
+def _verdict(checked: Checked) -> Tensor:
+    return tf.concat([tf.cast([checked.was_clipped, checked.label_contradicts_text], tf.int64), checked.classes], 0)
+
+
+def _brightness(data: Tensor) -> Tensor:
+    """Of a JPEG's first pixel. The colours are read, and not computed."""
+    return tf.cast(tf.image.decode_jpeg(data, channels=1, ratio=8, fancy_upscaling=False)[0, 0], tf.int64)
+
+
+def _mask_values(data: Tensor) -> Tensor:
+    """``decode_png`` takes a JPEG too."""
+    return _distinct(tf.image.decode_png(data, channels=1))
+
+
+def _deep_mask_values(data: Tensor) -> Tensor:
+    return _distinct(tf.image.decode_png(data, channels=1, dtype=tf.uint16))
+
+
+def _values(data: Tensor) -> Tensor:
+    return _distinct(decode_image(data))
+
+
+def _distinct(image: Tensor) -> Tensor:
+    return tf.cast(tf.unique(tf.reshape(tf.cast(image, tf.int32), [-1]))[0], tf.int64)
 
 
 def _with_a_pixel(size: Tensor, image: Tensor) -> Tensor:

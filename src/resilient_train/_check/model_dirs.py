@@ -1,7 +1,8 @@
 """Checks checkpoints and model directories, and repairs a directory, with the code that a run uses."""
 
 import os
-from typing import Any, Dict, List
+import re
+from typing import Any, Dict, Iterator, List
 
 from resilient_train import _checkpoints
 from resilient_train._check.findings import Finding, Result, Subject
@@ -10,14 +11,16 @@ from resilient_train._errors import CheckpointError
 from resilient_train._files import join
 from resilient_train._ledger import Ledger
 from resilient_train._policy import Policy
-from resilient_train._text import counted, printable
+from resilient_train._text import counted, describe_error, printable
+from resilient_train._tf import tf
 from resilient_train._user_files import file_system
 
 _STATE_FAULTS = {
-    "missing": "it is missing, so stock TensorFlow would start from step 0 and then delete these checkpoints",
-    "garbled": "it is garbled, so stock TensorFlow would fail, or start from step 0",
-    "moved": "it points to where this directory was moved or copied from, and stock TensorFlow would resume there",
+    "missing": "it is missing",
+    "garbled": "it is garbled",
+    "moved": "it points to where this directory was moved or copied from",
 }
+_WINDOWS_PATH = re.compile(r"(^|/)[A-Za-z]:/|\\")
 
 
 def check_checkpoint(prefix: str, result: Result, kind: str = "") -> None:
@@ -28,22 +31,39 @@ def check_checkpoint(prefix: str, result: Result, kind: str = "") -> None:
 
 
 def check_model_dir(path: str, result: Result) -> None:
-    plan_resume = patiently(lambda: _checkpoints.plan_resume(path))
-    result.add(_as_finding(found) for found in plan_resume.findings if not found.good)
+    plan_resume: _checkpoints.ResumePlan = patiently(lambda: _checkpoints.plan_resume(path))
+    result.add(_as_finding(found) for found in plan_resume.statuses if not found.good)
     if plan_resume.nothing_usable:
         result.add([Finding("no_good_checkpoint", path, "there has been training here, but no checkpoint is usable")])
-    if plan_resume.state.condition != "sound" and (plan_resume.resume or plan_resume.nothing_usable):
-        result.add([Finding("state_file", join(path, "checkpoint"), _STATE_FAULTS[plan_resume.state.condition])])
-    good = sum(found.good for found in plan_resume.findings)
+    if plan_resume.resume or plan_resume.nothing_usable:
+        result.add(Finding("state_file", join(path, "checkpoint"), text) for text in _state_faults(path, plan_resume))
+    good = sum(found.good for found in plan_resume.statuses)
     summary = "{}, {:,} good; a run would {}".format(
-        counted(len(plan_resume.findings), "checkpoint"), good, _start(plan_resume)
+        counted(len(plan_resume.statuses), "checkpoint"), good, _start(plan_resume)
     )
     facts = {
         "state_file": plan_resume.state.condition,
         "resume_from": plan_resume.resume.prefix if plan_resume.resume else None,
-        "checkpoints": [_facts(found) for found in plan_resume.findings],
+        "checkpoints": [_facts(found) for found in plan_resume.statuses],
     }
     result.subjects.append(Subject("model_dir", path, summary, facts))
+
+
+def _state_faults(path: str, plan_resume: _checkpoints.ResumePlan) -> Iterator[str]:
+    """Stock TensorFlow is asked what it would do."""
+    fault = _STATE_FAULTS.get(plan_resume.state.condition)
+    try:
+        state = tf.train.get_checkpoint_state(path)
+        latest = tf.train.latest_checkpoint(path)
+    except (ValueError, tf.errors.OpError) as error:
+        yield "{}, and stock TensorFlow would fail with {}".format(fault or "it is odd", describe_error(error, 200))
+        return
+    if state and not latest and os.name != "nt" and _WINDOWS_PATH.search(state.model_checkpoint_path):
+        fault = "it has paths of Windows"
+    if fault and latest:
+        yield "{}, and stock TensorFlow would resume from {}".format(fault, printable(latest))
+    elif fault:
+        yield fault + ", so stock TensorFlow finds no checkpoint, and an Estimator or Slim would start from step 0"
 
 
 def repair_model_dir(path: str, dry_run: bool) -> List[str]:

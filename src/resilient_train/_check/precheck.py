@@ -62,7 +62,7 @@ class Precheck:
         return PrecheckPass(size, tuple(classes))
 
     def _classes(self, labels: List[int], texts: List[bytes], count: int) -> Optional[List[int]]:
-        classes = [self._ids.get(text, 0) for text in texts] if self._ids and texts else labels
+        classes = [self._ids.get(text, 0) for text in texts] if self._known is not None and texts else labels
         if not classes:
             return None if count and self._highest else [0] * count
         fits = min(classes) >= 1 and max(classes) <= (self._highest or max(classes))

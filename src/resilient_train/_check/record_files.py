@@ -4,15 +4,16 @@ import array
 import collections
 import functools
 import itertools
-from typing import Any, Callable, Counter, Dict, Iterable, Iterator, List, Optional, Sequence, Set, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Sequence, Set, Tuple
 
-from resilient_train._check import examples, reading, schema
+from resilient_train._check import examples, labels, reading, schema, traits
 from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.parallel import in_order
 from resilient_train._check.reading import Piece
 from resilient_train._check.settings import Progress, Settings
+from resilient_train._detection import keys
 from resilient_train._files import is_url
-from resilient_train._text import counted, printable
+from resilient_train._text import counted, listed, printable
 from resilient_train._tfrecord import example
 from resilient_train._tfrecord.example import example_name
 
@@ -55,8 +56,8 @@ class RecordCheck:
         self._validator = validator
         self._result = result
         self._bytes = sum(file.stamp.size for file in self.files.values())
-        self._tally = schema.Tally()
-        self._classes: Counter[int] = collections.Counter()
+        self._tally = traits.Tally()
+        self._classes: labels.ClassCounts = collections.Counter()
         self._images = 0
 
     def run(self, progress: Progress) -> None:
@@ -65,6 +66,7 @@ class RecordCheck:
         if self._tally.records:
             self.schema = schema.Schema(self._tally, self._settings)
             self._result.add(Finding("uneven_feature", self.name, text) for text in self.schema.uneven())
+            self._result.add(Finding("not_checked", self.name, text) for text in self._not_checked())
             if self.schema.has_exceptions():
                 with progress(self.name + " (odd records)", self._bytes, "B") as advance:
                     self._find_exceptions(self.schema, advance)
@@ -90,7 +92,7 @@ class RecordCheck:
             if piece.batch:
                 outcome = outcome or self._validator(piece.path, piece.batch)
                 self._reject(outcome.findings)
-                self._tally.add(outcome.tally)
+                self._tally.add(outcome.examples, outcome.shapes)
                 self._classes.update(outcome.classes)
                 self._images += outcome.images
             advance(piece.size)
@@ -119,10 +121,25 @@ class RecordCheck:
             known: Set[int] = set(verdict.bad)
             for piece in reading.pieces([path], self._settings):
                 for offset, record in zip(*piece.batch) if piece.batch else ():
-                    difference = None if offset in known else _difference(usual, record)
-                    if difference:
-                        self._reject([Finding(difference[0], path, difference[1], offset, example_name(record))])
+                    for kind, message, is_harmless in () if offset in known else _differences(usual, record):
+                        self._reject([Finding(kind, path, message, offset, example_name(record), is_harmless)])
                 advance(piece.size)
+
+    def _not_checked(self) -> Iterator[str]:
+        settings, features = self._settings, self._tally.features
+        if self._tally.is_partial:
+            yield "only the first {:,} names of features were compared".format(len(features))
+        usual = [name for name in (keys.CLASS_LABEL, keys.CLASS_MASK) if name in features and not settings.is_detection]
+        for name in settings.label_keys + settings.mask_keys or usual:
+            contents = features[name][traits.CONTENT] if name in features else {}
+            if settings.num_classes and not (example.INT64 in contents or traits.IMAGE in contents):
+                yield "{} holds neither whole numbers nor a mask in any record".format(printable(name))
+        has_classes = any(name in features for name in (keys.CLASS_LABEL, keys.CLASS_MASK, *keys.BOX))
+        if settings.num_classes and not (
+            has_classes or settings.is_detection or settings.label_keys + settings.mask_keys
+        ):
+            names = [printable(name) for name in sorted(features)]
+            yield "no class was checked. Name its feature with --label-key or --mask-key; there is " + listed(names, 20)
 
     def _take(self, piece: Piece) -> None:
         verdict = self.files[piece.path]
@@ -153,9 +170,8 @@ class RecordCheck:
             {"path": path, "records": file.intact, "good_records": file.good, "damaged_ranges": file.damaged_ranges}
             for path, file in self.files.items()
         ]
-        if self._settings.label_map and not self._settings.framing_only:
-            names = sorted(self._settings.label_map.names_by_id().items())
-            facts["classes"] = [{"id": key, "name": name, "boxes": self._classes[key]} for key, name in names if key]
+        if not self._settings.framing_only:
+            facts.update(labels.class_facts(self._classes, self._settings))
         return Subject("records", self.name, ", ".join(parts), facts)
 
 
@@ -163,11 +179,11 @@ def _validate_plain(settings: Settings, piece: Piece) -> Optional[examples.Outco
     return examples.validate_without_tensorflow(settings, piece.path, piece.batch) if piece.batch else None
 
 
-def _difference(usual: schema.Schema, record: bytes) -> Optional[Tuple[str, str]]:
+def _differences(usual: schema.Schema, record: bytes) -> List[schema.Difference]:
     try:
-        return usual.difference(schema.shapes_of(record, example.parse(record)))
+        return usual.differences(traits.shapes_of(record, example.parse(record)))
     except example.MalformedError:  # It was damaged in the first pass, or the file has changed since.
-        return None
+        return []
 
 
 def contrasts(checks: Iterable[RecordCheck]) -> Iterator[Finding]:

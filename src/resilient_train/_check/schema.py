@@ -1,114 +1,85 @@
-"""Learns what most records of a set look like, and tells how one differs from that."""
+"""Learns what most records of a set look like, and tells how one differs from that.
 
-import collections
+Only the pipeline knows which features are optional or may vary, so a record that stands out gets a warning. It is a
+fault where no pipeline could read both it and the others.
+"""
+
 import fnmatch
-from typing import Counter, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple, TypeVar
+from typing import Any, Counter, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
+from resilient_train._check import traits
 from resilient_train._check.settings import Settings
+from resilient_train._check.traits import IMAGE, RAW, Shape, Tally
 from resilient_train._detection import keys
 from resilient_train._text import counted, printable
 from resilient_train._tfrecord import example
-from resilient_train._tfrecord.image_signatures import IMAGE_START
-
-K = TypeVar("K")
-
-#: The type of a bytes feature that holds encoded images.
-IMAGE = "image"
 
 #: "The rest" is at least this share of the records, or all but one of at least ``_FEW`` records.
 _MOST, _FEW = 0.9, 5
-#: A feature with more lengths than this varies on purpose, unless nearly all records agree.
-_FEW_LENGTHS, _NEARLY_ALL = 5, 0.99
-#: A lone string of this size is taken for a raw array, whose size in bytes is its length.
-_RAW_BYTES = 256
-_MAX_SHAPES = 40000
-#: The detection API reads these as lists of any length, or has a default for them.
-_OPTIONAL_IN_DETECTION = (keys.PREFIX,)
-_PER_OBJECT = (keys.OBJECT_PREFIX,)
+#: Lists are meant to vary more often than anything else is, and a handful of pictures agree by chance.
+_MOST_LISTS, _FEW_IMAGES = 0.95, 10
+#: A trait with more values than this varies on purpose, unless nearly all records agree.
+_FEW_VARIANTS, _NEARLY_ALL = 5, 0.99
+
+_KINDS = {traits.FINITE: "not_finite", traits.SIZE: "odd_image", traits.CHANNELS: "odd_image"}
 
 
-#: A feature's name, type, number of values, and size if it is a raw array. A feature list has -1 values.
-Shape = Tuple[bytes, str, int, int]
-
-
-def shapes_of(record: bytes, features: Dict[bytes, example.Feature]) -> List[Shape]:
-    shapes = []
-    for name, (kind, length, spans, is_list) in features.items():
-        size = 0
-        if kind == example.BYTES and spans:
-            _, start, end = spans[0]
-            if IMAGE_START.match(record, start, end):
-                kind = IMAGE
-            elif length == 1 and end - start >= _RAW_BYTES and not is_list:
-                size = end - start
-        shapes.append((name, kind, -1 if is_list else length, size))
-    return shapes
+class Difference(NamedTuple):
+    #: The kind of finding.
+    kind: str
+    message: str
+    is_harmless: bool
 
 
 class Usual(NamedTuple):
-    type: str
     #: The number of records that have the feature.
     present: int
     is_required: bool
-    #: The number of values and the raw size, if they are fixed.
-    length: Optional[Tuple[int, int]]
-
-
-class Tally:
-    """Counts the shapes in a set of records."""
-
-    def __init__(self) -> None:
-        self.records = 0
-        self.shapes: Counter[Shape] = collections.Counter()
-
-    def add(self, other: "Tally") -> None:
-        self.records += other.records
-        self.shapes.update(other.shapes)
-        if len(self.shapes) > _MAX_SHAPES:  # Lengths or names that are all different. The rare ones lose their length.
-            ranked = self.shapes.most_common()
-            self.shapes = collections.Counter(dict(ranked[: _MAX_SHAPES // 4]))
-            names = {shape[0] for shape in self.shapes}
-            for (name, kind, _, _), count in ranked[_MAX_SHAPES // 4 :]:
-                if name in names:
-                    self.shapes[name, kind, -2, 0] += count
+    #: The value of each trait on which the records agree.
+    values: Dict[str, Any]
+    #: The traits that should agree, and on which the records fall into two large groups.
+    split: List[str]
 
 
 class Schema:
-    """What most of the records in a tally have in common."""
+    """What most of the records in a tally have in common. ``noun`` is what the messages call them."""
 
-    def __init__(self, tally: Tally, settings: Settings) -> None:
+    def __init__(self, tally: Tally, settings: Settings, noun: str = "record") -> None:
+        self._noun = noun
         self._tally = tally
-        self._varying = settings.varying
-        by_name: Dict[bytes, Counter[Shape]] = collections.defaultdict(collections.Counter)
-        for shape, count in sorted(tally.shapes.items()):
-            by_name[shape[0]][shape] = count
-        is_detection = settings.is_detection or any(name.startswith(_PER_OBJECT) for name in by_name)
-        self._optional = _OPTIONAL_IN_DETECTION if is_detection else _PER_OBJECT
-        self.features = {name: self._usual(name, shapes) for name, shapes in by_name.items()}
+        self._settings = settings
+        self._is_detection = settings.is_detection or any(key.startswith(keys.OBJECT_PREFIX) for key in tally.features)
+        #: The detection API reads these as lists of any length, or has a default for them.
+        self._optional = keys.PREFIX if self._is_detection else keys.OBJECT_PREFIX
+        self.features = {name: self._usual(name, tally.features[name]) for name in sorted(tally.features)}
         self._required = [name for name, usual in self.features.items() if usual.is_required]
 
     def has_exceptions(self) -> bool:
-        return any(self._difference(shape) for shape in self._tally.shapes) or any(
-            self.features[name].present < self._tally.records for name in self._required
+        return any(self.features[name].present < self._tally.records for name in self._required) or any(
+            self._difference(name, trait, value)
+            for name, usual in self.features.items()
+            for trait in usual.values
+            for value in self._tally.features[name][trait]
         )
 
-    def difference(self, shapes: List[Shape]) -> Optional[Tuple[str, str]]:
-        """The kind of finding and the message, for a record that is not like the rest."""
-        names = {shape[0] for shape in shapes}
-        for name in self._required:
-            if name not in names:
-                rare = [_shown(other) for other in sorted(names) if self._is_rare(other)]
-                instead = ", and has {} instead".format(", ".join(rare[:3])) if rare else ""
-                others = counted(self.features[name].present, "other record")
-                return "wrong_feature", "it lacks {}, which is in {}{}".format(_shown(name), others, instead)
-        return next(filter(None, map(self._difference, shapes)), None)
+    def differences(self, shapes: Sequence[Shape]) -> List[Difference]:
+        """A record's first fault, or else its first warning of each kind."""
+        found = list(self._absences({shape[0] for shape in shapes}))
+        for shape in shapes:
+            found += filter(None, (self._difference(shape[0], *trait) for trait in traits.traits_of(shape)))
+        faults = [each for each in found if not each.is_harmless]
+        return faults[:1] or list({each.kind: each for each in reversed(found)}.values())
 
     def uneven(self) -> Iterator[str]:
-        """A sentence for each feature that some records lack, where that is no fault of those records."""
+        """A sentence for each way in which the records differ, where too many do for each to be named."""
         for name, usual in self.features.items():
-            expected = name.startswith(_PER_OBJECT) or self._may_vary(name)
+            expected = name.startswith(keys.OBJECT_PREFIX) or self._may_vary(name)
             if usual.present < self._tally.records and not (usual.is_required or expected):
                 yield "{} is in {:,} of {:,} records".format(_shown(name), usual.present, self._tally.records)
+            for trait in usual.split:
+                groups = self._tally.features[name][trait].most_common()
+                parts = ("{} in {}".format(_described(trait, value), counted(n, "record")) for value, n in groups)
+                yield "{} has {}".format(_shown(name), " and ".join(parts))
 
     def contrast(self, other: "Schema") -> Iterator[str]:
         """How the features that are in most records differ from those of another set."""
@@ -118,69 +89,99 @@ class Schema:
                 yield "{} is {} here and {}".format(_shown(name), ours.get(name, "absent"), theirs.get(name, "absent"))
 
     def common_types(self) -> Dict[bytes, str]:
-        return {name: _described(usual) for name, usual in self.features.items() if not self._is_rare(name)}
+        return {name: _type_of(usual.values) for name, usual in self.features.items() if not self._is_rare(name)}
 
     def _is_rare(self, name: bytes) -> bool:
         return name not in self.features or 2 * self.features[name].present <= self._tally.records
 
     def _may_vary(self, name: bytes) -> bool:
-        return any(fnmatch.fnmatchcase(_shown(name), pattern) for pattern in self._varying)
+        return any(fnmatch.fnmatchcase(_shown(name), pattern) for pattern in self._settings.varying)
 
-    def _usual(self, name: bytes, shapes: Counter[Shape]) -> Usual:
-        present = sum(shapes.values())
-        types = _sums((kind, count) for (_, kind, _, _), count in shapes.items() if kind != example.NO_TYPE)
-        kind = types.most_common(1)[0][0] if types else example.NO_TYPE
-        if (
-            name == keys.IMAGE and types[IMAGE] > (1 - _MOST) * present
-        ):  # Raw pixels seldom begin as an image file does.
-            kind = IMAGE
-        elif kind == IMAGE and not _is_most(types[IMAGE], types[IMAGE] + types[example.BYTES]):
-            kind = example.BYTES
-        if name.startswith(self._optional) or self._may_vary(name):
-            return Usual(kind, present, False, None)
-        length = _fixed(_sums(((shape[2], shape[3]), count) for shape, count in shapes.items()), present)
-        if length is None or not length[1]:  # Strings of different sizes still have a fixed number.
-            length = _fixed(_sums(((shape[2], 0), count) for shape, count in shapes.items()), present)
-        return Usual(kind, present, _is_most(present, self._tally.records), length)
+    def _usual(self, name: bytes, counts: Dict[str, Counter[Any]]) -> Usual:
+        present, contents = sum(counts[traits.VALUES].values()), counts[traits.CONTENT]
+        values, split = {}, []
+        if counts[traits.TYPE]:
+            kind, count = counts[traits.TYPE].most_common(1)[0]
+            if _is_most(count, sum(counts[traits.TYPE].values())):
+                values[traits.TYPE] = kind
+            else:
+                split.append(traits.TYPE)
+        # Raw pixels seldom begin as an image file does.
+        if contents[IMAGE] > (1 - _MOST) * present if name == keys.IMAGE else _is_most(contents[IMAGE], present):
+            values[traits.CONTENT] = IMAGE
+        is_fixed = not (name.startswith(self._optional) or self._may_vary(name))
+        wanted = [traits.VALUES] * is_fixed
+        if not self._may_vary(name):
+            wanted.append(traits.FINITE)
+            if traits.CONTENT not in values:
+                wanted += [traits.BYTES, traits.BYTES_A_PIXEL] * (is_fixed and contents[RAW] > (1 - _MOST) * present)
+            elif present >= _FEW_IMAGES and not self._is_detection:  # The API converts and resizes.
+                wanted += [traits.CHANNELS, traits.SIZE]
+        for trait in (trait for trait in wanted if counts[trait]):
+            value = _agreed(trait, counts[trait])
+            if trait == traits.BYTES_A_PIXEL and (traits.BYTES in values or not (value and value.is_integer())):
+                continue
+            if value:
+                values[trait] = value
+            elif trait == traits.FINITE or (len(counts[trait]) == 2 and trait != traits.SIZE):
+                split.append(trait)
+        if traits.BYTES_A_PIXEL in values and traits.BYTES in split:
+            split.remove(traits.BYTES)
+        return Usual(present, is_fixed and _is_most(present, self._tally.records), values, split)
 
-    def _difference(self, shape: Shape) -> Optional[Tuple[str, str]]:
-        name, kind, values, size = shape
-        usual = self.features.get(name)
-        if usual is None:
+    def _absences(self, names: Any) -> Iterator[Difference]:
+        for name in (name for name in self._required if name not in names):
+            rare = [_shown(other) for other in sorted(names) if self._is_rare(other)]
+            instead = ", and has {} instead".format(", ".join(rare[:3])) if rare else ""
+            others = counted(self.features[name].present, "other record")
+            message = "it lacks {}, which is in {}{}".format(_shown(name), others, instead)
+            yield self._found("wrong_feature", message, is_certain=not names or name == keys.IMAGE)
+
+    def _difference(self, name: bytes, trait: str, value: Any) -> Optional[Difference]:
+        usual = self.features[name].values.get(trait, value) if name in self.features else value
+        if value == usual:
             return None
-        if usual.type == IMAGE and kind == example.BYTES and values:
-            return "undecodable_image", "{} holds no image, as it does in the other records".format(_shown(name))
-        if len({example.BYTES if each == IMAGE else each for each in (kind, usual.type)} - {example.NO_TYPE}) > 1:
-            found, wanted = kind + " values", usual.type + " values"
-        elif usual.length and values != usual.length[0]:
-            found, wanted = counted(values, "value") if values >= 0 else "a feature list", str(usual.length[0])
-        elif usual.length and usual.length[1] not in (0, size):
-            found = counted(size, "byte") if size else "under {} bytes".format(_RAW_BYTES)
-            wanted = "{:,}".format(usual.length[1])
-        else:
-            return None
-        return "wrong_feature", "{} has {}, where the other records have {}".format(_shown(name), found, wanted)
+        if trait == traits.CONTENT:
+            message = "{} holds no image, as it does in the other records".format(_shown(name))
+            if value not in (RAW, example.BYTES):  # Its type is the fault.
+                return None
+            return self._found("undecodable_image", message, is_certain=name == keys.IMAGE or value == RAW)
+        message = "{} has {}, where the other {}s have {}".format(
+            _shown(name), _described(trait, value), self._noun, _described(trait, usual)
+        )
+        return self._found(_KINDS.get(trait, "wrong_feature"), message, is_certain=trait == traits.TYPE)
+
+    def _found(self, kind: str, message: str, is_certain: bool) -> Difference:
+        return Difference(kind, message, is_harmless=not (is_certain or self._settings.strict))
 
 
-def _described(usual: Usual) -> str:
-    return "{}[{}]".format(usual.type, usual.length[0]) if usual.length and usual.length[0] > 1 else usual.type
+def _agreed(trait: str, counts: Counter[Any]) -> Any:
+    """The value that the records agree on. Something false if they do not, or if that is no value worth keeping to."""
+    (value, count), total = counts.most_common(1)[0], sum(counts.values())
+    is_agreed = _is_most(count, total, _MOST_LISTS if trait == traits.VALUES else _MOST)
+    is_agreed &= len(counts) <= _FEW_VARIANTS or count >= _NEARLY_ALL * total
+    return value if is_agreed and value not in (traits.OTHER, -1) else None
 
 
-def _fixed(lengths: Counter[Tuple[int, int]], present: int) -> Optional[Tuple[int, int]]:
-    length, count = lengths.most_common(1)[0]
-    is_fixed = _is_most(count, present) and (len(lengths) <= _FEW_LENGTHS or count >= _NEARLY_ALL * present)
-    return length if is_fixed and length[0] > 0 else None
+def _is_most(count: int, total: int, share: float = _MOST) -> bool:
+    return count >= share * total or (total >= _FEW and count == total - 1)
 
 
-def _is_most(count: int, total: int) -> bool:
-    return count >= _MOST * total or (total >= _FEW and count == total - 1)
+def _described(trait: str, value: Any) -> str:
+    if value == traits.OTHER or trait == traits.TYPE:
+        return value + " values"
+    if trait == traits.FINITE:
+        return "finite values" if value else "NaN or infinity"
+    if trait == traits.SIZE:
+        return "height {} and width {}".format(*value)
+    if trait == traits.BYTES_A_PIXEL:
+        return "{:g} bytes for each pixel of its height and width".format(value)
+    return "a feature list" if value < 0 else counted(value, trait[:-1])
 
 
-def _sums(pairs: Iterable[Tuple[K, int]]) -> Counter[K]:
-    sums: Counter[K] = collections.Counter()
-    for key, count in pairs:
-        sums[key] += count
-    return sums
+def _type_of(values: Dict[str, Any]) -> str:
+    kind = values.get(traits.CONTENT) or values.get(traits.TYPE, "of no one type")
+    return "{}[{}]".format(kind, values[traits.VALUES]) if values.get(traits.VALUES, 1) > 1 else kind
 
 
 def _shown(name: bytes) -> str:

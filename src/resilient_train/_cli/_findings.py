@@ -1,6 +1,6 @@
 """The result of a check, as text and as JSON."""
 
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, Tuple
 
 from resilient_train._check.findings import Finding, Group, Result
 from resilient_train._text import counted, printable
@@ -12,7 +12,12 @@ _FILES_NAMED = 10
 def as_lines(result: Result) -> Iterator[str]:
     for subject in result.subjects:
         yield "{}: {}".format(subject.path, subject.summary)
-        yield from _histogram(subject.facts.get("classes", []))
+        yield from _histogram([(row["id"], row["name"], row["boxes"]) for row in subject.facts.get("classes", [])])
+        yield from _histogram([("", row["name"], row["boxes"]) for row in subject.facts.get("class_names", [])])
+        for source in subject.facts.get("labels", []):
+            yield "  {} of each class in {}:".format(source["unit"].capitalize(), source["feature"])
+            yield from _histogram([(row["id"], "", row["count"]) for row in source["classes"]], "(none)")
+    yield from ("{}: not checked: {}".format(*each) for each in result.not_checked)
     for group in result.groups:
         yield ""
         yield "{} {} ({:,})".format("FAULT" if group.is_fault else "warning", group.kind.title, group.count)
@@ -38,6 +43,7 @@ def as_json(result: Result) -> Dict[str, Any]:
         "checked": [
             dict(type=each.type, path=each.path, summary=each.summary, **each.facts) for each in result.subjects
         ],
+        "not_checked": [{"path": path, "note": note} for path, note in result.not_checked],
         "groups": [_group_as_json(group) for group in result.groups],
     }
 
@@ -62,9 +68,10 @@ def _place(finding: Finding) -> str:
     return finding.path + at + (" ({})".format(printable(finding.name, 200)) if finding.name else "")
 
 
-def _histogram(classes: List[Dict[str, Any]]) -> Iterator[str]:
-    names = [printable(row["name"], 40) for row in classes]
-    width, most = max(map(len, names), default=0), max((row["boxes"] for row in classes), default=0)
-    for name, row in zip(names, classes):
-        bar = "#" * -(-_BAR_WIDTH * row["boxes"] // most) if row["boxes"] else "(no box)"
-        yield "  {:>4}  {:<{}}  {:>9,}  {}".format(row["id"], name, width, row["boxes"], bar)
+def _histogram(classes: List[Tuple[object, str, int]], for_none: str = "(no box)") -> Iterator[str]:
+    """From the id, the name and the count of each class."""
+    names = [printable(name, 40) for _, name, _ in classes]
+    width, most = max(map(len, names), default=0), max((count for _, _, count in classes), default=0)
+    for name, (key, _, count) in zip(names, classes):
+        bar = "#" * -(-_BAR_WIDTH * count // most) if count else for_none
+        yield "  {:>4}  {:<{}}  {:>9,}  {}".format(key, name, width, count, bar)

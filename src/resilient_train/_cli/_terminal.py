@@ -1,4 +1,4 @@
-"""What ``check``, ``repair`` and ``report`` share: their options, their progress bar and their way to print."""
+"""What ``check``, ``repair`` and ``report`` share: their progress bar and their way to print."""
 
 import argparse
 import contextlib
@@ -12,12 +12,9 @@ import sys
 import warnings
 from typing import Any, Callable, Iterable, Iterator, TextIO
 
-from resilient_train._check.settings import DEFAULT_MIN_SIZE, Progress, Settings, no_progress
-from resilient_train._detection.label_map import read_label_map
+from resilient_train._check.settings import Progress, no_progress
 from resilient_train._errors import TensorFlowMissingError, UsageError
-from resilient_train._policy import core_count
 from resilient_train._text import printable
-from resilient_train._user_files import UnreadableFileError
 
 JSON_VERSION = 1
 _LOG_LEVEL, _QUIET = "TF_CPP_MIN_LOG_LEVEL", "3"
@@ -33,47 +30,13 @@ def at_least_one(text: str) -> int:
     return int(text)
 
 
-def add_check_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    number = functools.partial(add, type=at_least_one, metavar="N")
-    add("--label-map", metavar="FILE", help="check the classes of detection records against this, and count them")
-    number("--num-classes", help="the model's num_classes (default: the highest id in the label map)")
-    add("--framing-only", action="store_true", help="only the checksums of record files: fast, and needs no TensorFlow")
-    number("--min-size", help="least height and width (default: {} in files, 1 in records)".format(DEFAULT_MIN_SIZE))
-    number("--max-pixels", help="refuse, without decoding it, an image that declares more (default: 178,956,970)")
-    number("--max-record-bytes", default=Settings().max_record_bytes, help="largest record or image (default: 512 MiB)")
-    add("--varying", action="append", default=[], metavar="NAME", help="a feature that is optional or of any length")
-    number("--jobs", default=core_count(), help="cores to use (default: all)")
-
-
-def settings_of(options: argparse.Namespace, max_listed: int) -> Settings:
-    is_detection = bool(options.label_map or options.num_classes)
-    if options.framing_only and is_detection:
-        raise UsageError("--framing-only looks into no record, so it cannot check classes. Leave one option out.")
-    try:
-        label_map = read_label_map(options.label_map) if options.label_map else None
-    except UnreadableFileError as error:
-        raise UsageError("--label-map {}".format(error)) from error
-    return Settings(
-        framing_only=options.framing_only,
-        label_map=label_map,
-        num_classes=options.num_classes,
-        is_detection=is_detection,
-        min_size=options.min_size,
-        max_pixels=options.max_pixels,
-        max_record_bytes=options.max_record_bytes,
-        varying=frozenset(options.varying),
-        jobs=options.jobs,
-        max_listed=max_listed,
-    )
-
-
 def command(main: Main) -> Main:
     """Keeps TensorFlow's chatter off the terminal, and gives misuse its own exit status."""
 
     @functools.wraps(main)
     def run(options: argparse.Namespace) -> int:
         os.environ.setdefault(_LOG_LEVEL, _QUIET)
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # TensorFlow 1 opens every GPU, whatever a session asks for.
         logging.disable(logging.WARNING)
         try:
             with warnings.catch_warnings():

@@ -7,7 +7,10 @@ from typing import Iterator, List
 from resilient_train._check import targets
 from resilient_train._check.checker import Checker
 from resilient_train._check.settings import Settings
-from resilient_train._cli import _findings, _terminal
+from resilient_train._cli import _findings, _options, _terminal
+from resilient_train._errors import UsageError
+from resilient_train._text import printable
+from resilient_train._user_files import file_system
 
 _LISTED_AS_TEXT, _LISTED_AS_JSON = 10, 1000
 
@@ -18,9 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="record files, globs or name@N; image folders; CSV lists; model directories; a pipeline.config",
+        help="record files, globs or name@N; image folders; CSV lists; VOC XML; model directories; a pipeline.config",
     )
-    _terminal.add_check_options(parser)
+    _options.add_check_options(parser)
+    parser.add_argument(
+        "--image-root",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="the folder that the paths in a list or an annotation count from",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument(
         "--max-listed",
@@ -33,7 +43,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @_terminal.command
 def main(options: argparse.Namespace) -> int:
     listed = options.max_listed or (_LISTED_AS_JSON if options.json else _LISTED_AS_TEXT)
-    settings = _terminal.settings_of(options, listed)
+    settings = _options.settings_of(options, listed)._replace(image_roots=tuple(options.image_root))
+    for root in settings.image_roots:
+        if not file_system(root).exists(root):
+            raise UsageError("--image-root {} does not exist.".format(printable(root)))
     with _terminal.working() as progress:
         wanted = targets.resolve(options.paths)
         result = Checker(settings, progress).run(wanted)
@@ -56,5 +69,6 @@ def _same_arguments(options: argparse.Namespace) -> Iterator[str]:
             yield "--{}={}".format(name.replace("_", "-"), getattr(options, name))
     if options.max_record_bytes != Settings().max_record_bytes:
         yield "--max-record-bytes={}".format(options.max_record_bytes)
-    yield from ("--varying=" + name for name in options.varying)
-    yield from ["--framing-only"] * options.framing_only
+    for name in ("varying", "label_key", "mask_key", "ignore_label"):
+        yield from ("--{}={}".format(name.replace("_", "-"), value) for value in getattr(options, name))
+    yield from ["--framing-only"] * options.framing_only + ["--strict"] * options.strict

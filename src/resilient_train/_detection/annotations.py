@@ -132,11 +132,11 @@ def _length_conditions(parsed: Dict[str, Tensor], lengths: Tensor, count: Tensor
 def _classes(
     parsed: Dict[str, Tensor], count: Tensor, label_map: Optional[LabelMap], num_classes: Optional[int]
 ) -> Tuple[Tensor, Tensor, List[Condition]]:
-    """The class of each box, whether labels and texts contradict each other, and the conditions on both."""
+    """The class of each box, whether labels and texts contradict each other, and the conditions on the classes."""
     labels, texts = parsed[_LABEL], parsed[_TEXT]
     limit = num_classes or (label_map.max_id if label_map else None)
     ids, conditions = _look_up(texts, label_map) if label_map else (tf.zeros([0], tf.int64), [])
-    stated = tf.concat([ids, labels], 0)
+    stated = tf.concat([ids, labels], 0)[:count]  # Where there are texts, the API ignores the labels.
     classes = tf.concat([stated, tf.zeros([count], tf.int64)], 0)[:count]
     in_range = (stated >= 1) & (stated <= limit) if limit else stated >= 1
     allowed = "from 1 to {}".format(limit) if limit else "from 1 on"
@@ -168,7 +168,7 @@ def _each(is_good: Tensor, classes: Tensor, count: Tensor, rule: str) -> Conditi
 def _look_up(texts: Tensor, label_map: LabelMap) -> Tuple[Tensor, List[Condition]]:
     """A comparison with every name, since a table would need an initializer that a one-shot iterator cannot run."""
     table = label_map.ids_by_text()
-    matches = tf.equal(texts[:, None], [text.encode("utf-8") for text in table])
+    matches = tf.equal(texts[:, None], tf.constant([text.encode("utf-8") for text in table], tf.string))
     is_known = tf.reduce_any(matches, 1)
     names = ["".join(_SPELLING[byte] for byte in text.encode("utf-8")) for text in list(table)[:_SHOWN_NAMES]]
     shown = printable(", ".join("<{}>".format(name) for name in names), 300) + ", ..." * (len(table) > _SHOWN_NAMES)

@@ -1,9 +1,9 @@
-"""Reads a label map, and refuses the mistakes that the detection API lets through."""
+"""Reads a label map, as the detection API does. It refuses one in which the API would overlook a class."""
 
 from typing import Dict, NamedTuple, Tuple
 
 from resilient_train._detection import text_format
-from resilient_train._text import printable
+from resilient_train._text import listed, printable
 from resilient_train._user_files import UnreadableFileError, read_text
 
 _FORM = "Give each class a block of its own, as in item { id: 1 name: 'cat' }."
@@ -22,6 +22,8 @@ class LabelMap(NamedTuple):
     items: Tuple[LabelMapItem, ...]
     #: Set if the file is not plain UTF-8, which is all that the detection API reads.
     odd_encoding: str = ""
+    #: What the API accepts, and may not be meant: each a line and a message.
+    doubts: Tuple[Tuple[int, str], ...] = ()
 
     @property
     def max_id(self) -> int:
@@ -44,17 +46,23 @@ def read_label_map(path: str) -> LabelMap:
     for field in root.fields:
         if field.name != "item":
             raise UnreadableFileError(path, "a label map has no field {}. {}".format(field.name, _FORM), field.line)
-    items = []
+    items, doubts = [], []
     ids: Dict[str, int] = {}
     for field in root.all("item", "message"):
         item = _item(field)
         if item.name and ids.setdefault(item.name, item.id) != item.id:
-            problem = "{} has both id {} and id {}, and only the last would count. Give each class its own name."
-            raise UnreadableFileError(path, problem.format(printable(item.name), ids[item.name], item.id), field.line)
+            problem = "{} has both id {} and id {}, and a record with that class text gets the last."
+            doubts.append((field.line, problem.format(printable(item.name), ids[item.name], item.id)))
+        for name in ("name", "display_name"):
+            texts = [each.text for each in field.children.all(name, "string")]
+            if len(set(texts)) > 1:
+                doubts.append(
+                    (field.line, "one item has {}: {}, and only the last counts.".format(name, listed(texts)))
+                )
         items.append(item)
     if not any(item.id for item in items):
         raise UnreadableFileError(path, "it names no class. " + _FORM)
-    return LabelMap(path, tuple(items), text.odd_encoding)
+    return LabelMap(path, tuple(items), text.odd_encoding, tuple(doubts))
 
 
 def _item(field: text_format.TextField) -> LabelMapItem:
@@ -62,17 +70,12 @@ def _item(field: text_format.TextField) -> LabelMapItem:
     for inner in block.fields:
         if inner.name not in _FIELDS:
             raise UnreadableFileError(block.path, "an item has no field {}. {}".format(inner.name, _FORM), inner.line)
-    for name, kind in (("id", "word"), ("name", "string"), ("display_name", "string")):
-        values = block.all(name, kind)
-        if len(values) > 1:
-            problem = "one item holds several classes ({}: {}), and the detection API would keep only the last. {}"
-            listed = printable(", ".join(value.text for value in values), 200)
-            raise UnreadableFileError(block.path, problem.format(name, listed, _FORM), values[1].line)
-    number, name, display_name = block.integer("id"), block.string("name"), block.string("display_name")
-    if number is None or not (name or display_name):
-        problem = "this item has no {}. {}".format("id" if number is None else "name", _FORM)
-    elif not (0 < number <= _MAX_ID or (number == 0 and "background" in (name, display_name))):
-        problem = "{} has id {}. Count the classes from 1; 0 is the background.".format(printable(name), number)
-    else:
+    ids = block.all("id", "word")
+    if len({value.text for value in ids}) > 1:
+        problem = "one item holds several classes (id: {}), and the detection API would keep only the last. {}"
+        raise UnreadableFileError(block.path, problem.format(listed([each.text for each in ids]), _FORM), ids[1].line)
+    number, name, display_name = block.integer("id") or 0, block.string("name"), block.string("display_name")
+    if 0 < number <= _MAX_ID or (number == 0 and "background" in (name, display_name)):
         return LabelMapItem(number, name, display_name)
-    raise UnreadableFileError(block.path, problem, field.line)
+    problem = "{} has id {}. Count the classes from 1; 0 is the background.".format(printable(name) or "it", number)
+    raise UnreadableFileError(block.path, problem if ids else "this item has no id. " + _FORM, field.line)

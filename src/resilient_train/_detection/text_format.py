@@ -92,9 +92,9 @@ class _Parser:
                 self._fail(opening, "this {} is never closed.".format(opening.text))
             name = self._name()
             has_colon = self._skip(":")
-            if has_colon and self._skip("["):
+            if self._skip("["):
                 while not self._skip("]"):
-                    fields.append(self._value(name, True, depth))
+                    fields.append(self._value(name, has_colon, depth))
                     self._skip(",")
             else:
                 fields.append(self._value(name, has_colon, depth))

@@ -73,6 +73,11 @@ def kind_of(event: Event) -> EventKind:
     return KINDS.get(event.kind, EventKind())
 
 
+def role_of(event: Event) -> str:
+    """A writer's name is its start, its role and a random part."""
+    return event.writer.partition("-")[2].rpartition("-")[0] or event.writer
+
+
 def content_key(*parts: bytes) -> str:
     digest = hashlib.sha256()
     for part in parts:

@@ -1,10 +1,11 @@
 """Sums events up. A live run and ``load_report`` go through the same code, so they agree."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Tuple
 
 from resilient_train._errors import ResilientTrainError
 from resilient_train._files import FileSystem, join
-from resilient_train._ledger.events import DIRECTORY, Event, kind_of, read_events
+from resilient_train._ledger.events import DIRECTORY, Event, kind_of, read_events, role_of
+from resilient_train._roles import Role
 from resilient_train._text import counted, printable
 
 _NAMES_IN_SUMMARY = 3
@@ -153,12 +154,21 @@ class ReportBuilder:
 
     def build(self, model_dir: Optional[str]) -> Report:
         report = Report(model_dir, events=tuple(self.events))
+        roles = {role_of(event): Role.parse(role_of(event)) for event in self.events if event.kind == "run_started"}
+        has_chief = any(role.is_chief for role in roles.values())
+        stopped_by = ""
         for event in self.events:
-            step = whole_number(event.details.get("step"), -1)
-            if event.kind == "run_started":
-                report = report._replace(outcome="unfinished", reason="")
+            step, role = whole_number(event.details.get("step"), -1), role_of(event)
+            is_led = has_chief and role in roles and not roles[role].is_chief
+            if event.kind == "run_started" and (not is_led or role == stopped_by):
+                report, stopped_by = report._replace(outcome="unfinished", reason=""), ""
             elif event.kind == "run_ended":
-                report = report.ended(event.details)
+                has_stopped = event.details.get("outcome") == "stopped"
+                # The first task to stop has the cause. That a worker has finished says nothing of the chief.
+                if has_stopped and stopped_by and role in roles:
+                    continue
+                if has_stopped or not is_led:
+                    report, stopped_by = report.ended(event.details), role if has_stopped else ""
             elif event.kind in ("resumed", "checkpoint_saved") and step >= 0:
                 start = step if report.start_step is None else report.start_step
                 report = report._replace(start_step=start, final_step=step)
@@ -167,8 +177,13 @@ class ReportBuilder:
 
 def read_report(fs: FileSystem, model_dir: str) -> Report:
     """Merges the ledgers of all runs in a directory. The outcome is that of the last."""
+    return merged(sorted(read_events(fs, model_dir), key=lambda event: event.time), model_dir)
+
+
+def merged(events: Iterable[Event], model_dir: str) -> Report:
+    """``events`` are those of a directory, in the order of time."""
     builder = ReportBuilder()
-    for event in sorted(read_events(fs, model_dir), key=lambda event: event.time):
+    for event in events:
         builder.add(event)
     if not builder.events:
         raise ResilientTrainError(

@@ -7,16 +7,18 @@ from typing import Any, Callable, Counter, Dict, List, NamedTuple, Optional, Seq
 
 from resilient_train._diagnosis import kinds
 from resilient_train._errors import ResilientTrainError, UsageError
-from resilient_train._ledger import Event, Report, read_report
-from resilient_train._ledger.events import DIRECTORY, KINDS, kind_of
-from resilient_train._ledger.report import whole_number
+from resilient_train._ledger import Event, Report
+from resilient_train._ledger.events import DIRECTORY, KINDS, kind_of, read_events
+from resilient_train._ledger.report import merged, whole_number
+from resilient_train._report.tasks import Start, Task, starts_of, step_of, tasks_of
 from resilient_train._text import counted
 from resilient_train._user_files import file_system
 
 #: Seconds since the epoch, from and to.
 Span = Tuple[float, float]
 
-_STEP_DETAILS = ("step", "from_step", "final_step")
+#: The kind of finding for an example whose error is not known, by where it failed.
+_STAGE_KINDS = {"batch": "unbatchable", "process": "crash"}
 _MAX_WAIT_SECS = 1e7
 
 
@@ -50,17 +52,13 @@ class Losses(NamedTuple):
         return sum(end - start for start, end in self.spans)
 
 
-def step_of(event: Event) -> Optional[int]:
-    return next((step for step in (whole_number(event.details.get(n), -1) for n in _STEP_DETAILS) if step >= 0), None)
-
-
 def count_losses(events: Sequence[Event]) -> Losses:
     """``events`` are in the order of time. All workers share one step, so what several report counts once."""
     counter = _Counter()
     for place, event in enumerate(events):
         counter.add(place, event)
     spans = [(start, min(end, events[-1].time)) for start, end in counter.spans]  # A wait may have been cut short.
-    return Losses(counter.setbacks, _merged(spans), counter.track)
+    return Losses(counter.setbacks, _joined(spans), counter.track)
 
 
 class _Counter:
@@ -81,7 +79,7 @@ class _Counter:
             self._open[place] = event
         if event.kind == "resumed" and step is not None:
             self._resume(event, step)
-        elif step is not None and event.kind != "evaluated" and self._is_current.get(event.writer, True):
+        elif step is not None and _is_of_training(event) and self._is_current.get(event.writer, True):
             if not self.track or step > self.track[-1][1] or (step == self.track[-1][1] and place in self._open):
                 self.track.append((event.time, step))
         if event.kind == "checkpoint_saved" and step is not None:
@@ -112,6 +110,10 @@ class _Counter:
         return {place: self._open.pop(place) for place, cause in list(self._open.items()) if is_over(cause)}
 
 
+def _is_of_training(event: Event) -> bool:
+    return event.kind not in ("evaluated", "weights") and event.details.get("mode") != "eval"
+
+
 def _gave_up(end: Event, cause: Event) -> bool:
     return end.details.get("outcome") == "stopped" and cause.writer == end.writer
 
@@ -120,14 +122,14 @@ def _seconds(value: Any) -> float:
     return float(value) if isinstance(value, (int, float)) and 0 <= value <= _MAX_WAIT_SECS else 0.0
 
 
-def _merged(spans: List[Span]) -> List[Span]:
-    merged: List[Span] = []
+def _joined(spans: List[Span]) -> List[Span]:
+    joined: List[Span] = []
     for start, end in sorted(span for span in spans if span[0] < span[1]):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
         else:
-            merged.append((start, end))
-    return merged
+            joined.append((start, end))
+    return joined
 
 
 class Incident(NamedTuple):
@@ -153,6 +155,8 @@ class RunHistory(NamedTuple):
     incidents: List[Incident]
     reasons: List[Reason]
     losses: Losses
+    tasks: List[Task]
+    starts: List[Start]
 
     @property
     def runs(self) -> int:
@@ -182,7 +186,8 @@ def read_history(model_dir: str) -> RunHistory:
     if name == DIRECTORY and any(entry.startswith("events-") for entry in fs.listdir(model_dir)):
         model_dir = parent or os.curdir
     try:
-        report = read_report(fs, model_dir)
+        written = sorted(read_events(fs, model_dir), key=lambda event: event.time)
+        report = merged(written, model_dir)
     except ResilientTrainError as error:
         raise UsageError(str(error)) from error
     losses = count_losses(report.events)
@@ -194,9 +199,10 @@ def read_history(model_dir: str) -> RunHistory:
     ]
     reasons: Dict[Tuple[str, str], Reason] = {}
     for event in (event for event in report.events if kind_of(event).loses_data):
-        reason = _reason_for(event)
+        reason = reason_for(event)
         reasons.setdefault((reason.code, reason.title), reason).events.append(event)
-    return RunHistory(report, incidents, sorted(reasons.values(), key=lambda reason: -len(reason.events)), losses)
+    ranked = sorted(reasons.values(), key=lambda reason: -len(reason.events))
+    return RunHistory(report, incidents, ranked, losses, tasks_of(written), starts_of(report.events))
 
 
 def text_of(event: Event, name: str) -> str:
@@ -230,9 +236,9 @@ def _action(event: Event, setback: Optional[Setback]) -> str:
     return "{}; training went on from step {:,}, with {} lost".format(action, setback.to_step, lost)
 
 
-def _reason_for(event: Event) -> Reason:
-    error = text_of(event, "error") or event.message
-    kind = kinds.KINDS.get(event.kind) or kinds.kind_of(error)
+def reason_for(event: Event) -> Reason:
+    error, stage = text_of(event, "error") or event.message, text_of(event, "stage")
+    kind = kinds.KINDS.get(event.kind) or kinds.kind_of(error) or kinds.KINDS.get(_STAGE_KINDS.get(stage, ""))
     if kind:
         return Reason(kind.code, kind.title, kind.remedy, [])
     # Errors that differ only in their numbers and their quotations are one reason.

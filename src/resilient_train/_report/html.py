@@ -6,6 +6,7 @@ from typing import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from resilient_train._ledger.events import role_of
 from resilient_train._report import text
 from resilient_train._report.history import Incident, Reason, RunHistory, describe
 from resilient_train._report.markup import Content, tag
@@ -43,6 +44,8 @@ def page(history: RunHistory) -> bytes:
         tag("h2", "Timeline"),
         tag("div.scrolls", timeline(history)),
         tag("p.note", _LEGEND),
+        _tasks(history),
+        _starts(history),
         _incidents(history.incidents),
         _lost_data(history),
     )
@@ -60,12 +63,34 @@ def _row(*cells: Content, **attributes: object) -> Element:
     return tag("tr", (tag("td", cell) for cell in cells), **attributes)
 
 
+def _tasks(history: RunHistory) -> Iterator[Element]:
+    if len(history.tasks) > 1:
+        yield tag("h2", "Tasks")
+        yield from _table(
+            text.TASK_TITLES, (_row(*text.task_cells(task)) for task in history.tasks), len(history.tasks)
+        )
+
+
+def _starts(history: RunHistory) -> Iterator[Element]:
+    if history.starts:
+        yield tag("h2", "Weights and input")
+        rows = (
+            _row(
+                tag("div.time", text.clock_time(start.event.time)),
+                tag("div.time", role_of(start.event)),
+                [tag("b", start.what.capitalize() + " "), tag("span", text.start_text(start))],
+            )
+            for start in history.starts
+        )
+        yield from _table(("Time", "Task", "Where it came from"), rows, len(history.starts))
+
+
 def _incidents(incidents: Sequence[Incident]) -> Iterator[Element]:
     yield tag("h2", "Incidents")
     rows = (
         _row(
             tag("span.number", str(number)),
-            [tag("div.time", text.clock_time(event.time)), tag("div.note", text.role_of(event))],
+            [tag("div.time", text.clock_time(event.time)), tag("div.note", role_of(event))],
             "" if step is None else "{:,}".format(step),
             [tag("b", event.kind.replace("_", " ") + text.circumstances(event)), tag("div.message", event.message)],
             action,
@@ -91,23 +116,24 @@ def _lost_data(history: RunHistory) -> Iterator[Element]:
         for path, reasons in files
     )
     yield from _table(("File", "Reasons"), rows, len(files))
-    gallery = _Gallery(history.report.model_dir or "", max(1, _MAX_CARDS // len(history.reasons)))
+    gallery = _Gallery(history)
     yield tag("div.reasons", map(gallery.section, history.reasons[:_MAX_ROWS]))
 
 
 class _Gallery:
     """Gives each reason the same share of the pictures, and lists the other examples as text."""
 
-    def __init__(self, model_dir: str, cards_per_reason: int) -> None:
-        self._model_dir = model_dir
-        self._cards_per_reason = cards_per_reason
+    def __init__(self, history: RunHistory) -> None:
+        self._model_dir = history.report.model_dir or ""
+        self._names_tasks = len(history.tasks) > 1
+        self._cards_per_reason = max(1, _MAX_CARDS // len(history.reasons))
         self._bytes_left = _MAX_PICTURE_BYTES
 
     def section(self, reason: Reason) -> Element:
         cards, rows = [], []
         for number, event in enumerate(reason.events):
             name, problem = describe(event)
-            problem += text.circumstances(event)
+            problem += text.circumstances(event, self._names_tasks)
             is_shown = number < self._cards_per_reason and reason.code != "too_many_pixels"
             pictures = list(self._pictures(thumbnails_of(self._model_dir, event))) if is_shown else []
             if pictures:

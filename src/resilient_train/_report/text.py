@@ -5,10 +5,21 @@ import time
 from typing import Any, Dict, Iterator, List, Tuple
 
 from resilient_train._ledger import Event
-from resilient_train._report.history import Incident, RunHistory, describe
+from resilient_train._ledger.events import role_of
+from resilient_train._report.history import Incident, RunHistory, describe, text_of
+from resilient_train._report.tasks import Start, Task, step_of
 from resilient_train._text import counted, printable
 
+TASK_TITLES = ("Task", "Runs", "Interruptions", "Bad data", "Last step", "Outcome")
+
 _LINES_OF_A_MESSAGE = 6
+_STAGES = {
+    "source": "failed as it was read",
+    "function": "failed in a function of the input",
+    "batch": "failed in its batch",
+    "model": "failed in the model",
+    "process": "ended the process",
+}
 
 
 def clock_time(secs: float) -> str:
@@ -46,22 +57,45 @@ def figures(history: RunHistory) -> List[Tuple[str, str]]:
     ]
 
 
-def role_of(event: Event) -> str:
-    """A writer's name is its start, its role and a random part."""
-    return event.writer.partition("-")[2].rpartition("-")[0] or event.writer
-
-
-def circumstances(event: Event) -> str:
-    notes = ["in evaluation"] * (event.details.get("mode") == "eval") + ["met {:,} times".format(event.times)] * (
-        event.times > 1
-    )
+def circumstances(event: Event, names_task: bool = False) -> str:
+    """Where a bad example failed, and how often."""
+    stage, feature, step = text_of(event, "stage"), text_of(event, "feature"), step_of(event)
+    notes = [_STAGES.get(stage, stage)] * bool(stage) + ["feature " + printable(feature, 100)] * bool(feature)
+    notes += ["at step {:,}".format(step or 0)] * (event.kind == "bad_example" and step is not None)
+    notes += ["in evaluation"] * (event.details.get("mode") == "eval") + ["on " + role_of(event)] * names_task
+    notes += ["met {:,} times".format(event.times)] * (event.times > 1)
     return " [{}]".format(", ".join(notes)) if notes else ""
+
+
+def start_text(start: Start) -> str:
+    return start.text + " (the last of {:,})".format(start.times) * (start.times > 1)
+
+
+def task_cells(task: Task) -> List[str]:
+    """Under ``TASK_TITLES``."""
+    step = "" if task.last_step is None else "{:,}".format(task.last_step)
+    outcome = task.outcome + (": " + task.reason.partition("\n")[0] if task.outcome == "stopped" else "")
+    return [task.role, *map("{:,}".format, (task.runs, task.interruptions, task.bad_data)), step, outcome]
 
 
 def as_lines(history: RunHistory, limit: int) -> Iterator[str]:
     yield "{}: {}".format(history.report.model_dir, headline(history))
     yield from _indented(explanation(history))
     yield from ("  {:<14}{}".format(name, value) for name, value in figures(history))
+    if len(history.tasks) > 1:
+        yield ""
+        for cells in [list(TASK_TITLES), *map(task_cells, history.tasks)]:
+            yield printable("{:<14}{:>6}{:>15}{:>10}{:>11}  {}".format(*cells), 300)
+    if history.starts:
+        yield from ("", "Weights and input (times are UTC)")
+        yield from ["  ... {:,} earlier; --max-listed shows them".format(len(history.starts) - limit)] * (
+            len(history.starts) > limit
+        )
+        for start in history.starts[-limit:]:
+            line = "  {}  {} ({}): {}".format(
+                clock_time(start.event.time), start.what, role_of(start.event), start_text(start)
+            )
+            yield printable(line.replace("\n", " "), 600)
     if history.incidents:
         yield from ("", "Incidents (times are UTC)")
         if len(history.incidents) > 2 * limit:
@@ -72,7 +106,7 @@ def as_lines(history: RunHistory, limit: int) -> Iterator[str]:
     for reason in history.reasons:
         yield from ("", "{} ({:,})".format(reason.title, len(reason.events)))
         for event in reason.events[:limit]:
-            yield printable("  {}: {}{}".format(*describe(event), circumstances(event)), 600)
+            yield printable("  {}: {}{}".format(*describe(event), circumstances(event, len(history.tasks) > 1)), 600)
         yield from _more(len(reason.events) - limit)
         yield from ["  Remedy: " + reason.remedy] * bool(reason.remedy)
     files = history.by_file()
@@ -100,6 +134,8 @@ def as_json(history: RunHistory) -> Dict[str, Any]:
             dict(_event_as_json(event), step=step, action=action, steps_lost=setback.steps_lost if setback else None)
             for event, step, action, setback in history.incidents
         ],
+        "tasks": [task._asdict() for task in history.tasks],
+        "starts": [dict(_event_as_json(start.event), what=start.what, times=start.times) for start in history.starts],
         "by_reason": [
             {"kind": code, "title": title, "remedy": remedy, "events": list(map(_event_as_json, events))}
             for code, title, remedy, events in history.reasons
