@@ -98,7 +98,7 @@ def test_each_public_name_is_listed_with_its_arguments():
 
 def test_each_kind_of_event_is_listed():
     source = "".join(text_of(path) for path in pathlib.Path(rt.__file__).parent.glob("**/*.py"))
-    recorded = set(re.findall(r"(?:record|Fault|Event)\(\s*\"(\w+)\"", source))
+    recorded = set(re.findall(r"(?:record|\bFault|Event)\(\s*\"(\w+)\"", source))
     assert len(recorded) > 15
     assert recorded <= set(re.findall(r"^\| `(\w+)` \|", text_of("docs/ledger.md"), re.M))
 

@@ -31,27 +31,25 @@ def check_checkpoint(prefix: str, result: Result, kind: str = "") -> None:
 
 
 def check_model_dir(path: str, result: Result) -> None:
-    plan_resume: _checkpoints.ResumePlan = patiently(lambda: _checkpoints.plan_resume(path))
-    result.add(_as_finding(found) for found in plan_resume.statuses if not found.good)
-    if plan_resume.nothing_usable:
+    plan: _checkpoints.ResumePlan = patiently(lambda: _checkpoints.plan_resume(path))
+    result.add(_as_finding(found) for found in plan.statuses if not found.good)
+    if plan.nothing_usable:
         result.add([Finding("no_good_checkpoint", path, "there has been training here, but no checkpoint is usable")])
-    if plan_resume.resume or plan_resume.nothing_usable:
-        result.add(Finding("state_file", join(path, "checkpoint"), text) for text in _state_faults(path, plan_resume))
-    good = sum(found.good for found in plan_resume.statuses)
-    summary = "{}, {:,} good; a run would {}".format(
-        counted(len(plan_resume.statuses), "checkpoint"), good, _start(plan_resume)
-    )
+    if plan.resume or plan.nothing_usable:
+        result.add(Finding("state_file", join(path, "checkpoint"), text) for text in _state_faults(path, plan))
+    good = sum(found.good for found in plan.statuses)
+    summary = "{}, {:,} good; a run would {}".format(counted(len(plan.statuses), "checkpoint"), good, _start(plan))
     facts = {
-        "state_file": plan_resume.state.condition,
-        "resume_from": plan_resume.resume.prefix if plan_resume.resume else None,
-        "checkpoints": [_facts(found) for found in plan_resume.statuses],
+        "state_file": plan.state.condition,
+        "resume_from": plan.resume.prefix if plan.resume else None,
+        "checkpoints": [_facts(found) for found in plan.statuses],
     }
     result.subjects.append(Subject("model_dir", path, summary, facts))
 
 
-def _state_faults(path: str, plan_resume: _checkpoints.ResumePlan) -> Iterator[str]:
+def _state_faults(path: str, plan: _checkpoints.ResumePlan) -> Iterator[str]:
     """Stock TensorFlow is asked what it would do."""
-    fault = _STATE_FAULTS.get(plan_resume.state.condition)
+    fault = _STATE_FAULTS.get(plan.state.condition)
     try:
         state = tf.train.get_checkpoint_state(path)
         latest = tf.train.latest_checkpoint(path)
@@ -69,24 +67,24 @@ def _state_faults(path: str, plan_resume: _checkpoints.ResumePlan) -> Iterator[s
 def repair_model_dir(path: str, dry_run: bool) -> List[str]:
     """What was done, or would be. Raises ``CheckpointError`` where a run would stop, and changes nothing then."""
     if dry_run:
-        plan_resume = patiently(lambda: _checkpoints.plan_resume(path, everything=False))
-        if plan_resume.nothing_usable:
+        plan = patiently(lambda: _checkpoints.plan_resume(path, everything=False))
+        if plan.nothing_usable:
             raise CheckpointError("{} holds no checkpoint that a run can resume from.".format(printable(path)))
     else:
-        plan_resume = _checkpoints.prepare(path, Ledger(Policy(), path, file_system(path), role="repair"), Policy())
+        plan = _checkpoints.prepare(path, Ledger(Policy(), path, file_system(path), role="repair"), Policy())
     aside, write = ("would set aside", "would write") if dry_run else ("set aside", "wrote")
-    steps = ["{} {}: {}".format(aside, _name(found), found.problem) for found in plan_resume.rejected]
-    if plan_resume.resume and (plan_resume.rejected or plan_resume.state.condition != "sound"):
+    steps = ["{} {}: {}".format(aside, _name(found), found.problem) for found in plan.rejected]
+    if plan.resume and (plan.rejected or plan.state.condition != "sound"):
         steps.append(
-            "{} the state file again (it was {})".format(write, plan_resume.state.condition.replace("sound", "stale"))
+            "{} the state file again (it was {})".format(write, plan.state.condition.replace("sound", "stale"))
         )
-    return (steps or ["nothing to mend"]) + ["a run would " + _start(plan_resume)]
+    return (steps or ["nothing to mend"]) + ["a run would " + _start(plan)]
 
 
-def _start(plan_resume: _checkpoints.ResumePlan) -> str:
-    if plan_resume.resume:
-        return "resume from " + _name(plan_resume.resume) + _at_step(plan_resume.resume)
-    return "stop" if plan_resume.nothing_usable else "start from step 0"
+def _start(plan: _checkpoints.ResumePlan) -> str:
+    if plan.resume:
+        return "resume from " + _name(plan.resume) + _at_step(plan.resume)
+    return "stop" if plan.nothing_usable else "start from step 0"
 
 
 def _name(found: _checkpoints.CheckpointStatus) -> str:
