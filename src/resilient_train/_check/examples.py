@@ -1,6 +1,7 @@
 """Checks the records of one batch, each on its own."""
 
 import collections
+import functools
 import threading
 from typing import TYPE_CHECKING, Counter, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
@@ -37,8 +38,8 @@ class _Work(NamedTuple):
 
     record: bytes
     features: Features
-    #: The features that hold images, but for the one that the box rules decode.
-    images: List[bytes]
+    #: By the name of their feature.
+    images: Dict[bytes, List[bytes]]
     has_box_rules: bool
     #: Whether its classes are those of its boxes. ImageNet's records have boxes, and one class for the image.
     has_box_classes: bool
@@ -83,9 +84,11 @@ class RecordValidator:
             waiting.append((offset, self._work(record, features, shapes)))
         classes: List[Tuple[str, str, int]] = []
         images = 0
+        encoded = [data for _, work in waiting for values in work.images.values() for data in values]
+        is_decoded = bool(encoded) and self.image_validator().decodes_all(encoded)
         for offset, work in waiting:
             seen = _Seen()
-            for kind, message in self._problems(work, seen):
+            for kind, message in self._problems(work, seen, is_decoded):
                 findings.append(Finding(kind, path, message, offset, example_name(work.record)))
                 if KINDS[kind].is_fault:
                     break
@@ -109,10 +112,12 @@ class RecordValidator:
         )
         if self._settings.num_classes and self._class_keys.isdisjoint(features):  # It may be one with no box.
             has_box_rules |= keys.IMAGE in names or keys.LABEL in features
-        if not has_box_rules:
-            if keys.IMAGE not in names and any(map(_is_some_file, example.strings(record, features.get(keys.IMAGE)))):
+        if keys.IMAGE in features and keys.IMAGE not in names:
+            if has_box_rules or any(map(_is_some_file, example.strings(record, features[keys.IMAGE]))):
                 names.append(keys.IMAGE)
-            return _Work(record, features, names, False, False, None)
+        images = {name: example.strings(record, features[name]) for name in names}
+        if not has_box_rules:
+            return _Work(record, features, images, False, False, None)
         has_box_classes = (
             self._settings.is_detection
             or keys.LABEL in features
@@ -120,15 +125,17 @@ class RecordValidator:
             or self._class_keys.isdisjoint(features)
         )
         passed = (self._precheck if has_box_classes else self._precheck_without_classes)(record, features)
-        return _Work(record, features, [name for name in names if name != keys.IMAGE], True, has_box_classes, passed)
+        return _Work(record, features, images, True, has_box_classes, passed)
 
-    def _problems(self, work: _Work, seen: _Seen) -> Iterator[Tuple[str, str]]:
+    def _problems(self, work: _Work, seen: _Seen, is_decoded: bool) -> Iterator[Tuple[str, str]]:
         """The kind and the message of each. It is not run past a fault."""
-        record, features, settings = work.record, work.features, self._settings
+        settings = self._settings
         min_size = settings.min_size or 1
         if work.has_box_rules:
-            data = b"".join(example.strings(record, features.get(keys.IMAGE))[:1])
-            found = self.image_validator().record(record, data, work.passed, min_size, work.has_box_classes)
+            data = b"".join(work.images.get(keys.IMAGE, [])[:1])
+            found = self.image_validator().record(
+                work.record, data, work.passed, min_size, work.has_box_classes, is_decoded
+            )
             seen.images += 1
             yield from found.findings
             seen.sizes[keys.IMAGE] = found.size
@@ -137,10 +144,11 @@ class RecordValidator:
         has_classes = bool(settings.num_classes) and (
             not work.has_box_classes or bool(settings.label_keys or settings.mask_keys)
         )
-        for name in work.images:
-            shown, is_mask = printable(name, 200), has_classes and name in self._mask_keys
-            for data in example.strings(record, features[name]):
-                found = (self.image_validator().mask if is_mask else self.image_validator().image)(data, min_size)
+        for name, values in work.images.items():
+            shown, is_mask = _shown(name), has_classes and name in self._mask_keys
+            for data in () if work.has_box_rules and name == keys.IMAGE else values:
+                validator = self.image_validator()
+                found = (validator.mask if is_mask else validator.image)(data, min_size, is_decoded)
                 seen.images += 1
                 yield from ((kind, "{}: {}".format(shown, message)) for kind, message in found.findings)
                 seen.sizes.setdefault(name, found.size)
@@ -169,10 +177,15 @@ class RecordValidator:
                 fault = labels.mask_fault(values, 1, self._settings)
             else:
                 kind, unit, fault = "label_out_of_range", labels.LABELS, labels.label_fault(values, self._settings)
-            shown = printable(name, 200)
+            shown = _shown(name)
             if fault:
                 yield kind, "{} {}".format(shown, fault)
             seen.classes += [(unit, shown, label) for label in values]
+
+
+@functools.lru_cache(maxsize=256)
+def _shown(name: bytes) -> str:
+    return printable(name, 200)
 
 
 def _is_some_file(data: bytes) -> bool:

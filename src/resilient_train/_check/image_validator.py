@@ -2,10 +2,10 @@
 
 import re
 import threading
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 from resilient_train._check import labels
-from resilient_train._check.image_headers import header_of, is_plainly_valid_png
+from resilient_train._check.image_headers import ImageHeader, header_of, is_plainly_valid_png
 from resilient_train._check.precheck import PrecheckPass
 from resilient_train._check.settings import Settings
 from resilient_train._detection.annotations import Checked, check_record
@@ -41,10 +41,19 @@ class ImageValidator:
         self._calls: Dict[Callable[[Tensor], Tensor], GraphCallable] = {}
         self._lock = threading.Lock()
 
-    def image(self, data: bytes, min_size: int) -> ImageResult:
+    def decodes_all(self, images: Iterable[bytes]) -> bool:
+        """Whether all that ``image`` would take for plain JPEGs are valid. One run costs less than one for each."""
+        jpegs = [data for data in images if data.startswith(b"\xff\xd8") and self._header_within_limit(data)]
+        try:
+            return not jpegs or bool(self._run(_brightness, jpegs))
+        except tf.errors.OpError:
+            return False
+
+    def image(self, data: bytes, min_size: int, is_decoded: bool = False) -> ImageResult:
+        """``is_decoded`` is what ``decodes_all`` has said of it."""
         form = FORMATS.get(data[:3], "")
         try:
-            height, width = self._size_if_plainly_valid(data, form) or self._decoded_size(data, form)
+            height, width = self._size_if_plainly_valid(data, form, is_decoded) or self._decoded_size(data, form)
         except tf.errors.OpError as error:
             return _refusal(error, form)
         if height * width > self._max_pixels:
@@ -57,9 +66,9 @@ class ImageValidator:
         warnings += [("gif", "only its first frame was decoded")] * data.startswith(b"GIF")
         return ImageResult(warnings, (height, width))
 
-    def mask(self, data: bytes, min_size: int) -> ImageResult:
+    def mask(self, data: bytes, min_size: int, is_decoded: bool = False) -> ImageResult:
         """Decodes to one channel, as DeepLab does."""
-        image_result, header = self.image(data, min_size), header_of(data)
+        image_result, header = self.image(data, min_size, is_decoded), header_of(data)
         if not any(image_result.size):
             return image_result
         try:
@@ -72,46 +81,50 @@ class ImageValidator:
         return image_result._replace(classes=tuple(values))
 
     def record(
-        self, record: bytes, image: bytes, passed: Optional[PrecheckPass], min_size: int, has_classes: bool
+        self,
+        record: bytes,
+        image: bytes,
+        passed: Optional[PrecheckPass],
+        min_size: int,
+        has_classes: bool,
+        is_decoded: bool,
     ) -> ImageResult:
         """``passed`` is what the precheck made of the record."""
         form = FORMATS.get(image[:3], "")
         if passed and form:
-            image_result = self.image(image, min_size)
+            image_result = self.image(image, min_size, is_decoded)
             if not any(image_result.size) or passed.size in (None, image_result.size):
                 return image_result._replace(classes=passed.classes)
         try:
             was_clipped, contradicts, *classes = self._run(self._rules if has_classes else self._box_rules, record)
         except tf.errors.OpError as error:
             return _refusal(error, form)
-        findings, size, _ = self.image(image, min_size)
+        findings, size, _ = self.image(image, min_size, is_decoded)
         if any(size):
             findings += [("clipped_box", "a coordinate overshoots [0, 1] by a rounding error")] * was_clipped
             message = "a label is not the id that the label map gives its text"
             findings += [("label_contradicts_text", message)] * contradicts
         return ImageResult(findings, size, tuple(classes))
 
-    def _size_if_plainly_valid(self, data: bytes, form: str) -> Sequence[int]:
-        """The least work that reads every byte. Empty where that leaves a doubt."""
+    def _header_within_limit(self, data: bytes) -> Optional[ImageHeader]:
         header = header_of(data)
-        if not header or header.height * header.width > self._max_pixels:
-            return ()
-        if form == "PNG":
-            return header[:2] if is_plainly_valid_png(data) else ()
-        try:
-            self._run(_brightness, data)
-        except tf.errors.OpError:
-            return ()
-        return header[:2]
+        return header if header and header.height * header.width <= self._max_pixels else None
+
+    def _size_if_plainly_valid(self, data: bytes, form: str, is_decoded: bool) -> Sequence[int]:
+        """The least work that reads every byte. Empty where that leaves a doubt."""
+        header = self._header_within_limit(data)
+        if header and (is_plainly_valid_png(data) if form == "PNG" else is_decoded or self.decodes_all([data])):
+            return header[:2]
+        return ()
 
     def _decoded_size(self, data: bytes, form: str) -> Sequence[int]:
         return self._run({"JPEG": self._jpeg, "PNG": self._png, "": self._other}[form], data)[:2]
 
-    def _run(self, build: Callable[[Tensor], Tensor], data: bytes) -> List[int]:
+    def _run(self, build: Callable[[Tensor], Tensor], data: Any) -> List[int]:
         with self._lock:
             if build not in self._calls:
                 with tf.Graph().as_default():
-                    feed = tf.placeholder(tf.string, [])
+                    feed = tf.placeholder(tf.string, [] if isinstance(data, bytes) else [None])
                     self._calls[build] = GraphCallable(feed, build(feed))
         return self._calls[build](data)
 
@@ -145,9 +158,15 @@ def _verdict(checked: Checked) -> Tensor:
     return tf.concat([tf.cast([checked.was_clipped, checked.label_contradicts_text], tf.int64), checked.classes], 0)
 
 
-def _brightness(data: Tensor) -> Tensor:
-    """Of a JPEG's first pixel. The colours are read, and not computed."""
-    return tf.cast(tf.image.decode_jpeg(data, channels=1, ratio=8, fancy_upscaling=False)[0, 0], tf.int64)
+def _brightness(jpegs: Tensor) -> Tensor:
+    """The sum over the first pixels. Their colours are read, and not computed."""
+
+    def add(index: Tensor, total: Tensor) -> Tuple[Tensor, Tensor]:
+        image = tf.image.decode_jpeg(jpegs[index], channels=1, ratio=8, fancy_upscaling=False)
+        return index + 1, total + tf.cast(image[0, 0], tf.int64)
+
+    count = tf.size(jpegs)
+    return tf.while_loop(lambda index, _: index < count, add, [0, tf.zeros([1], tf.int64)], back_prop=False)[1]
 
 
 def _mask_values(data: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ _TYPES = {
     **dict.fromkeys((keys.HEIGHT, keys.WIDTH, keys.LABEL), example.INT64),
     **dict.fromkeys((keys.IMAGE, keys.TEXT), example.BYTES),
 }
+_COUNTED = (keys.IMAGE, keys.HEIGHT, keys.WIDTH, *keys.BOX, keys.LABEL, keys.TEXT, keys.WEIGHT)
+_ABSENT = example.Feature(example.NO_TYPE, 0, [])
 
 
 class PrecheckPass(NamedTuple):
@@ -34,19 +36,15 @@ class Precheck:
         self._known = frozenset(label_map.names_by_id()) if label_map else None
 
     def __call__(self, record: bytes, features: Dict[bytes, example.Feature]) -> Optional[PrecheckPass]:
-        lengths = dict.fromkeys(_TYPES, 0)
         for name in _TYPES.keys() & features.keys():
-            kind, lengths[name], spans, is_list = features[name]
+            kind, _, spans, is_list = features[name]
             if is_list or kind != _TYPES[name] or (kind != example.BYTES and len(spans) > 1):
                 return None
-        count, sides = lengths[keys.BOX[0]], int(keys.HEIGHT in features or keys.WIDTH in features)
-        if (
-            (lengths[keys.IMAGE], lengths[keys.HEIGHT], lengths[keys.WIDTH]) != (1, sides, sides)
-            or any(lengths[name] != count for name in keys.BOX)
-            or any(lengths[name] not in (0, count) for name in (keys.LABEL, keys.TEXT, keys.WEIGHT))
-        ):
+        images, heights, widths, count, *lengths = [features.get(name, _ABSENT).length for name in _COUNTED]
+        sides = int(keys.HEIGHT in features or keys.WIDTH in features)
+        if (images, heights, widths) != (1, sides, sides) or lengths[:3] != [count] * 3 or set(lengths) - {0, count}:
             return None
-        ymin, xmin, ymax, xmax = (example.floats(record, features.get(name)) for name in keys.BOX)
+        ymin, xmin, ymax, xmax = [example.floats(record, features.get(name)) for name in keys.BOX]
         low, high = ymin + xmin, ymax + xmax
         if count and not (all(map(operator.lt, low, high)) and min(low) >= 0 and max(high) <= 1):
             return None
