@@ -6,7 +6,15 @@ import os
 import sys
 from typing import Any, NamedTuple, Optional
 
-_RANK_VARIABLES = ("SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RANK")
+#: The variables for the rank and for the number of ranks. A launcher that runs inside another comes before it.
+_LAUNCHERS = (
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMIX_RANK", ""),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
 
 
 class Role(NamedTuple):
@@ -36,6 +44,10 @@ class Role(NamedTuple):
         return cls(task_type, task_id)
 
     @classmethod
+    def of_rank(cls, rank: int) -> "Role":
+        return cls("worker" if rank else "chief", str(rank))
+
+    @classmethod
     def of_config(cls, config: Any) -> "Role":
         """From an Estimator's ``RunConfig``."""
         return cls(config.task_type if config.cluster_spec else "chief", str(config.task_id))
@@ -49,8 +61,31 @@ class Role(NamedTuple):
     @classmethod
     def expected(cls) -> Optional["Role"]:
         """What the environment says, or None if the script has yet to work it out from a rank."""
-        is_first = all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES)
+        is_first = not rank() and not _number("RANK")
         return _from_tf_config() or (cls("chief") if is_first else None)
+
+
+def rank() -> Optional[int]:
+    """This process's rank. None if no launcher has started it, or if ``TF_CONFIG`` gives it a task."""
+    if _from_tf_config():
+        return None
+    for rank_name, size_name in _LAUNCHERS:
+        if _number(rank_name) is not None:
+            return 0 if _number(size_name) == 1 else _number(rank_name)
+    return None
+
+
+def in_lockstep() -> bool:
+    """Whether this is one of several Horovod ranks, each of which waits for the others in every step."""
+    try:
+        return sys.modules["horovod.tensorflow"].size() > 1
+    except (KeyError, AttributeError, ValueError):  # It is not imported, or not initialised.
+        return (_number("HOROVOD_SIZE") or 1) > 1
+
+
+def _number(name: str) -> Optional[int]:
+    text = os.environ.get(name, "")
+    return int(text) if text.isdecimal() else None
 
 
 def _from_tf_config() -> Optional[Role]:

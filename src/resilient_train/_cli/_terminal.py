@@ -2,18 +2,18 @@
 
 import argparse
 import contextlib
+import errno
 import functools
 import json
 import logging
 import os
-import shlex
-import subprocess
 import sys
 import warnings
 from typing import Any, Callable, Iterable, Iterator, TextIO
 
 from resilient_train._check.settings import Progress, no_progress
 from resilient_train._errors import TensorFlowMissingError, UsageError
+from resilient_train._shell import command_line as command_line
 from resilient_train._text import printable
 
 JSON_VERSION = 1
@@ -84,14 +84,11 @@ def show(lines: Iterable[str]) -> None:
     try:
         for line in lines:
             print(printable(line, limit=sys.maxsize).encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # As after "| head". The exit status still tells the result.
+    except OSError as error:  # As after "| head". The exit status still tells the result.
+        if error.errno != errno.EPIPE and (os.name, error.errno) != ("nt", errno.EINVAL):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def show_json(**fields: Any) -> None:
     show(json.dumps(dict(version=JSON_VERSION, **fields), indent=2, allow_nan=False).split("\n"))
-
-
-def command_line(*words: str) -> str:
-    """Quoted for this system's shell."""
-    return subprocess.list2cmdline(words) if os.name == "nt" else " ".join(map(shlex.quote, words))

@@ -4,6 +4,7 @@ import enum
 import re
 from typing import Any, FrozenSet, NamedTuple, Optional, Tuple
 
+from resilient_train import _roles
 from resilient_train._diagnosis import stderr, system_errors
 from resilient_train._text import message_and_node
 
@@ -70,7 +71,8 @@ class Symptom(NamedTuple):
         message = message_and_node(error)[0]
         types |= set(filter(None, [system_errors.name_of(error, types, message)]))
         said = stderr.significant(context_of(error).native_stderr, misses_gpu=True)
-        return cls(phase, types, message + "\n" + said if said else message, None, progressed)
+        in_lockstep = phase in (Phase.CREATE, Phase.STEP) and _roles.in_lockstep()
+        return cls(phase, types, message + "\n" + said if said else message, None, progressed, in_lockstep)
 
 
 class Rule(NamedTuple):

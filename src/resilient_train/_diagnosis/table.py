@@ -58,6 +58,11 @@ RULES = (
 
     # A process that was ended from outside. Whatever it last wrote is not the cause.
     Rule("asked_to_end", Verdict.STOP, phases=_EXIT, exit_statuses=_ASKED_TO_END),
+    Rule("rank_lost", Verdict.RESTART, "Another rank has ended without a report. Check its machine.",
+         phases=_EXIT, types=("RankLost",)),
+    Rule("ranks_disagree", Verdict.STOP,
+         "Another rank had finished while this one was in a step. Give all ranks the same number of steps.",
+         phases=_EXIT, types=("RankFinished",)),
     Rule("hang", Verdict.RESTART,
          "See the stacks for where it stood. If it was only slow, raise Policy.hang_timeout_secs.",
          phases=_EXIT, types=("Hang",)),

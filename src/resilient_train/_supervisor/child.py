@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import threading
 import time
 from typing import Callable, Dict, List, Optional
 
+from resilient_train import _roles
 from resilient_train._supervisor import reaper, stacks
 from resilient_train._supervisor.channel import Channel, Message
 from resilient_train._supervisor.events import Events
@@ -20,12 +22,15 @@ from resilient_train._supervisor.signals import SignalForwarder
 _TAIL_BYTES = 64 << 10
 _PR_SET_CHILD_SUBREAPER = 36
 
+#: Gets each chunk of stderr, and an empty one at the end. Returns what is to be passed on.
+Filter = Callable[[bytes], bytes]
+
 
 class Tee:
     """Copies a pipe to stderr as it comes, and remembers the end."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, keep: Filter) -> None:
+        self._descriptor, self._keep = descriptor, keep
         #: The number of bytes so far, and the last of them. One value, so that another thread sees them agree.
         self._seen = (0, b"")
         self._is_writing = False
@@ -48,7 +53,8 @@ class Tee:
             idle_ticks += not self._is_writing
 
     def _copy(self) -> None:
-        for chunk in iter(lambda: os.read(self._descriptor, _TAIL_BYTES), b""):
+        for read in itertools.chain(iter(lambda: os.read(self._descriptor, _TAIL_BYTES), b""), [b""]):
+            chunk = self._keep(read)
             self._is_writing = True
             self._seen = (self._seen[0] + len(chunk), (self._seen[1] + chunk)[-_TAIL_BYTES:])
             while chunk:
@@ -65,13 +71,13 @@ class Tee:
 class Child:
     """It stays in the supervisor's process group, so the terminal, job control and debuggers work as without one."""
 
-    def __init__(self, command: List[str], environment: Dict[str, str]) -> None:
+    def __init__(self, command: List[str], environment: Dict[str, str], keep: Filter = bytes) -> None:
         if sys.platform == "linux":
             with contextlib.suppress(OSError, AttributeError):  # Orphans then come to this process, to be ended.
                 ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._strangers = reaper.descendants(os.getpid())
         reader, writer = os.pipe()
-        self.stderr = Tee(reader)
+        self.stderr = Tee(reader, keep)
         try:
             # What the shell has opened for the script stays open. Python's own files are never inherited.
             self.process = subprocess.Popen(command, env=environment, stderr=writer, close_fds=False)
@@ -133,6 +139,7 @@ class Launch:
         self.sample = HeartbeatSample()
         self._failure: Optional[Failure] = None
         self._script_ended = False
+        self._in_lockstep = _roles.in_lockstep()
         self._hang = ""
         self._deadline: Optional[float] = None
         #: Positions in stderr: at the last look, and at the last look that a step is known to have followed.
@@ -153,7 +160,7 @@ class Launch:
         finally:
             self._channel.remove()
         stderr = self._child.stderr.text_since(self._stderr_harmless)
-        return ProcessExit(status, stderr, self._failure, self._script_ended, self._hang)
+        return ProcessExit(status, stderr, self._failure, self._script_ended, self._hang, None, self._in_lockstep)
 
     def _watch(self) -> None:
         self._watchdog.start(self._clock())
@@ -174,6 +181,8 @@ class Launch:
                 self._failure = Failure(*message["failure"])
             elif message["kind"] == "ended":
                 self._script_ended = True
+            elif message["kind"] == "lockstep":
+                self._in_lockstep = True
             else:
                 reply = self._handle(message)
                 if reply is not None:

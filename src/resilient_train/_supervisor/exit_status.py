@@ -58,6 +58,12 @@ class ProcessExit(NamedTuple):
     script_ended: bool = False
     #: Why the watchdog ended it, if it did.
     hang: str = ""
+    #: Which rank it was, if the supervisor runs a launcher.
+    rank: Optional[int] = None
+    #: Whether it was one of several ranks, of which this supervisor has only the one.
+    in_lockstep: bool = False
+    #: What the end of the other ranks says of it, as a type for the table.
+    mark: str = ""
 
     @property
     def exit_code(self) -> int:
@@ -70,18 +76,26 @@ class ProcessExit(NamedTuple):
         return not (self.script_ended or (self.status > 0 and self.failure and self.failure.wants_restart))
 
     def symptom(self, progressed: bool, memory_growth: bool, is_evaluator: bool = False) -> Symptom:
+        return self._symptom(progressed, memory_growth, is_evaluator)._replace(in_lockstep=self.in_lockstep)
+
+    def _symptom(self, progressed: bool, memory_growth: bool, is_evaluator: bool) -> Symptom:
         marks = ["MemoryGrowth"] if memory_growth else []
+        if self.mark:
+            return Symptom(Phase.EXIT, frozenset([self.mark]), "", None, progressed)
         if self.hang:
             return Symptom(Phase.EXIT, frozenset(["Hang"]), "", None, progressed)
         if self.is_native:
             return Symptom(Phase.EXIT, frozenset(marks), significant(self.stderr, False), self.status, progressed)
         types, text = self.failure[:2] if self.failure else ([], "")
-        if is_evaluator and "CheckpointError" in types and "ModelMismatchError" not in types:
+        if (is_evaluator or self.rank) and "CheckpointError" in types and "ModelMismatchError" not in types:
             marks.append("EvaluatorCheckpoint")
         said = significant(self.stderr, misses_gpu="RestartRequiredError" in types)
         return Symptom(Phase.EXIT, frozenset(types + marks), text and text + "\n" + said, None, progressed)
 
     def describe(self) -> str:
+        return self._describe() if self.rank is None else "Rank {}: {}".format(self.rank, self._describe())
+
+    def _describe(self) -> str:
         if self.hang:
             return self.hang
         if self.failure and not self.is_native:

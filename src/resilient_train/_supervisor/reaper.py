@@ -55,6 +55,7 @@ def main() -> None:
             os.write(1, json.dumps([seen.pop() for _ in range(len(seen))]).encode() + b"\n")
     if pid:
         kill([pid] + descendants(pid))
+    if directory:
         shutil.rmtree(directory, ignore_errors=True)
 
 

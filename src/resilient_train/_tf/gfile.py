@@ -3,12 +3,25 @@
 import contextlib
 import errno
 import io
+import os
 from typing import Any, BinaryIO, Iterator, List, cast
 
-from resilient_train._files import FileSystem, Stat
+from resilient_train._files import FileSystem, PathLike, Stat
 from resilient_train._tf.core import internal, tf
 
 _io = internal("lib.io.file_io")
+#: The function through which TensorFlow's Python code replaces a file, as its owner and its name.
+RENAME = (_io, "rename")
+
+
+def replace_locally(source: PathLike, target: PathLike) -> None:
+    """``os.replace``, with the error that TensorFlow would raise."""
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        kind = tf.errors.NotFoundError if isinstance(error, FileNotFoundError) else tf.errors.UnknownError
+        message = "Failed to rename: {} to: {} : {}".format(os.fsdecode(source), os.fsdecode(target), error.strerror)
+        raise kind(None, None, message) from error
 
 
 @contextlib.contextmanager

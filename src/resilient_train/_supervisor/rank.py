@@ -1,0 +1,67 @@
+"""The process that a launcher starts for each rank. It watches the script for one launch, and reports on stderr."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import Any, Optional, cast
+
+from resilient_train import _roles
+from resilient_train._ledger import Ledger
+from resilient_train._supervisor import launchers
+from resilient_train._supervisor.channel import Message
+from resilient_train._supervisor.child import Launch
+from resilient_train._supervisor.events import Events
+from resilient_train._supervisor.heartbeat import Watchdog
+from resilient_train._supervisor.job import Job
+from resilient_train._supervisor.relaunch import LaunchHistory
+from resilient_train._supervisor.signals import SignalForwarder
+
+_STDERR_CHARS = 16 << 10
+
+
+class _Reporter:
+    """Has what ``Launch`` needs of ``Events``. The supervisor's ledger is the one that stores them."""
+
+    is_stored = True
+
+    def __init__(self, job: Job, token: str, rank: int) -> None:
+        self.ledger = Ledger(job.policy)
+        self._token, self._rank = token, rank
+
+    def send(self, message: Message) -> None:
+        with contextlib.suppress(OSError):
+            for line in launchers.report_lines(self._token, self._rank, message):
+                os.write(2, line)
+
+    def handle(self, message: Message) -> Optional[Message]:
+        if not self._rank:
+            self.send(message)
+        return {} if message["kind"] == "enter" else None
+
+    def settle(self) -> None:
+        pass
+
+    def record(self, kind: str, message: str, **details: Any) -> None:
+        self.send({"kind": "event", "event": [kind, message, details]})
+
+
+def main(word: str) -> int:
+    token, setup = launchers.unpack(word)
+    job, rank = Job(*setup["job"]), _roles.rank() or 0
+    if rank:  # The history is that of rank 0's directory.
+        setup.update(history=dict(vars(LaunchHistory()), had_gpu=setup["history"]["had_gpu"]), kept={})
+    reporter, signals = _Reporter(job, token, rank), SignalForwarder()
+    watchdog = Watchdog(job.policy.hang_timeout_secs)
+    launch = Launch(job, signals, watchdog, cast(Events, reporter), reporter.handle, time.monotonic)
+    try:
+        ended = launch.run(setup, dict(os.environ))
+        ended = ended._replace(stderr=ended.stderr[-_STDERR_CHARS:], rank=rank, in_lockstep=False)
+        reporter.send({"kind": "exit", "exit": ended, "sample": launch.sample, "signal": signals.stop_signal})
+    finally:
+        signals.close()
+    return ended.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
