@@ -46,12 +46,12 @@ def in_order(
 
 
 def _in_worker(function: Callable[[T], R], item: T) -> R:
-    _follow_parent()
+    follow_parent()
     return function(item)
 
 
 @functools.lru_cache(maxsize=1)
-def _follow_parent() -> None:
+def follow_parent() -> None:
     """Leaves Ctrl-C to the parent, and ends this process if the parent is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent = os.getppid()

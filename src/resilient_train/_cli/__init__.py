@@ -11,7 +11,7 @@ from resilient_train._errors import ResilientTrainError
 _COMMANDS = {
     "run": "Run a training script under protection, and relaunch it if its process dies.",
     "check": "Find the bad records, images, annotations and checkpoints. Changes nothing.",
-    "repair": "Write clean copies of record files, or mend a model directory.",
+    "repair": "Write clean copies of record files, or repair a model directory.",
     "report": "Show what happened in the runs of a model directory.",
 }
 

@@ -1,12 +1,36 @@
 """The result of a check, as text and as JSON."""
 
+import argparse
 from typing import Any, Dict, Iterator, List, Tuple
 
 from resilient_train._check.findings import Finding, Group, Result
+from resilient_train._cli import _terminal
 from resilient_train._text import counted, printable
 
 _BAR_WIDTH = 30
 _FILES_NAMED = 10
+_LISTED_AS_TEXT, _LISTED_AS_JSON = 10, 1000
+
+
+def add_output_options(parser: Any) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument(
+        "--max-listed",
+        type=_terminal.at_least_one,
+        metavar="N",
+        help="findings to name of each kind (default: {}, or {} in JSON)".format(_LISTED_AS_TEXT, _LISTED_AS_JSON),
+    )
+
+
+def max_listed(options: argparse.Namespace) -> int:
+    return options.max_listed or (_LISTED_AS_JSON if options.json else _LISTED_AS_TEXT)
+
+
+def show(result: Result, options: argparse.Namespace) -> None:
+    if options.json:
+        _terminal.show_json(**as_json(result))
+    else:
+        _terminal.show(as_lines(result))
 
 
 def as_lines(result: Result) -> Iterator[str]:

@@ -12,8 +12,6 @@ from resilient_train._errors import UsageError
 from resilient_train._text import printable
 from resilient_train._user_files import file_system
 
-_LISTED_AS_TEXT, _LISTED_AS_JSON = 10, 1000
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit status: 0 without faults, 1 with faults, 2 if the check could not be made."
@@ -31,32 +29,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the folder that the paths in a list or an annotation count from",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument(
-        "--max-listed",
-        type=_terminal.at_least_one,
-        metavar="N",
-        help="findings to name of each kind (default: {}, or {} in JSON)".format(_LISTED_AS_TEXT, _LISTED_AS_JSON),
-    )
+    _findings.add_output_options(parser)
 
 
 @_terminal.command
 def main(options: argparse.Namespace) -> int:
-    listed = options.max_listed or (_LISTED_AS_JSON if options.json else _LISTED_AS_TEXT)
-    settings = _options.settings_of(options, listed)._replace(image_roots=tuple(options.image_root))
+    settings = _options.settings_of(options, _findings.max_listed(options))._replace(
+        image_roots=tuple(options.image_root)
+    )
     for root in settings.image_roots:
         if not file_system(root).exists(root):
             raise UsageError("--image-root {} does not exist.".format(printable(root)))
     with _terminal.working() as progress:
         wanted = targets.resolve(options.paths)
         result = Checker(settings, progress).run(wanted)
-    if options.json:
-        _terminal.show_json(**_findings.as_json(result))
-    else:
-        _terminal.show(_findings.as_lines(result))
-        if result.faults_by_file and all(target.type in ("records", "config") for target in wanted):
-            words = ["resilient-train", "repair", *_same_arguments(options), "-o", "fixed"]
-            _terminal.show(["To write copies with only the good records: " + _terminal.command_line(*words)])
+    _findings.show(result, options)
+    if not options.json and result.faults_by_file and all(target.type in ("records", "config") for target in wanted):
+        words = ["resilient-train", "repair", *_same_arguments(options), "-o", "fixed"]
+        _terminal.show(["To write copies with only the good records: " + _terminal.command_line(*words)])
     return int(result.faults > 0)
 
 

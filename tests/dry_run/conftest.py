@@ -1,0 +1,1 @@
+from tests.check.conftest import cli, in_scratch  # noqa: F401
