@@ -5,6 +5,7 @@ import os
 import shlex
 from typing import Any, Callable, Dict, List
 
+from resilient_train._cli import _dry_run
 from resilient_train._policy import FIELDS, Field, Policy
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.supervisor import Supervisor
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="The script leaves out the training calls that it has completed, so a relaunch skips none.",
     )
+    _dry_run.add_arguments(parser)
     add_policy_options(parser)
     parser.add_argument("script", nargs=argparse.REMAINDER, help="The script or module, and its own arguments.")
     parser.set_defaults(usage_error=parser.error)
@@ -49,6 +51,10 @@ def main(options: argparse.Namespace) -> int:
         options.relaunch_args,
         options.script_resumes,
     )
+    if options.dry_run:
+        return _dry_run.main(options, job)
+    if options.json or options.max_listed:
+        options.usage_error("--json and --max-listed are for --dry-run")
     return Supervisor(job).run()
 
 

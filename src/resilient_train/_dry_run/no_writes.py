@@ -1,6 +1,8 @@
 """Keeps a dry run out of the model directory: its ledgers, and what scripts do there before they train."""
 
+import contextlib
 import os
+import pathlib
 import shutil
 from typing import Any, Callable, List, Optional, Set
 
@@ -21,8 +23,25 @@ class Scratch:
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter
-        #: The directories that the script believes it has deleted.
+        #: The directories that the script believes it has deleted, and those that it has made.
         self.kept: Set[str] = set()
+        self.made: Set[str] = set()
+        self._began = os.stat(reporter.directory).st_mtime
+
+    def take_back(self, model_dir: Any) -> None:
+        """Removes a model directory that the script has made, since many refuse to start in one that exists.
+
+        What is older than the dry run was moved there, and checkpoints are another process's. Both stay.
+        """
+        directory = os.path.abspath(os.fsdecode(model_dir))
+        if directory not in self.made or _holds_checkpoints(directory):
+            return
+        for parent, _, names in os.walk(directory, topdown=False):
+            with contextlib.suppress(OSError):
+                for path in (os.path.join(parent, name) for name in names):
+                    if os.lstat(path).st_mtime >= self._began:
+                        os.remove(path)
+                os.rmdir(parent)
 
 
 def _store_in(scope: Scratch, original: Original, ledger: Ledger, model_dir: str, fs: Any) -> None:
@@ -70,10 +89,13 @@ def delete(scope: Scratch, original: Original, *args: Any, **kwargs: Any) -> Any
     return scope.reporter.add("run_warning", message.format(printable(directory)))
 
 
-def _make_directory(scope: Scratch, original: Original, *args: Any, **kwargs: Any) -> Any:
-    path = os.path.join(os.path.abspath(_path_in(args, kwargs)), "")
-    if not (any(path.startswith(os.path.join(kept, "")) for kept in scope.kept) and os.path.isdir(path)):
+def make_directory(scope: Scratch, original: Original, *args: Any, **kwargs: Any) -> None:
+    path = pathlib.Path(os.path.abspath(_path_in(args, kwargs)))
+    lineage = [str(each) for each in (path, *path.parents)]
+    if scope.kept.isdisjoint(lineage) or not os.path.isdir(str(path)):
+        missing = [each for each in lineage if not os.path.lexists(each)]
         original(*args, **kwargs)
+        scope.made.update(missing)
 
 
 def diverted(position: int, name: str, is_diverted: Callable[[str], bool] = bool) -> Original:
@@ -100,7 +122,8 @@ def _replacements() -> List[Replacement]:
         Replacement(Ledger, "store_in", _store_in),
         Replacement(Ledger, "record", _record),
         Replacement(shutil, "rmtree", delete),
-        Replacement(os, "mkdir", _make_directory),
+        Replacement(os, "mkdir", make_directory),
+        Replacement(pathlib.Path, "mkdir", make_directory),  # It took its own reference when it was imported above.
     ]
 
 

@@ -52,8 +52,9 @@ def _policy() -> Policy:
     return (scope.policy if scope else Policy()).replace(guard_input=True)
 
 
-def _read(reporter: Reporter, trainer: str, graph: Any, build: Callable[[], Input]) -> NoReturn:
+def _read(reporter: Reporter, trainer: str, model_dir: Any, graph: Any, build: Callable[[], Input]) -> NoReturn:
     reporter.begin(trainer)
+    refusal = ""
     try:
         with graph.as_default(), SESSIONS.active(None, all_threads=True):
             InputContext.of_graph(model_dir=reporter.directory)
@@ -61,12 +62,14 @@ def _read(reporter: Reporter, trainer: str, graph: Any, build: Callable[[], Inpu
             with inputs.guarding(None, all_threads=True):
                 Drain(source, reporter).run()
     except UsageError as error:
-        reporter.end(str(error))
+        refusal = str(error)
     except Exception as error:
         if not isinstance(error, (ResilientTrainError, tf.errors.OpError)):
             traceback.print_exc()
         reporter.add("input_stops", describe_error(error).replace("\n", " "))
-    reporter.end()
+    if model_dir and no_writes.FILES.scope:
+        no_writes.FILES.scope.take_back(model_dir)
+    reporter.end(refusal)
 
 
 def _estimator_input(
@@ -95,7 +98,7 @@ def _estimator_input(
         fetches = [each for each in parts if isinstance(each, tf.Tensor)]
         return Input(fetches, steps, estimator.config.session_config, start, start_by_script)
 
-    _read(reporter, "an Estimator", tf.Graph(), build)
+    _read(reporter, "an Estimator", estimator.model_dir, tf.Graph(), build)
 
 
 def _train(reporter: Reporter, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> NoReturn:
@@ -137,7 +140,7 @@ def _slim_train(reporter: Reporter, original: Original, *args: Any, **kwargs: An
             given.get("init_feed_dict"),
         )
 
-    _read(reporter, "Slim", graph, build)
+    _read(reporter, "Slim", given.get("logdir"), graph, build)
 
 
 def _refusal(what: str) -> Original:
@@ -178,16 +181,12 @@ def _other_loops() -> List[Replacement]:
 
 
 def _writers() -> List[Replacement]:
-    files = dry_run.file_io()
-    copy, target = ("copy_v2", "dst") if hasattr(files, "copy_v2") else ("copy", "newpath")
-    delete = "delete_recursively_v2" if hasattr(files, "delete_recursively_v2") else "delete_recursively"
-    config_copy = no_writes.diverted(1, target, no_writes.is_config_copy)
-    owners = [(files, copy, config_copy), (files, delete, no_writes.delete)]
-    for owner, names in dry_run.public_file_functions():
-        owners += [(owner, names[0], config_copy), (owner, names[1], no_writes.delete)]
+    config_copy = no_writes.diverted(1, dry_run.copy_target_argument(), no_writes.is_config_copy)
+    replacements = {"copy": config_copy, "rmtree": no_writes.delete}
+    replacements.update(mkdir=no_writes.make_directory, makedirs=no_writes.make_directory)
     return [
-        *[Replacement(*each) for each in owners],
-        Replacement(files.FileIO, "__init__", _open),
+        *[Replacement(*name, replacements[job]) for job in replacements for name in dry_run.file_functions(job)],
+        Replacement(dry_run.file_io().FileIO, "__init__", _open),
         Replacement(dry_run.event_writer_class(), "__init__", no_writes.diverted(1, "logdir")),
     ]
 

@@ -16,6 +16,13 @@ _DATASET_MODULES = (
     "data.experimental.ops.interleave_ops",
     "data.experimental.ops.shuffle_ops",
 )
+#: By their names in ``tf.io.gfile``, those in ``file_io`` and in ``tf.gfile``.
+_FILE_FUNCTIONS = {
+    "copy": ("copy", "Copy"),
+    "rmtree": ("delete_recursively", "DeleteRecursively"),
+    "mkdir": ("create_dir", "MkDir"),
+    "makedirs": ("recursive_create_dir", "MakeDirs"),
+}
 _UPDATE = re.compile(r"(Resource)?(Sparse)?Apply")
 
 
@@ -88,9 +95,14 @@ def callable_makers() -> List[Name]:
     return [(session, name) for name in ("_make_callable_from_options",) if hasattr(session, name)]
 
 
-def public_file_functions() -> List[Tuple[Any, Tuple[str, str]]]:
-    """The modules that hold ``file_io``'s own functions to copy a file and to delete a tree, with their names."""
-    if not hasattr(file_io(), "copy_v2"):
-        return [(tf.gfile, ("Copy", "DeleteRecursively"))]
+def copy_target_argument() -> str:
+    return "dst" if hasattr(file_io(), "copy_v2") else "newpath"
+
+
+def file_functions(name: str) -> List[Name]:
+    """Each place that holds the function which ``tf.io.gfile`` calls ``name``. Its other forms call these."""
+    own, old = _FILE_FUNCTIONS[name]
+    if not hasattr(file_io(), own + "_v2"):
+        return [(file_io(), own), (tf.gfile, old)]
     modules = [getattr(getattr(api, "io", None), "gfile", None) for api in (tf, import_module("tensorflow"))]
-    return [(module, ("copy", "rmtree")) for module in dict.fromkeys(modules) if module]
+    return [(file_io(), own + "_v2"), *[(module, name) for module in dict.fromkeys(modules) if module]]
