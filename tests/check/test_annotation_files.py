@@ -47,6 +47,16 @@ def test_each_bad_row_of_a_detection_csv_is_named(check, form):
     assert [row["boxes"] for row in result["checked"][0]["classes"]] == [2, 1]
 
 
+def test_a_row_of_units_does_not_hide_the_header(check):
+    result = check(write("labels.csv", HEADER + "\n,px,px,,px,px,px,px\na.jpg,32,24,cat,20,2,5,9\n"))
+    assert findings(result, "name") == [("box_inverted", "line 3, a.jpg")]
+
+
+def test_boxes_without_a_column_of_classes_are_not_counted_as_absent(check):
+    result = check(write("labels.csv", "filename,xmin,ymin,xmax,ymax\na.jpg,2,2,5,9\n"), "--label-map=map.pbtxt")
+    assert "classes" not in result["checked"][0] and "the label map was not used" in result["checked"][0]["summary"]
+
+
 def voc(cells, filename="a.jpg"):
     return (
         "<annotation><filename>{}</filename><size><width>{}</width><height>{}</height></size>\r\n<object><name>{}</name>"

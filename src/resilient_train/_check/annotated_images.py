@@ -44,6 +44,8 @@ class AnnotationCheck:
         elif any(key[1].startswith("/") and item.image not in (None, key[1]) for key, item in items.items()):
             notes.insert(0, "paths begin with a slash, and count from a folder all the same")
         facts = dict(subject.facts, boxes=self._boxes, **labels.class_facts(self._classes, self._settings))
+        if all(box.label is None for entry in entries for box in entry.boxes) and facts.pop("classes", None):
+            notes.append("no box has a class, so the label map was not used")
         if self._names:
             notes.append("class names are checked with --label-map")
             facts["class_names"] = [{"name": name, "boxes": count} for name, count in sorted(self._names.items())]

@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
-    #: The titles above the data. The last is the header, if it has a name for each column of paths.
+    #: The titles above the data. The header is the last that has a name for each column of paths.
     titles: List[Row]
     rows: List[Row]
     #: That of the image, and then that of its label if there is a second column of paths.
@@ -40,8 +40,7 @@ class Table(NamedTuple):
 
     @property
     def header(self) -> Row:
-        has_header = self.titles and all(map(self.titles[-1].cell, self.path_columns))
-        return self.titles[-1] if has_header else Row(0, ())
+        return next((row for row in reversed(self.titles) if all(map(row.cell, self.path_columns))), Row(0, ()))
 
     def column(self, *names: str) -> Optional[int]:
         """The column with the first of these names that the header has. Case, spaces and punctuation do not count."""
