@@ -10,7 +10,7 @@ import sys
 import types
 from typing import Any
 
-from resilient_train._supervisor import link, stacks
+from resilient_train._supervisor import idleness, link, stacks
 from resilient_train._supervisor.channel import Channel
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.supervised import SupervisedLink
@@ -21,6 +21,7 @@ def main(channel_directory: str) -> None:
     # Python has put the working directory first, unless it was told to put nothing there.
     extends_path = sys.path[:1] == [""]
     del sys.path[:extends_path]
+    from resilient_train._patching import progress_reads
     from resilient_train._protect import protect
 
     channel = Channel(channel_directory)
@@ -29,10 +30,18 @@ def main(channel_directory: str) -> None:
     faulthandler.enable()
     stacks.serve(channel)
     job = supervisor.job
-    sys.argv = [job.target, *job.arguments, *(job.relaunch_arguments if supervisor.relaunched else ())]
+    idleness.serve(channel.heartbeat)
+    newest = supervisor.newest_checkpoint
+    arguments = job.arguments_in_relaunch(newest.prefix if newest else None) if supervisor.relaunched else job.arguments
+    sys.argv = [job.target, *arguments]
     try:
-        with protect(job.policy, model_dir=job.model_dir):
-            _run_as_main(job, extends_path)
+        with protect(job.policy, model_dir=job.model_dir), progress_reads.reported(supervisor.has_past_calls):
+            try:
+                _run_as_main(job, extends_path)
+            except SystemExit as leaving:
+                if leaving.code:
+                    raise
+            supervisor.check_complete()
     except BaseException as error:
         supervisor.failed(error)
         raise

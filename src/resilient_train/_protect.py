@@ -6,9 +6,11 @@ import sys
 from typing import Any, Iterator, Optional
 
 from resilient_train._detection.layouts import part_of
+from resilient_train._errors import ResilientTrainError
 from resilient_train._files import PathLike
 from resilient_train._patching import imports
 from resilient_train._policy import Policy, resolve
+from resilient_train._supervisor import lingering
 
 
 def _is_slim(name: str) -> bool:
@@ -18,6 +20,10 @@ def _is_slim(name: str) -> bool:
 def _is_watched(name: str) -> bool:
     is_tensorflow = name in ("tensorflow", "tensorflow.contrib") or _is_slim(name)
     return is_tensorflow or name.startswith("resilient_train.") or part_of(name) is not None
+
+
+def _has_stopped_the_script() -> bool:
+    return isinstance(getattr(sys, "last_value", None), ResilientTrainError)
 
 
 class _Recogniser:
@@ -66,5 +72,9 @@ def protect(policy: Optional[Policy] = None, *, model_dir: Optional[PathLike] = 
         model_dir: Where the ledger goes for sessions that come with no directory, as in a hand-written loop.
     """
     settings, directory = resolve(policy), None if model_dir is None else os.fsdecode(model_dir)
-    with contextlib.ExitStack() as stack, imports.watching(_is_watched, _Recogniser(stack, settings, directory)):
-        yield
+    try:
+        with contextlib.ExitStack() as stack, imports.watching(_is_watched, _Recogniser(stack, settings, directory)):
+            yield
+    except ResilientTrainError:
+        lingering.after_grace(settings.grace_secs, 1, _has_stopped_the_script)
+        raise

@@ -100,7 +100,7 @@ KILLS = [{first, second} for first in MOMENTS for second in MOMENTS] + [set(MOME
 @pytest.mark.parametrize(
     "script",
     [one_call, epochs, epochs_without_a_limit, rising_max_steps, the_rest, the_rest_in_pieces, the_remaining_epochs]
-    + [two_phases],
+    + [two_phases, a_count_of_the_remaining_epochs],
 )
 def test_the_last_step_is_exact_wherever_the_kills_fall(script):
     for kills in KILLS:
@@ -109,8 +109,7 @@ def test_the_last_step_is_exact_wherever_the_kills_fall(script):
         assert all(moment % 1 for moment in run.kills)
 
 
-def test_a_script_whose_place_cannot_be_seen_needs_the_option():
-    assert Run({5}).finish(a_count_of_the_remaining_epochs) == 8
+def test_a_script_that_says_it_resumes_has_no_call_skipped():
     for kills in KILLS:
         assert Run(kills, script_resumes=True).finish(a_count_of_the_remaining_epochs) == 12, kills
 
@@ -125,3 +124,47 @@ def test_a_completed_call_whose_checkpoint_is_lost_is_run_again(script):
 
     assert run.finish(falling_back) == 12
     assert [call.end for call in run.history.calls[""]] == [4, 8, 12]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for _ in range(3 - saved_step() // 4):\n    train(4, die_at=(4,))",
+        "left = 3 - saved_step() // 4\nfor _ in range(left):\n    train(4, die_at=(4,))",
+        "done = saved_step() // 4\nwhile done < 3:\n    train(4, die_at=(4,))\n    done += 1",
+        "done = saved_step() // 4\nfor i in range(9):\n    if done + i == 3:\n        break\n    train(4, die_at=(4,))",
+        "while int(open('done').read()) < 3:\n    train(4, die_at=(5,))\n"
+        "    done = int(open('done').read()) + 1\n    print(done, file=open('done', 'w'))",
+    ],
+    ids=["computed in place", "a variable", "while", "break", "a file of its own"],
+)
+def test_a_script_that_counts_what_is_left_does_not_end_early(bench, loop):
+    (bench.path / "done").write_text("0")
+    result = bench.run(loop + "\nprint(saved_step())")
+    assert result[:2] == (0, "12\n") and len(bench.report().of_kind("relaunch")) == 1
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for _ in range(3)",
+        "for _ in range(1, settings['epochs'] + 1)",
+        "for _ in range(flags.epochs)",
+        "for _ in rates",
+    ],
+)
+def test_a_look_at_the_checkpoint_does_not_lengthen_a_loop_of_fixed_length(bench, loop):
+    source = """
+        import argparse
+        settings, flags, rates = {{"epochs": 3}}, argparse.Namespace(epochs=3), [0.1, 0.01, 0.001]
+        print("starting at", saved_step(), file=sys.stderr)
+        {}:
+            train(4, die_at=(6,))
+        print(saved_step())
+    """
+    assert bench.run(source.format(loop))[:2] == (0, "12\n")
+
+
+def test_a_count_that_comes_from_nowhere_visible_does_not_end_as_a_success(bench):
+    result = bench.run("for _ in 'x' * int(str(1 if link.relaunched else 3)):\n    train(4, die_at=(9,))")
+    assert result.code == 1 and "--script-resumes" in result.err

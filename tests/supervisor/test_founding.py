@@ -56,6 +56,6 @@ def test_truncated(bench):
     stock, supervised = stock_and_supervised(bench, [script("truncated"), "cut.record", "whole.record"], write_records)
     assert stock[:2] == (1, "") and "DataLossError" in stock.err and "truncated record at" in stock.err
     assert supervised[:2] == (0, "{}\n".format(all_but(40, 19))), supervised.err
-    (lost,) = bench.report("resilient_train_run").damaged_ranges
+    (lost,) = bench.report(".").damaged_ranges
     assert [lost.details[name] for name in ("name", "start", "end")] == ["cut.record", start, start + 100]
     assert "the ledger goes to {}".format(bench.path / "resilient_train_run") in supervised.err

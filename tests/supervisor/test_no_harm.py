@@ -41,9 +41,9 @@ def test_a_lower_step_is_accepted_only_after_a_fallback(bench, fell_back, code):
             link.stepped(None), save(9), die()
         elif first_time("second"):
             save(5)
-            link.resumed(5, fell_back={})
+            link.begin_training("model", 5, None, 9, fell_back={})
             die()
-        link.resumed(5)
+        link.begin_training("model", 5, None, 9)
     """.format(fell_back)
     assert bench.run(source).code == code
     assert len(bench.report().of_kind("relaunch")) == 1 + fell_back
@@ -60,14 +60,6 @@ def test_a_launch_may_die_between_setting_a_checkpoint_aside_and_saying_so(bench
     """
     assert bench.run(source)[:2] == (0, "5\n")
     assert len(bench.report().of_kind("relaunch")) == 2
-
-
-def test_a_loop_that_starts_over_unchecked_is_named_and_does_not_displace_the_kept_checkpoint(bench):
-    source = "link.enter('model', 'chief-0'); link.stepped(None); save(2 if link.relaunched else 9); die()"
-    assert bench.run(source, "--max-attempts=3").code == 137
-    (kept,) = bench.path.glob(".model.kept-*")
-    assert (kept / "ckpt-9").read_text() == "weights 9"
-    assert "has saved step 2, after step 9" in bench.report().of_kind("warning")[0].message
 
 
 def test_a_script_that_stamps_its_directory_is_stopped(bench):

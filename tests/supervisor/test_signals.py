@@ -97,3 +97,13 @@ def test_the_workers_of_a_dead_child_are_gone_before_the_relaunch(bench):
         print(os.path.exists("/proc/" + open("notes").read().strip()))
     """
     assert bench.run(source)[:2] == (0, "False\n")
+
+
+def test_a_thread_that_never_ends_does_not_keep_a_stopped_run_alive(bench):
+    source = """
+        import threading, resilient_train
+        threading.Thread(target=wait_for, args=("never",), name="loader").start()
+        raise resilient_train.NonFiniteError("The loss is nan.")
+    """
+    result = bench.run(source, "--grace-secs=0")
+    assert result.code == 1 and "without waiting for loader" in result.err

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from resilient_train._tf import VERSION
+from resilient_train._tf import VERSION, tf
 from tests.supervisor.support import script
 from tests.support import seen
 
@@ -54,3 +54,11 @@ def test_sigterm_finishes_the_step_saves_it_and_exits_with_143(bench, way):
     assert result[:2] == (143, ""), result.err
     assert seen(bench.path / "model") == list(range(8))
     assert bench.details("preempted", "step") == [8] and not bench.report().of_kind("relaunch")
+
+
+@pytest.mark.skipif(VERSION < (2, 0), reason="Only there does BestExporter export its first result, however bad.")
+def test_a_relaunch_does_not_export_a_worse_model_as_the_best(bench):
+    assert bench.finish(bench.start(script=[script("exporting")])).code == 0
+    exports = sorted(bench.path.glob("model/export/best/*/variables"))
+    assert [tf.train.load_variable(str(path / "variables"), "global_step") for path in exports] == [2, 4]
+    assert bench.details("relaunch", "diagnosis") == ["killed"]

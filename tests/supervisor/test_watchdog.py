@@ -8,7 +8,15 @@ import pytest
 
 from resilient_train._supervisor import stacks
 from resilient_train._supervisor.channel import Channel
-from resilient_train._supervisor.heartbeat import STEPS, WARM, Activities, Heartbeat, Watchdog
+from resilient_train._supervisor.heartbeat import (
+    AWAITS_THREAD,
+    BUSY_TICKS,
+    STEPS,
+    WARM,
+    Activities,
+    Heartbeat,
+    Watchdog,
+)
 from tests.supervisor.support import RUN_HURRIED, until
 
 pytestmark = pytest.mark.no_tensorflow
@@ -22,6 +30,7 @@ class Scene:
         self.activities = Activities(self.heartbeat)
         self.watchdog = Watchdog(timeout_secs)
         self.now = 0
+        self.computes = False
         self.activities.push("training")
 
     def step(self):
@@ -30,6 +39,7 @@ class Scene:
 
     def look(self, after_secs=1):
         self.now += after_secs
+        self.heartbeat.cells[BUSY_TICKS] += self.computes
         return self.watchdog.look(self.heartbeat.read(), self.now)
 
     def wait(self, secs):
@@ -51,7 +61,7 @@ def test_without_a_timeout_a_stall_is_judged_by_the_runs_own_steps_and_named_onc
 def test_other_work_is_no_hang(tmp_path, name):
     scene = Scene(tmp_path, 5)
     scene.step()
-    thread = scene.activities.push(name)
+    thread, scene.computes = scene.activities.push(name), name != "waiting"
     assert scene.wait(10000) is None
     scene.activities.pop(thread, name)
     assert scene.wait(100) == (50 if name == "starting" else 5, True)
@@ -61,6 +71,36 @@ def test_the_scripts_own_code_is_no_hang(tmp_path):
     scene = Scene(tmp_path, 5)
     scene.step()
     scene.activities.pop(threading.get_ident(), "training")
+    scene.computes = True
+    assert scene.wait(10000) is None
+
+
+@pytest.mark.parametrize("name", ["starting", "saving", "evaluating", None])
+def test_other_work_that_computes_nothing_is_a_hang_unless_session_runs_end(tmp_path, name):
+    scene = Scene(tmp_path, 5)
+    scene.step()
+    scene.activities.push(name) if name else scene.activities.pop(threading.get_ident(), "training")
+    for _ in range(10):
+        assert scene.wait(40) is None
+        scene.activities.ran()
+    assert scene.wait(1000) == (50, True)
+
+
+@pytest.mark.parametrize("sign", ["blocked", "died"])
+def test_a_wait_for_a_loader_gets_the_time_of_a_step(tmp_path, sign):
+    scene = Scene(tmp_path, 5)
+    scene.step()
+    scene.activities.pop(threading.get_ident(), "training")
+    scene.heartbeat.cells[AWAITS_THREAD] = sign == "blocked"
+    scene.watchdog.thread_died("The loader has died." * (sign == "died"), 1)
+    assert scene.wait(1000) == (5, True)
+
+
+def test_nothing_is_due_once_the_loop_has_closed_its_session(tmp_path):
+    scene = Scene(tmp_path, 5)
+    scene.step()
+    scene.activities.pop(threading.get_ident(), "training")
+    scene.activities.watch_own_code(False)
     assert scene.wait(10000) is None
 
 
@@ -70,6 +110,7 @@ def test_saves_on_another_thread_pause_the_count_but_do_not_hide_a_hang(tmp_path
     assert scene.wait(15) is None
     saver = threading.Thread(target=scene.activities.push, args=("saving",))
     saver.start(), saver.join()
+    scene.computes = True
     assert scene.wait(1000) is None
     scene.activities.pop(saver.ident, "saving")
     assert scene.wait(15) == (20, True)

@@ -6,6 +6,8 @@ from typing import Dict, List, Optional, Tuple
 from resilient_train._files import FileSystem, join
 
 DEFAULT_BASENAME = "model.ckpt"
+#: Ends the basename of a save at SIGTERM that has the number of the one before.
+PREEMPTED = "_preempted"
 
 _PART = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})$")
 

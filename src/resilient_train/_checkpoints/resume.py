@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from typing import List, NamedTuple, Optional, Sequence
+import re
+from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 from resilient_train._checkpoints import last_good, names, state
 from resilient_train._checkpoints.state import State, is_elsewhere, path_of, read_state
@@ -40,29 +41,36 @@ class ResumePlan(NamedTuple):
 
 def plan_resume(
     model_dir: str,
-    basenames: Sequence[str] = (names.DEFAULT_BASENAME,),
+    basenames: Optional[Sequence[str]] = (names.DEFAULT_BASENAME,),
     external: Sequence[str] = (),
     deep: bool = True,
     everything: bool = True,
+    verify: Callable[[str, bool], CheckpointStatus] = verify,
+    spare_in: Optional[str] = None,
 ) -> ResumePlan:
     """Verifies a directory's checkpoints.
 
     Args:
         model_dir: The directory.
-        basenames: What the run's own checkpoints are called. It matters when the state file cannot tell.
+        basenames: What the run's own checkpoints are called. It matters when the state file cannot tell. None is
+            for a script that names and numbers them as it likes.
         external: Prefixes that are never the run's own, such as one to warm-start from.
         deep: As for ``verify``.
         everything: Whether to go on after the one to resume from is found.
+        verify: Judges one checkpoint.
+        spare_in: Where the last good checkpoint is kept, if not in ``model_dir``.
     """
     fs = file_system(model_dir)
     present = list(names.checkpoints_in(fs, model_dir))
     state = read_state(fs, model_dir, present)
     excluded = {os.path.abspath(prefix) for prefix in external}
     own = [name for name in present if os.path.abspath(join(model_dir, name)) not in excluded]
-    candidates = _in_order(state, own, basenames)
+    candidates = _as_saved(fs, model_dir, state, own) if basenames is None else _in_order(state, own, basenames)
     prefixes = [path_of(model_dir, entry) for entry in candidates]
-    kept = last_good.find(fs, model_dir) if candidates or state.condition != "missing" else None
-    if kept and (names.step_in(kept) or 0) <= _ceiling(state):
+    kept = last_good.find(fs, spare_in or model_dir) if candidates or state.condition != "missing" else None
+    if kept and basenames is None:
+        prefixes.insert(1, kept)
+    elif kept and (names.step_in(kept) or 0) <= _ceiling(state):
         step = names.step_in(kept) or 0
         prefixes.insert(sum((names.step_in(prefix) or 0) >= step for prefix in prefixes), kept)
 
@@ -99,6 +107,27 @@ def _in_order(state: State, present: Sequence[str], basenames: Sequence[str]) ->
     return current + sorted(older, key=lambda name: -(names.step_in(name) or 0))
 
 
+def _as_saved(fs: FileSystem, directory: str, state: State, present: Sequence[str]) -> List[str]:
+    """The last save first. The state file has the order of one process's saves; all others came before those."""
+
+    def time_of(name: str) -> int:
+        return max((fs.stat(path).mtime_ns for path in names.files_of(fs, join(directory, name))), default=0)
+
+    def place_of(name: str) -> Tuple[int, int]:
+        return verify(join(directory, name), deep=False).step or 0, time_of(name)
+
+    listed = state.listed[-1:] + [entry for entry in reversed(state.listed[:-1]) if entry in present]
+    unlisted = [name for name in present if name not in listed]
+    if not unlisted:
+        return listed
+    last = listed[0] if listed else max(unlisted, key=lambda name: (names.step_in(name) is not None, time_of(name)))
+    family = names.basename_of(last).replace(names.PREEMPTED, "")
+    unlisted = [name for name in unlisted if names.basename_of(name).replace(names.PREEMPTED, "") == family]
+    if listed:
+        unlisted = [n for n in unlisted if (names.step_in(n) or 0) <= _ceiling(state) or time_of(n) < time_of(last)]
+    return listed + sorted(unlisted, key=place_of, reverse=True)
+
+
 _STATE_FAULTS = {
     "missing": "was missing, so TensorFlow would have started from step 0",
     "garbled": "was garbled",
@@ -122,35 +151,58 @@ def prepare(
     Raises:
         CheckpointError: None is good. Nothing has been changed then.
     """
-    fs = file_system(model_dir)
     found = Retrier(policy, ledger.record_retry).call(
         lambda: plan_resume(model_dir, basenames, external, deep, everything=False),
         Phase.READ,
         "verifying the checkpoints",
     )
     if found.nothing_usable:
-        raise CheckpointError(_nothing_good(found))
+        raise nothing_good(found)
+    if not found.resume and is_pattern(model_dir):
+        ledger.warn_once(pattern_warning(model_dir))
+    return carry_out(found, ledger, keep)
+
+
+def carry_out(found: ResumePlan, ledger: Ledger, keep: Optional[int], spare_in: Optional[str] = None) -> ResumePlan:
+    """Changes the directory so that TensorFlow resumes as planned."""
+    model_dir, fs = found.model_dir, file_system(found.model_dir)
     for status in found.rejected:
         _set_aside(fs, found, status, ledger)
     if not found.resume:
         last_good.discard(fs, model_dir)
         return found
-    name = names.split(found.resume.prefix)[1]
-    if found.resume.prefix == last_good.find(fs, model_dir):
+    if found.resume.prefix == last_good.find(fs, spare_in or model_dir):
         last_good.duplicate(fs, names.files_of(fs, found.resume.prefix), model_dir)
+        name = names.split(found.resume.prefix)[1]
         found = found._replace(resume=found.resume._replace(prefix=join(model_dir, name)))
     if found.rejected or found.state.condition != "sound":
-        _rewrite_state(fs, found, name, keep, ledger)
+        _rewrite_state(fs, found, keep, ledger)
     return found
 
 
-def _nothing_good(found: ResumePlan) -> str:
+def nothing_good(found: ResumePlan) -> CheckpointError:
+    if found.rejected and is_pattern(found.model_dir):
+        message = "{} The run stops rather than start from step 0 and overwrite {}."
+        name = names.split(found.rejected[0].prefix)[1]
+        return CheckpointError(message.format(pattern_warning(found.model_dir), printable(name)))
     lines = ["{}: {}.".format(printable(status.prefix), status.problem) for status in found.rejected]
-    return (
+    return CheckpointError(
         "There has been training in {}, but no checkpoint there can be resumed from, so the run stops. Nothing was "
         "changed.\n{}\nRestore a checkpoint from a backup. To start from step 0, use an empty directory.".format(
             printable(found.model_dir), "\n".join(lines) or "The state file is garbled, and there is no checkpoint."
         )
+    )
+
+
+def is_pattern(path: str) -> bool:
+    """Whether TensorFlow takes a path for a pattern that does not match the path itself."""
+    return os.name != "nt" and re.search(r"\[.*\]|\\", path) is not None
+
+
+def pattern_warning(path: str) -> str:
+    return (
+        "{}: TensorFlow takes square brackets and backslashes in a path for a glob pattern, so it finds no checkpoint "
+        "there, to resume from or to evaluate. Use a name without them.".format(printable(path))
     )
 
 
@@ -180,15 +232,28 @@ def _set_aside(fs: FileSystem, found: ResumePlan, status: CheckpointStatus, ledg
     )
 
 
-def _rewrite_state(fs: FileSystem, found: ResumePlan, name: str, keep: Optional[int], ledger: Ledger) -> None:
+def entries(found: ResumePlan, keep: Optional[int]) -> List[str]:
+    """What the state file is to list, oldest first."""
     assert found.resume
-    current = name if found.resume.prefix == join(found.model_dir, name) else found.state.listed[-1]
-    present = names.checkpoints_in(fs, found.model_dir)
-    older: List[str] = [entry for entry in reversed(found.candidates) if entry in present and entry != current]
+    name = names.split(found.resume.prefix)[1]
+    if found.resume.prefix == join(found.model_dir, name):
+        current = name
+    elif found.resume.prefix == last_good.find(file_system(found.model_dir), found.model_dir):
+        current = found.resume.prefix[len(join(found.model_dir, "")) :]
+    else:
+        current = found.state.listed[-1]
+    present = set(names.checkpoints_in(file_system(found.model_dir), found.model_dir))
+    present -= {names.split(status.prefix)[1] for status in found.rejected}
+    older = [entry for entry in reversed(found.candidates) if entry in present and entry != current]
     if found.state.listed:
         older = [entry for entry in older if entry in found.state.listed]
     elif keep:  # The saver deletes all that is listed, in time, and any further ones were kept on purpose.
         older = older[max(0, len(older) - keep + 1) :]
+    return older + [current]
+
+
+def _rewrite_state(fs: FileSystem, found: ResumePlan, keep: Optional[int], ledger: Ledger) -> None:
+    *older, current = entries(found, keep)
     state.write_state(fs, found.model_dir, older + [current])
     if found.state.condition != "sound":
         ledger.record(

@@ -28,7 +28,7 @@ def save_with_retries(
     ledger: Ledger,
     keeps_last_good: bool = True,
 ) -> Optional[str]:
-    """Calls ``save``, which is ``saver.save`` for ``save_path``, until it works.
+    """Calls ``save``, which is ``saver.save`` for ``save_path``, until it works. A ``Checkpoint`` has no saver.
 
     Raises:
         CheckpointError: It did not. TensorFlow's own error may be one that ends training as a success.
@@ -41,14 +41,14 @@ def save_with_retries(
         except OSError as error:
             ledger.warn_once("No spare checkpoint can be kept. " + describe_error(error))
     before = set(fs.listdir(directory or ".")) if fs.is_local else set()
-    history = SaverHistory(saver)
+    history = None if saver is None else SaverHistory(saver)
 
     def attempt() -> Optional[str]:
         try:
             return save()
         except (tf.errors.OpError, OSError):
-            if all(names.files_of(fs, path) for path in history.prefixes):  # Else a retry would delete one too many.
-                history.put_back()
+            if history and all(names.files_of(fs, path) for path in history.prefixes):
+                history.put_back()  # Else a retry would delete one too many.
             _remove_temporary_files(fs, directory, basename, before)
             raise
 

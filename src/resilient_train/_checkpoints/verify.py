@@ -35,14 +35,14 @@ def verify(prefix: str, deep: bool = True) -> CheckpointStatus:
     A fault of the storage is no verdict on the checkpoint: a transient one is raised as it is, for the caller to retry.
     """
     fs = file_system(prefix)
-    before = _stamps(fs, prefix)
+    before = stamps(fs, prefix)
     for _ in range(_LOCAL_LOOKS if fs.is_local else _REMOTE_LOOKS):
         status = _look(fs, prefix, deep)
         if status.good:
             return status
         if status.non_finite:
             break
-    if _stamps(fs, prefix) != before:
+    if stamps(fs, prefix) != before:
         raise CheckpointError(
             "{} is being written by another process, so it cannot be judged. Only one run may train in a "
             "directory at a time.".format(printable(prefix))
@@ -50,7 +50,7 @@ def verify(prefix: str, deep: bool = True) -> CheckpointStatus:
     return status
 
 
-def _stamps(fs: FileSystem, prefix: str) -> List[object]:
+def stamps(fs: FileSystem, prefix: str) -> List[object]:
     try:
         return [(path, fs.stat(path)) for path in names.files_of(fs, prefix)]
     except FileNotFoundError:

@@ -1,7 +1,7 @@
 """Tells weights that have turned non-finite from variables that hold NaN or infinity on purpose."""
 
 import re
-from typing import Any, List, Optional
+from typing import Any, Container, List, Optional
 
 import numpy as np
 
@@ -21,31 +21,37 @@ def is_finite(value: Any) -> bool:
     return all(np.isfinite(part if part.dtype.kind in "fc" else part.astype(np.float32)).all() for part in parts)
 
 
-def must_be_finite(name: str, roles: Roles) -> bool:
-    """True for a trainable variable that starts finite, for its optimizer slots, and for moving statistics."""
+def must_be_finite(name: str, size: int, roles: Roles) -> bool:
+    """True for a trainable variable that starts finite, for its optimizer slots, and for a layer's moving statistics.
+
+    The moving average of one number is that of a loss, which one overflow under loss scaling spoils for good.
+    """
     owners = {name[: found.start()] for found in re.finditer(r"/|$", name)} & roles.trainable
     if owners:
         return not owners <= roles.start_non_finite
-    return bool(_STATISTICS.search(name) or name.endswith(".ATTRIBUTES/VARIABLE_VALUE"))
+    return bool((size > 1 and _STATISTICS.search(name)) or name.endswith(".ATTRIBUTES/VARIABLE_VALUE"))
 
 
 def is_poisoned(name: str, value: Any, roles: Optional[Roles]) -> bool:
     """For a value that is not finite. Without a graph, one number or nothing but infinity passes for a tracker."""
     if roles is None or name.endswith(".ATTRIBUTES/VARIABLE_VALUE"):
         return np.size(value) > 1 and not np.isinf(np.asarray(value, np.float64)).all()
-    return must_be_finite(name, roles)
+    return must_be_finite(name, int(np.size(value)), roles)
 
 
 class LiveWeights:
     """Checks the weights in a session. It adds nothing to the graph, and holds a bounded part of them at a time."""
 
-    def __init__(self, graph: Any) -> None:
+    def __init__(self, graph: Any, among: Optional[Container[str]] = None) -> None:
+        """``among`` limits the check to the variables with those names."""
         roles = roles_in_graph(graph)
         self._groups: List[List[Any]] = []
         size = _GROUP_BYTES
         for variable in map(primary, graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)):
             dtype = variable.dtype.base_dtype
-            if (dtype.is_floating or dtype.is_complex) and must_be_finite(variable.op.name, roles):
+            if not (dtype.is_floating or dtype.is_complex) or (among is not None and variable.op.name not in among):
+                continue
+            if must_be_finite(variable.op.name, variable.shape.num_elements() or 2, roles):
                 size += (variable.shape.num_elements() or 0) * dtype.size
                 if size >= _GROUP_BYTES:
                     self._groups.append([])

@@ -21,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ARGS",
         type=_words,
         default=[],
-        help="More arguments for the script, in relaunches only. Write --relaunch-args='--resume --quiet'.",
+        help="More arguments for the script, in relaunches only. Write --relaunch-args='--resume --quiet'. "
+        "{checkpoint} and {checkpoint_dir} stand for the last checkpoint that was saved, and its directory.",
     )
     parser.add_argument(
         "--script-resumes",

@@ -3,29 +3,25 @@
 import contextlib
 import inspect
 import os
-import weakref
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List
 
 from resilient_train._checkpoints.save_restore import wrong_prefix
 from resilient_train._errors import EvaluationError, ResilientTrainError
 from resilient_train._input.context import InputContext
-from resilient_train._ledger import Ledger
-from resilient_train._patching import inputs
+from resilient_train._patching import exporters, inputs, trial
 from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
-from resilient_train._policy import Policy
 from resilient_train._roles import Role
 from resilient_train._supervisor import link
 from resilient_train._text import counted, describe_error
 from resilient_train._tf import estimators, tf
 from resilient_train._tf.core import estimator_api, outermost_graph
+from resilient_train._tf.input_graphs import InputGraph
+from resilient_train._training.call_watch import CallWatch
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun
-from resilient_train._user_files import file_system
-
-_EVALUATED: "weakref.WeakKeyDictionary[Any, Tuple[Policy, Ledger]]" = weakref.WeakKeyDictionary()
 
 
 def _named(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
@@ -41,18 +37,43 @@ def _call(scope: ProtectionScope, run: Run, original: Original, estimator: Any, 
     def attach() -> None:
         run.attach(outermost_graph())
         InputContext.of_graph().guards_disabled = guards_disabled
+        _watch(CallWatch.of(outermost_graph()), run, estimator, arguments)
 
     guarded = dict(arguments, input_fn=inputs.guarded(arguments["input_fn"], before=attach))
+    with _inside(scope, run):
+        with contextlib.suppress(IteratorIsSaved):
+            return original(estimator, **guarded)
+        run.ledger.warn_once(inputs.GUARDS_DISABLED)
+        guards_disabled = True
+        return original(estimator, **guarded)
+
+
+@contextlib.contextmanager
+def _inside(scope: ProtectionScope, run: Run) -> Iterator[None]:
+    """Building the graph may take any time. Sessions, steps and saves say for themselves what they are."""
     scope.calls.append(run)
     try:
-        with run.link.activity("starting"), inputs.guarding(None), SESSIONS.active(scope, all_threads=True):
-            with contextlib.suppress(IteratorIsSaved):
-                return original(estimator, **guarded)
-            run.ledger.warn_once(inputs.GUARDS_DISABLED)
-            guards_disabled = True
-            return original(estimator, **guarded)
+        with run.link.activity("waiting"), inputs.guarding(None), SESSIONS.active(scope, all_threads=True):
+            yield
     finally:
         scope.calls.pop()
+
+
+def _watch(watch: CallWatch, run: Run, estimator: Any, arguments: Dict[str, Any]) -> None:
+    def why_endless() -> str:
+        found = trial.input_graph(estimator, arguments["input_fn"], "train")
+        return found.why_endless() if found and not found.runs_python else ""
+
+    def check_ends(graph: Any) -> None:
+        with contextlib.suppress(ValueError):  # A graph of 2 GB has no definition.
+            if InputGraph(graph).may_be_endless:
+                found = trial.input_graph(estimator, arguments["input_fn"], "eval")
+                trial.check_ends(found, bool(watch.own_hooks), lambda: run.ledger)
+
+    if isinstance(run, TrainingRun):
+        watch.why_endless, watch.warm_start = why_endless, estimators.warm_start_path(estimator)
+    elif arguments.get("steps") is None:
+        watch.check_ends = check_ends
 
 
 def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
@@ -71,6 +92,9 @@ def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: An
             if run.link.relaunched and steps is not None and plan.target is not None:
                 arguments.update(steps=None, max_steps=plan.target)
             _call(scope, run, original, estimator, arguments)
+        elif plan.was_cut_short:
+            with _inside(scope, run):
+                estimators.evaluate_last_checkpoint(arguments.get("saving_listeners"), run.step or 0)
     return estimator
 
 
@@ -87,8 +111,7 @@ def _mind_warm_start(run: TrainingRun, estimator: Any) -> None:
 def _evaluate(scope: ProtectionScope, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
     arguments = _named(original, estimator, *args, **kwargs)
     training = scope.calls[-1] if scope.calls else None
-    directory = os.fsdecode(estimator.model_dir)
-    ledger = training.ledger if training else _evaluation_ledger(estimator, scope.policy, directory)
+    ledger = scope.ledger_for(estimator)
     run = Run(scope.policy, ledger)
     if training:
         run.poll = training.poll
@@ -104,13 +127,6 @@ def _evaluate(scope: ProtectionScope, original: Original, estimator: Any, *args:
     finally:
         ledger.flush()
     return _with_skips(run, metrics, arguments.get("name"))
-
-
-def _evaluation_ledger(estimator: Any, policy: Policy, directory: str) -> Ledger:
-    """One for all the evaluations of an evaluator task, which may be thousands."""
-    if _EVALUATED.get(estimator, (None, None))[0] != policy:
-        _EVALUATED[estimator] = policy, Ledger(policy, directory, file_system(directory), "eval")
-    return _EVALUATED[estimator][1]
 
 
 def _blame_evaluation(error: Exception) -> None:
@@ -162,6 +178,17 @@ def _serve(scope: ProtectionScope, original: Original, executor: Any) -> Any:
     """A parameter server or an evaluator never trains, so only this tells its supervisor the model directory."""
     estimator = estimators.estimator_of(executor)
     link.current().enter(os.fsdecode(estimator.model_dir), str(Role.of_config(estimator.config)))
+    scope.is_serving = True
+    try:
+        with link.current().activity("waiting"):
+            return original(executor) if original.__name__ == "run_ps" else _evaluate_in_turn(scope, original, executor)
+    finally:
+        scope.is_serving = False
+
+
+def _evaluate_in_turn(scope: ProtectionScope, original: Original, executor: Any) -> Any:
+    estimator = estimators.estimator_of(executor)
+    trial.check_evaluation(estimator, estimators.evaluation_of(executor), lambda: scope.ledger_for(estimator))
     return original(executor)
 
 
@@ -170,7 +197,8 @@ def _replacements() -> List[Replacement]:
     methods: Dict[str, Original] = {"train": _train, "evaluate": _evaluate, "predict": _predict}
     methods.update(dict.fromkeys(["export_savedmodel", "export_saved_model", "_export_all_saved_models"], _export))
     executor = estimators.executor_class()
-    return [Replacement(executor, name, _serve) for name in ("run_ps", "run_evaluator")] + [
+    tasks = {"run_ps": _serve, "run_evaluator": _serve, "run_local": _evaluate_in_turn, "run_master": _evaluate_in_turn}
+    return [*(Replacement(executor, *task) for task in tasks.items()), *exporters.replacements()] + [
         Replacement(owner, name, replacement)
         for owner in estimator.__mro__
         for name, replacement in methods.items()

@@ -1,15 +1,21 @@
 """The scope of the patches: one ``rt.train`` call, or one ``protect()`` block."""
 
 import copy
+import os
 import threading
-from typing import Any, Callable, List, Optional
+import weakref
+from typing import Any, Callable, List, Optional, Tuple
 
 from resilient_train._input.context import InputContext
-from resilient_train._ledger import Report
+from resilient_train._ledger import Ledger, Report
 from resilient_train._policy import Policy
 from resilient_train._tf.core import outermost_graph
 from resilient_train._training.custom_loop import CustomLoopRun
+from resilient_train._training.record_iterator import RecordIterators
 from resilient_train._training.run import Run
+from resilient_train._user_files import file_system
+
+_EVALUATED: "weakref.WeakKeyDictionary[Any, Tuple[Policy, Ledger]]" = weakref.WeakKeyDictionary()
 
 
 class ProtectionScope:
@@ -26,6 +32,9 @@ class ProtectionScope:
         self.reports: List[Report] = []
         #: Each gets the run, when a training call that has a model directory is about to begin.
         self.on_training: List[Callable[[Run], None]] = []
+        #: Whether this is a parameter server or an evaluator, which leaves the checkpoints to the chief.
+        self.is_serving = False
+        self.record_iterators = RecordIterators()
         self._model_dir = model_dir
         self._custom_loop: Optional[CustomLoopRun] = None
         self._thread = threading.local()
@@ -41,6 +50,27 @@ class ProtectionScope:
         if self._custom_loop is None:
             self._custom_loop = CustomLoopRun(self.policy, self._model_dir)
         return self._custom_loop
+
+    @property
+    def ledger(self) -> Ledger:
+        """For what this thread does now."""
+        return self.calls[-1].ledger if self.calls else self.custom_loop.ledger
+
+    def ledger_for(self, estimator: Any) -> Ledger:
+        """Outside a training call, one serves all the evaluations of an Estimator, which may be thousands."""
+        if self.calls:
+            return self.calls[-1].ledger
+        if _EVALUATED.get(estimator, (None, None))[0] != self.policy:
+            directory = os.fsdecode(estimator.model_dir)
+            _EVALUATED[estimator] = self.policy, Ledger(self.policy, directory, file_system(directory), "eval")
+        return _EVALUATED[estimator][1]
+
+    def loop_of(self, graph: Any) -> Optional[CustomLoopRun]:
+        """The run that observes a hand-written loop, also one on a ``MonitoredSession`` that saves nothing itself."""
+        run = Run.of(graph)
+        if isinstance(run, CustomLoopRun):
+            return run
+        return self._custom_loop if run and self._custom_loop and run.ledger is self._custom_loop.ledger else None
 
     def for_call(self, policy: Optional[Policy]) -> "ProtectionScope":
         inner = copy.copy(self)

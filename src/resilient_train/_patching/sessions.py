@@ -1,24 +1,23 @@
-"""Protects the creation of sessions, ``MonitoredSession``, and saves."""
+"""Protects the creation of sessions, their runs, and ``MonitoredSession``."""
 
-import inspect
-import numbers
 import os
 from typing import Any, Callable, List, Optional
 
-from resilient_train._checkpoints import names
-from resilient_train._checkpoints.save_restore import check_shapes, wrong_prefix
-from resilient_train._diagnosis import Phase, add_context
+from resilient_train._diagnosis import Phase
 from resilient_train._input.context import InputContext
+from resilient_train._patching import lookups, saves, threads
 from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._policy import Policy, resolve
 from resilient_train._roles import Role
 from resilient_train._supervisor import link
-from resilient_train._tf import datasets, sessions, tf
+from resilient_train._tf import datasets, savers, sessions, tf
 from resilient_train._training import session_creation
+from resilient_train._training.call_watch import CallWatch
 from resilient_train._training.custom_loop import CustomLoopRun
 from resilient_train._training.monitored_session import RecoveringSession
+from resilient_train._training.record_iterator import RecordReader
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun
 
@@ -27,6 +26,8 @@ def _construct(
     scope: ProtectionScope, original: Original, session: Any, target: str = "", graph: Any = None, config: Any = None
 ) -> None:
     run = scope.run_of(graph)
+    if isinstance(run, CustomLoopRun):
+        run.leave_session()
     if run is None:
         original(session, target, graph, config)
         return
@@ -44,16 +45,61 @@ def _construct(
     run.retrier.reset_attempts()
 
 
-def _run(scope: ProtectionScope, original: Original, session: Any, *args: Any, **kwargs: Any) -> Any:
-    run = Run.of(session.graph)
-    if isinstance(run, CustomLoopRun) and not session_creation.PROCESS.is_creating:
-        return run.run_session(session.graph, lambda: original(session, *args, **kwargs))
-    return original(session, *args, **kwargs)
+def _run(
+    scope: ProtectionScope,
+    original: Original,
+    session: Any,
+    fetches: Any,
+    feed_dict: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    return _observed(scope, session, fetches, feed_dict, lambda: original(session, fetches, feed_dict, *args, **kwargs))
+
+
+def _observed(scope: ProtectionScope, session: Any, fetches: Any, feed_dict: Any, action: Callable[[], Any]) -> Any:
+    run, loop = Run.of(session.graph), scope.loop_of(session.graph)
+    if loop:
+        result = loop.run_session(session, fetches, feed_dict, action)
+    elif run:
+        result = CallWatch.of(session.graph).run_session(run, session, fetches, feed_dict, action)
+    else:
+        result = action()
+    link.current().ran()
+    return result
+
+
+def _make_callable(scope: ProtectionScope, original: Original, session: Any, *args: Any, **kwargs: Any) -> Any:
+    """One that trains is a step like any other."""
+    stock, loop = original(session, *args, **kwargs), scope.loop_of(session.graph)
+    fetches = savers.fetches_of_callable(args[0] if args else kwargs.get("fetches"))
+    if loop is None or not loop.is_step(session, fetches):
+        return stock
+
+    def step(*values: Any, **options: Any) -> Any:
+        if SESSIONS.scope is None:
+            return stock(*values, **options)
+        return _observed(scope, session, fetches, None, lambda: stock(*values, **options))
+
+    return step
+
+
+def _close(scope: ProtectionScope, original: Original, session: Any) -> Any:
+    graph = sessions.graph_of(session)
+    loop = scope.loop_of(graph)
+    try:
+        if loop:
+            loop.leave_session(session)
+        elif isinstance(Run.of(graph), TrainingRun):
+            link.current().left_loop()
+    finally:
+        original(session)
 
 
 def _recoverable(scope: ProtectionScope, original: Original, coordinated: Any) -> Any:
     graph, creator = tf.get_default_graph(), sessions.Creator(coordinated)
     run = Run.of(graph)
+    CallWatch.of(graph).use_hooks(creator.hooks)
     on_close: Callable[[Optional[BaseException]], Any] = lambda error: None  # noqa: E731
     if run is not None and not isinstance(run, CustomLoopRun):
         if isinstance(run, TrainingRun):
@@ -108,49 +154,12 @@ def _prepare(scope: ProtectionScope, original: Original, manager: Any, *args: An
     return loop.create_session(lambda: original(manager, *args, **kwargs))
 
 
-def _save(
-    scope: ProtectionScope, original: Original, saver: Any, sess: Any, save_path: Any, *args: Any, **kwargs: Any
-) -> Any:
-    def save() -> Any:
-        return original(saver, sess, save_path, *args, **kwargs)
-
-    run = Run.of(getattr(sess, "graph", None))
-    given = inspect.signature(original).bind(saver, sess, save_path, *args, **kwargs).arguments
-    is_main = given.get("write_state", True) and given.get("latest_filename") in (None, "checkpoint")
-    if isinstance(run, TrainingRun):
-        return run.save(save, saver, sess, os.fsdecode(save_path), is_main)
-    if isinstance(run, CustomLoopRun):
-        step = given.get("global_step") if is_main else None
-        if step is not None and not isinstance(step, numbers.Integral):
-            step = tf.train.global_step(sess, step)
-        return run.save(save, saver, os.fsdecode(save_path), None if step is None else int(step))
-    return save()
-
-
-def _save_with_listeners(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
-    """The listeners of a saver hook export, upload or evaluate, and may take long without being a hang."""
-    with link.current().activity("saving"):
-        return original(*args, **kwargs)
-
-
-def _restore(scope: ProtectionScope, original: Original, saver: Any, sess: Any, save_path: Any) -> Any:
-    """The error keeps its type, since scripts catch it. It only learns what was being restored."""
-    run = Run.of(getattr(sess, "graph", None))
-    if run is None or save_path is None:
-        return original(saver, sess, save_path)
-    try:
-        with run.link.activity("starting"):
-            original(saver, sess, save_path)
-    except Exception as error:
-        path = os.fsdecode(save_path)
-        add_context(error, failed_restore=(saver, sess.graph, path))
-        advice = wrong_prefix(path) if names.prefix_meant(path) and not session_creation.PROCESS.is_creating else None
-        if advice:
-            run.ledger.warn_once(str(advice))
-        raise
-    if isinstance(run, TrainingRun) and run.selector and run.selector.owns(os.fsdecode(save_path)):
-        check_shapes(saver, sess.graph, os.fsdecode(save_path))
-    return None
+def _record_iterator(scope: ProtectionScope, original: Original, path: Any, options: Any = None) -> Any:
+    """The last record of an event file is often still being written."""
+    stock = original(path, options)
+    if not scope.policy.guard_input or "tfevents" in os.fsdecode(path):
+        return stock
+    return RecordReader(scope.record_iterators, os.fsdecode(path), scope.policy, lambda: scope.ledger).records(stock)
 
 
 def _saveable(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -168,9 +177,12 @@ def _replacements() -> List[Replacement]:
         Replacement(*sessions.RECOVERABLE_SESSION, _recoverable),
         Replacement(tf.train.SessionManager, "prepare_session", _prepare),
         Replacement(tf.train.SessionManager, "wait_for_session", _prepare),
-        Replacement(tf.train.Saver, "save", _save),
-        Replacement(*sessions.HOOK_SAVE, _save_with_listeners),
-        Replacement(tf.train.Saver, "restore", _restore),
+        Replacement(sessions.BaseSession, "close", _close),
+        *(Replacement(*name, _make_callable) for name in savers.callable_makers()),
+        *(Replacement(*name, _record_iterator) for name in savers.record_iterators()),
+        *saves.replacements(),
+        *lookups.replacements(),
+        *threads.replacements(),
     ]
     if datasets.SUPPORTED:
         found.append(Replacement(datasets.iterator_saveable_class(), "__init__", _saveable))

@@ -32,7 +32,7 @@ def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any)
     loop = run.slim_loop = SlimLoop(run, original, arguments)
     scope.calls.append(run)
     try:
-        with run.running(scope.reports.append), run.link.activity("starting"), SESSIONS.active(scope, all_threads=True):
+        with run.running(scope.reports.append), run.link.activity("waiting"), SESSIONS.active(scope, all_threads=True):
             for notify in scope.on_training:
                 notify(run)
             for runner in graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS) if scope.policy.guard_input else ():

@@ -1,13 +1,15 @@
 """The supervisor's ledger, which must neither create a model directory nor be lost when the script clears one."""
 
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Dict, Optional, Sequence, Tuple
 
-from resilient_train._files import FileSystem, is_url
+from resilient_train._files import LOCAL, FileSystem, is_url
 from resilient_train._ledger import Event, Ledger
 from resilient_train._ledger.events import encode
 from resilient_train._ledger.log import LOGGER
 from resilient_train._ledger.store import Store
 from resilient_train._policy import Policy
+from resilient_train._supervisor import loop_ledger
+from resilient_train._supervisor.link import LoopLedger
 from resilient_train._text import describe_error, printable
 
 
@@ -32,7 +34,7 @@ class Events:
         self.ledger = Ledger(policy, role="supervisor", sink=self._take)
         self._directory = ""
         self._lines: Dict[str, str] = {}
-        self._undelivered = False
+        self._undelivered = self._is_settled = False
 
     @property
     def is_stored(self) -> bool:
@@ -46,21 +48,42 @@ class Events:
         """Moves to a directory. For a URL, returns the arguments that the child is to give to ``write``."""
         self._directory = self.ledger.model_dir = directory
         lines = self._lines[directory] = self._lines.get(directory, "") + self._lines.pop("", "")
-        self._undelivered = False
+        self._undelivered = self._is_settled = False
         self._store()
         return (self.ledger.writer, lines) if lines and is_url(directory) else None
+
+    def follow(self, directory: str) -> None:
+        """Goes where the ledger of a hand-written loop goes."""
+        old, self.default_dir = self.default_dir, directory
+        if old and old == self._directory != directory and self._is_settled:
+            self._lines[""] = self._lines.pop(old)
+            self._undelivered = self.enter(directory) is not None
+            self._is_settled = True
+            if self.is_stored:
+                self.move(old, directory, [self.ledger.writer])
+                self._store()
+
+    def move(self, source: str, target: str, writers: Sequence[str]) -> None:
+        try:
+            loop_ledger.move(source, LOCAL, target, writers)
+        except OSError as error:
+            LOGGER.warning("Could not move the ledger out of %s. %s", printable(source), describe_error(error))
 
     def settle(self) -> None:
         """Stops waiting for the child to enter a directory, and uses the default one until it does."""
         if self.default_dir and not self._directory:
             self._undelivered = self.enter(self.default_dir) is not None
-            if self.is_stored:
-                LOGGER.info("Training has named no model directory. The ledger is in %s.", printable(self._directory))
+            self._is_settled = True
 
-    def close(self) -> None:
-        """Stores what is left."""
+    def close(self, loop: Optional[LoopLedger]) -> None:
+        """Stores what is left. A loop that was killed for good has not brought its ledger to its checkpoints."""
+        if loop and loop.destination != loop.directory and not is_url(loop.destination) and self.default_dir:
+            self.move(loop.directory, loop.destination, loop.writers)
+            self.follow(loop.destination)
         if self._lines.get(""):
             self.settle()
+        if self._is_settled and self.is_stored:
+            LOGGER.info("The ledger is in %s.", printable(self._directory))
         if self._undelivered and is_url(self._directory):
             LOGGER.warning(
                 "The supervisor cannot write to %s, so its last events are only in this log.",

@@ -1,6 +1,7 @@
 """What is to be run, and the command lines that run it."""
 
 import os
+import re
 import subprocess
 import sys
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
@@ -12,6 +13,7 @@ _BOOTSTRAP = (
     "import sys; path = sys.path[:]; sys.path[:] = [entry for entry in path if entry] + [{root!a}]; "
     "from resilient_train.{module} import main; sys.path[:] = path; main(sys.argv[1])"
 )
+_FIELD = re.compile(r"\{(checkpoint|checkpoint_dir)\}")
 
 
 class Job(NamedTuple):
@@ -31,6 +33,15 @@ class Job(NamedTuple):
     @property
     def policy(self) -> Policy:
         return Policy(**self.settings)
+
+    def arguments_in_relaunch(self, checkpoint: Optional[str]) -> List[str]:
+        """With the prefix of the newest checkpoint filled in. Those that need one are left out while there is none."""
+        if checkpoint is None:
+            has_field = any(_FIELD.search(argument) for argument in self.relaunch_arguments)
+            return [*self.arguments, *(() if has_field else self.relaunch_arguments)]
+        values = {"checkpoint": checkpoint, "checkpoint_dir": os.path.dirname(checkpoint)}
+        filled = [_FIELD.sub(lambda field: values[field.group(1)], argument) for argument in self.relaunch_arguments]
+        return [*self.arguments, *filled]
 
 
 def python_command(module: str, argument: str) -> List[str]:

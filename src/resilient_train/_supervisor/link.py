@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from typing import ContextManager, NamedTuple, Optional, Sequence
+from typing import ContextManager, List, NamedTuple, Optional, Sequence
 
 
 class Plan(NamedTuple):
@@ -14,6 +14,33 @@ class Plan(NamedTuple):
     done: bool = False
     #: Where an earlier launch began the call, if this launch takes it up again.
     start: Optional[int] = None
+    #: Whether an earlier launch saved the call's last step, but died before the call returned.
+    was_cut_short: bool = False
+
+
+class LoopSave(NamedTuple):
+    """A checkpoint that a hand-written loop has saved."""
+
+    prefix: str
+    #: The steps behind it, over all launches.
+    step: int
+    files: List[str]
+    #: Of those files, if they are local.
+    sizes: List[int]
+    #: Is the same for each copy of the checkpoint.
+    digest: str
+    #: Is the same for each model that has the same variables.
+    model: str
+
+
+class LoopLedger(NamedTuple):
+    """Where the ledger of a hand-written loop is."""
+
+    directory: str
+    #: Where it is to be when the run has ended.
+    destination: str
+    #: The writers whose files belong to the run.
+    writers: List[str]
 
 
 class Link:
@@ -21,22 +48,38 @@ class Link:
 
     supervised = False
     relaunched = False
+    #: As the last launch left it.
+    loop_ledger: Optional[LoopLedger] = None
+    #: Outlasts a launch, and is removed when the run ends.
+    spare_directory: Optional[str] = None
 
     def enter(self, model_dir: str, role: str, has_ledger: bool = True) -> None:
         """Claims a role, such as "chief-0", in a model directory. Repeated calls are cheap.
 
-        The supervisor's ledger moves there too, unless the caller keeps its own elsewhere.
+        The supervisor's ledger moves there too. Without ``has_ledger``, nothing at all is put there.
 
         Raises:
             ResilientTrainError: Another supervisor has the role, or a relaunch has changed its directory.
         """
 
-    def default_ledger(self, directory: str) -> None:
+    def place_ledger(self, place: LoopLedger) -> None:
         """Says where the ledger of a hand-written loop is."""
 
     def activity(self, name: str) -> ContextManager[object]:
-        """Says what this thread does: "training", "starting", "saving", "evaluating" or "waiting"."""
+        """Says what this thread does: "training", "starting", "saving", "evaluating" or "waiting".
+
+        Only "waiting" may take any time, however idle the process is.
+        """
         return contextlib.ExitStack()
+
+    def ran(self) -> None:
+        """Reports that a session run of any kind has ended."""
+
+    def left_loop(self) -> None:
+        """Reports that a session which trained has been closed, so that no further step is due."""
+
+    def thread_died(self, description: str) -> None:
+        """Reports a thread that an exception has ended."""
 
     def stepped(self, step: Optional[int]) -> None:
         """Reports a completed training step, with the global step if that is known."""
@@ -71,8 +114,33 @@ class Link:
     def end_training(self, step: int) -> None:
         """Reports that the call which was planned last is complete. It does no harm after a plan that is done."""
 
-    def resumed(self, step: int, fell_back: bool = False) -> None:
-        """Makes the check of ``begin_training`` alone, for the directory that was entered last."""
+    def read_progress(self, path: str) -> None:
+        """Reports that the script itself reads a file or lists a directory."""
+
+    def saved_earlier(self, digest: str) -> Optional[int]:
+        """The step of a checkpoint that a hand-written loop saved in an earlier launch. None for any other."""
+        return None
+
+    def has_saved_in(self, directory: str) -> bool:
+        """Whether an earlier launch saved a checkpoint there."""
+        return False
+
+    def loop_begins(self, model: str, has_resumed: bool) -> None:
+        """Reports that a session of a hand-written loop is about to take its first step.
+
+        Raises:
+            CheckpointError: The last launch saved this model, and the session has not restored it.
+        """
+
+    def loop_saves(self, directory: str, has_resumed: bool) -> None:
+        """Reports that a hand-written loop is about to save.
+
+        Raises:
+            CheckpointError: An earlier launch saved there, and the session has not restored what that saved.
+        """
+
+    def loop_saved(self, save: LoopSave) -> None:
+        """Names a hand-written loop's new checkpoint."""
 
     def failed(self, error: BaseException) -> None:
         """Reports an exception that ends a protected call, since the script may turn it into a bare exit code."""

@@ -129,9 +129,9 @@ class RoleLocks:
                     return _refusal(directory, role, note) + " If this script only evaluates, leave out --model-dir."
         return None
 
-    def claim(self, directory: str, role: str) -> Optional[str]:
-        """Takes a role, or returns why not."""
-        for is_inside, path in enumerate(_paths(directory, role)):
+    def claim(self, directory: str, role: str, may_write: bool = True) -> Optional[str]:
+        """Takes a role, or returns why not. Without ``may_write``, nothing is put into the directory."""
+        for is_inside, path in enumerate(_paths(directory, role)[: 1 + may_write]):
             try:
                 if path not in self._locks:
                     os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -1,11 +1,15 @@
 """What the earlier launches have done, and how a relaunched script's training calls are matched with theirs."""
 
 import os
-from typing import Any, Callable, Dict, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from resilient_train._files import is_url
 from resilient_train._supervisor.channel import Message
-from resilient_train._supervisor.link import Plan
+from resilient_train._supervisor.link import LoopLedger, LoopSave, Plan
+
+_MAX_LOOP_SAVES, _MAX_RECENT_SAVES = 1000, 8
+#: A loop may make a new directory for each save.
+_MAX_LOOP_DIRECTORIES = 8
 
 
 class Checkpoint(NamedTuple):
@@ -21,6 +25,7 @@ class TrainCall(NamedTuple):
     max_steps: Optional[int]
     #: See ``call_site.CallSite``.
     counters: List[int]
+    bounds: List[float]
     lines: List[int]
     edition: int
     start: int
@@ -45,6 +50,13 @@ def canonical(directory: str) -> str:
     return directory.rstrip("/") if is_url(directory) else os.path.realpath(directory)
 
 
+def _is_whole(save: LoopSave) -> bool:
+    try:
+        return list(map(os.path.getsize, save.files)) == save.sizes
+    except OSError:
+        return False
+
+
 class LaunchHistory:
     """The dictionaries go by the canonical model directory."""
 
@@ -54,12 +66,22 @@ class LaunchHistory:
         self.directories: List[str] = []
         self.checkpoints: Dict[str, Checkpoint] = {}
         self.calls: Dict[str, List[TrainCall]] = {}
+        #: When the first training call began, in seconds since the epoch.
+        self.training_since = 0.0
+        #: Of hand-written loops: the digest and the step of their checkpoints, and their directories, oldest first.
+        self.loop_saves: List[Tuple[str, int]] = []
+        self.loop_directories: List[str] = []
+        #: The last few of those saves, with their directories.
+        self.recent_saves: List[Tuple[str, LoopSave]] = []
+        #: The directory and the model of a loop's last save, unless the script has moved on to train another.
+        self.unfinished: Optional[Tuple[str, str]] = None
+        self.loop_ledger: Optional[LoopLedger] = None
 
     def apply(self, message: Message) -> None:
         kind, directory = message["kind"], message.get("directory", "")
         if kind == "gpu":
             self.had_gpu = True
-        elif kind == "enter" and directory not in self.directories:
+        elif kind == "enter" and message["has_ledger"] and directory not in self.directories:
             self.directories.append(directory)
         elif kind == "checkpoint":
             self.checkpoints[directory] = Checkpoint(*message["checkpoint"])
@@ -68,13 +90,41 @@ class LaunchHistory:
         elif kind == "call":
             index = message["index"]
             self.calls.setdefault(directory, [])[index : index + 1] = [TrainCall(*message["call"])]
+            self.training_since = self.training_since or message.get("time", 0.0)
+        elif kind == "loop_saved":
+            self._add_loop_save(directory, LoopSave(*message["save"]))
+        elif kind == "loop_moved_on":
+            self.unfinished = None
+        elif kind == "loop_ledger":
+            self.loop_ledger = LoopLedger(*message["place"])
+
+    def _add_loop_save(self, directory: str, save: LoopSave) -> None:
+        self.checkpoints[directory] = Checkpoint(save.prefix, save.step, save.files)
+        self.loop_saves = self.loop_saves[-_MAX_LOOP_SAVES:] + [(save.digest, save.step)]
+        self.loop_directories = [name for name in self.loop_directories if name != directory] + [directory]
+        if len(self.loop_directories) > _MAX_LOOP_DIRECTORIES:
+            self.checkpoints.pop(self.loop_directories.pop(0), None)
+        self.unfinished = directory, save.model
+        self.recent_saves = self.recent_saves[-_MAX_RECENT_SAVES:] + [(directory, save)]
+
+    def pass_over_damaged_saves(self) -> None:
+        """A loop's newest checkpoint in each directory becomes the last whose files have the sizes they were given."""
+        for directory, save in self.recent_saves:
+            if directory in self.checkpoints and _is_whole(save):
+                self.checkpoints[directory] = Checkpoint(save.prefix, save.step, save.files)
+
+    @property
+    def newest_checkpoint(self) -> Optional[Checkpoint]:
+        directories = self.directories + self.loop_directories
+        return next((self.checkpoints[name] for name in reversed(directories) if name in self.checkpoints), None)
 
     @classmethod
     def from_json(cls, fields: Dict[str, Any]) -> "LaunchHistory":
         """The reverse of ``vars(history)`` sent as JSON."""
         history = cls()
-        history.had_gpu, history.directories = fields["had_gpu"], fields["directories"]
+        vars(history).update(fields, loop_ledger=fields["loop_ledger"] and LoopLedger(*fields["loop_ledger"]))
         history.checkpoints = {name: Checkpoint(*found) for name, found in fields["checkpoints"].items()}
+        history.recent_saves = [(name, LoopSave(*save)) for name, save in fields["recent_saves"]]
         history.calls = {name: [TrainCall(*call) for call in calls] for name, calls in fields["calls"].items()}
         return history
 
@@ -97,9 +147,21 @@ class Planner:
         #: The first call that this launch has not come to.
         self._next = 0
         self._open: Optional[int] = None
+        self._known = len(calls)
+        self.has_skipped = False
 
-    def begin(self, call: TrainCall) -> Plan:
-        index = self._match(call)
+    @property
+    def has_calls_left(self) -> bool:
+        """Whether the earlier launches made a call that this one has not come to."""
+        return self._next < self._known
+
+    def would_skip(self, call: TrainCall) -> bool:
+        index = self._match(call, False)
+        return index is not None and self._calls[index].is_done_at(call.start)
+
+    def begin(self, call: TrainCall, knows_progress: bool = False) -> Plan:
+        """``knows_progress`` says that the script may have left out the completed calls of this loop by itself."""
+        index = self._match(call, knows_progress)
         if index is None:
             self._add(call)
             return Plan(call.target)
@@ -109,24 +171,26 @@ class Planner:
         if done and known.end is None:
             self._set(index, known._replace(end=known.goal))
         self._open = None if done else index
-        return Plan(known.goal, done, known.start)
+        self.has_skipped |= done
+        return Plan(known.goal, done, known.start, was_cut_short=done and known.end is None)
 
     def end(self, step: int) -> None:
         if self._open is not None:
             self._set(self._open, self._calls[self._open]._replace(end=step))
             self._open = None
 
-    def _match(self, call: TrainCall) -> Optional[int]:
-        alike = [index for index in range(self._next, len(self._calls)) if self._repeats(call, self._calls[index])]
+    def _match(self, call: TrainCall, knows_progress: bool) -> Optional[int]:
+        may_skip = not (self._script_resumes or knows_progress)
+        alike = [i for i in range(self._next, len(self._calls)) if self._repeats(call, self._calls[i], may_skip)]
         return min(alike, key=lambda index: self._calls[index].lines != call.lines, default=None)
 
-    def _repeats(self, call: TrainCall, known: TrainCall) -> bool:
+    def _repeats(self, call: TrainCall, known: TrainCall, may_skip: bool) -> bool:
         if (call.steps, call.max_steps, call.counters) != (known.steps, known.max_steps, known.counters):
             return False  # The script has worked them out from the checkpoint.
         if not known.is_done_at(call.start):
             return True
-        # A wrong skip loses training, so it takes more: the same line, unless the lines may have moved.
-        return not self._script_resumes and (call.lines == known.lines or call.edition != known.edition)
+        # A wrong skip loses training, so it takes more: loops as long, and the same line unless lines may have moved.
+        return may_skip and call.bounds == known.bounds and (call.lines == known.lines or call.edition != known.edition)
 
     def _add(self, call: TrainCall) -> None:
         index = len(self._calls)

@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 import time
+import uuid
 from typing import Callable, Dict, Optional
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
@@ -20,7 +23,7 @@ from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
 from resilient_train._supervisor.relaunch import LaunchHistory, canonical
 from resilient_train._supervisor.signals import SignalForwarder
-from resilient_train._text import counted, describe_error, printable
+from resilient_train._text import counted, describe_error
 
 _GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
 #: Only a chief saves checkpoints. For any other task, a launch that lasts this long is progress.
@@ -51,11 +54,14 @@ class Supervisor:
         self._role = Role.expected() or Role("worker")
         self._highest_steps: Dict[str, int] = {}
         self._launches = 0
-        self._has_stepped = self._step_fell = False
+        self._has_stepped = self._step_fell = self._has_diverged = False
         #: Why the run must not go on, whatever the exit status says.
         self._stop_reason = ""
         self._step: Optional[int] = None
         self._exit = ProcessExit(1)
+        self._spare_directory = os.path.join(tempfile.gettempdir(), "resilient-train-spare-" + uuid.uuid4().hex)
+        #: The steps of the last launch that failed, and how many in a row have failed with no more.
+        self._steps_to_failure = self._repeats = 0
 
     def run(self) -> int:
         """Returns the exit code."""
@@ -74,7 +80,8 @@ class Supervisor:
             ) from error
         finally:
             self._backup.close(self._history.checkpoints, code == 0, self._step_fell)
-            self._events.close()
+            self._events.close(self._history.loop_ledger)
+            shutil.rmtree(self._spare_directory, ignore_errors=True)
             self._locks.close()
             self._signals.close()
 
@@ -113,8 +120,10 @@ class Supervisor:
             "relaunched": self._launches > 0,
             "history": vars(self._history),
             "kept": self._backup.places,
+            "spare_directory": self._spare_directory,
         }
         self._launches += 1
+        self._has_diverged = False
         started = self._clock()
         launch = Launch(self._job, self._signals, self._watchdog, self._events, self._handle, self._clock)
         self._exit = launch.run(setup, self._environment)
@@ -124,11 +133,25 @@ class Supervisor:
         if not self._role.is_chief and self._clock() - started > _STEADY_SECS:
             self._retrier.reset_attempts()
         if self._exit.status and not self._stop_reason and self._signals.stop_signal is None:
+            self._mind_repeats(launch.sample.steps)
             raise _Died()
+
+    def _mind_repeats(self, steps: int) -> None:
+        """A loop that counts its steps afresh, and always fails at the same count, saves each time and never ends."""
+        diverged = self._has_diverged
+        is_repeat = steps <= self._steps_to_failure if diverged else steps == self._steps_to_failure
+        self._steps_to_failure, self._repeats = steps, self._repeats + 1 if is_repeat else 1
+        if diverged:
+            self._retrier.failures = max(self._retrier.failures, self._repeats - 1)
+        elif steps and self._history.loop_saves and self._repeats == self._job.policy.max_attempts > 1:
+            self._events.ledger.warn_once(
+                "The last {} launches have each died after exactly {}. If the script counts its steps from 0 in each "
+                "launch, it will never reach its end.".format(self._repeats, counted(steps, "step"))
+            )
 
     def _handle(self, message: Message) -> Optional[Message]:
         if message["kind"] == "enter":
-            refusal = self._locks.claim(message["directory"], message["role"])
+            refusal = self._locks.claim(message["directory"], message["role"], message["has_ledger"])
             if refusal:
                 self._stop_reason, self._events.default_dir = refusal, None  # The ledger there is the other's.
                 return {"refusal": refusal}
@@ -136,20 +159,15 @@ class Supervisor:
             self._history.apply(message)
             return {"events": self._events.enter(message["directory"])} if message["has_ledger"] else {}
         self._history.apply(message)
-        if message["kind"] == "default_ledger":
-            self._events.default_dir = message["directory"]
+        if message["kind"] == "loop_ledger" and self._history.loop_ledger:
+            self._events.follow(self._history.loop_ledger.directory)
+        elif message["kind"] == "diverged":
+            self._has_diverged = True
+        elif message["kind"] == "thread_died":
+            self._watchdog.thread_died(message["description"], message["steps"])
         elif message["kind"] == "stop":
             self._stop_reason, self._step_fell = message["reason"], message["step_fell"]
-        elif message["kind"] == "started_over":
-            self._events.record(
-                "warning",
-                "{}: the relaunched script has saved step {step:,}, after step {earlier_step:,} in an earlier launch. "
-                "It seems to train from the start again. Make it restore its checkpoint.".format(
-                    printable(message["directory"]), **message
-                ),
-                step=message["step"],
-            )
-        elif message["kind"] == "checkpoint":
+        elif message["kind"] in ("checkpoint", "loop_saved"):
             step = self._history.checkpoints[message["directory"]].step
             if step > self._highest_steps.get(message["directory"], 0):
                 self._highest_steps[message["directory"]] = step
@@ -194,6 +212,7 @@ class Supervisor:
     def _before_relaunch(self, attempt: Attempt) -> None:
         if attempt.rule.name == "cudnn_start":
             self._environment[_GROWTH_VARIABLE] = "true"
+        self._history.pass_over_damaged_saves()
         for directory, checkpoint in self._history.checkpoints.items():
             self._backup.protect(directory, checkpoint)
 

@@ -76,8 +76,9 @@ def is_closed(session: Any) -> bool:
     return session._closed
 
 
-def graph_of(manager: Any) -> Any:
-    return manager._graph
+def graph_of(owner: Any) -> Any:
+    """Of a session manager, or of a session. That has none if its constructor failed early."""
+    return getattr(owner, "_graph", None)
 
 
 class SaverHook:

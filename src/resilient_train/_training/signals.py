@@ -1,5 +1,6 @@
 """Turns SIGTERM and Ctrl-C into a request that the training loop answers between two steps."""
 
+import _thread
 import contextlib
 import os
 import select
@@ -7,9 +8,10 @@ import signal
 import socket
 import threading
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from resilient_train._ledger import Ledger
+from resilient_train._supervisor import lingering
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _installed: List["Signals"] = []
@@ -24,9 +26,11 @@ class Signals:
     Args:
         grace_secs: The time from the signal to the exit.
         ledger: Is told of each exit.
+        on_sigterm: For a hand-written loop, whose own code runs between steps. It is called in place of ``answer``
+            where there is no step to wait for. Ctrl-C, and a handler of the script's, are then left alone.
     """
 
-    def __init__(self, grace_secs: float, ledger: Ledger) -> None:
+    def __init__(self, grace_secs: float, ledger: Ledger, on_sigterm: Optional[Callable[[], None]] = None) -> None:
         #: The signal that waits for an answer.
         self.pending: Optional[int] = None
         #: Whether there is progress to save. If not, a signal is answered at once.
@@ -36,12 +40,19 @@ class Signals:
         self._previous: Dict[int, Any] = {}
         self._pid = os.getpid()
         self._polls = 0
+        self._on_sigterm = on_sigterm
+        self._is_signalled = False
+        #: Whether a run that begins later may take the signals over.
+        self.gives_way = on_sigterm is not None
 
     def install(self) -> None:
-        if threading.current_thread() is not threading.main_thread() or _installed:
+        is_taken = any(self.gives_way or not other.gives_way for other in _installed)
+        if is_taken or threading.current_thread() is not threading.main_thread():
             return
         handlers = {number: signal.getsignal(number) for number in _SIGNALS}
         self._previous = {number: old for number, old in handlers.items() if old not in (None, signal.SIG_IGN)}
+        if self._on_sigterm:
+            self._previous = {signal.SIGTERM: signal.SIG_DFL} if handlers[signal.SIGTERM] == signal.SIG_DFL else {}
         if not self._previous:
             return
         self._reader, self._writer = socket.socketpair()
@@ -51,7 +62,7 @@ class Signals:
             signal.signal(number, self._handle)
         _installed.append(self)
         stock = [n for n, old in self._previous.items() if old in (signal.SIG_DFL, signal.default_int_handler)]
-        threading.Thread(target=self._watch, args=(stock,), name="resilient_train-signals", daemon=True).start()
+        _thread.start_new_thread(self._watch, (stock,))  # Unknown to ``threading``, since scripts join all it lists.
 
     def uninstall(self) -> None:
         if self in _installed and threading.current_thread() is threading.main_thread():
@@ -77,6 +88,7 @@ class Signals:
         if callable(previous):
             previous(number, None)
         else:
+            lingering.after_grace(self._grace_secs, 128 + number)
             raise SystemExit(128 + number)
 
     def _handle(self, number: int, frame: Any) -> None:
@@ -84,9 +96,9 @@ class Signals:
             self.uninstall()
             os.kill(os.getpid(), number)
             return
-        self.pending = number
+        self.pending, self._is_signalled = number, True
         if not self.deferring:
-            self.answer()
+            (self._on_sigterm or self.answer)()
 
     def _watch(self, stock: List[int]) -> None:
         first, deadline, polls = 0, 0.0, 0
@@ -103,10 +115,16 @@ class Signals:
                         self._force_exit(first, "at a second Ctrl-C")
                     if not first and data[0] in stock:
                         first, deadline, polls = data[0], time.monotonic() + self._grace_secs, self._polls
-                elif self._polls > polls + 2:  # Training goes on: the signal was caught, or was a fork's.
+                elif self._goes_on(polls):
                     first = 0
                 else:
                     self._force_exit(first, "when Policy.grace_secs ({:g} s) was up".format(self._grace_secs))
+
+    def _goes_on(self, polls_at_signal: int) -> bool:
+        """Whether the signal was caught, was a fork's, or went to a handler that the script has installed since."""
+        if self._on_sigterm and (self._is_signalled or not self.deferring or _installed != [self]):
+            return not self._is_signalled
+        return self._polls > polls_at_signal + 2
 
     def _force_exit(self, number: int, when: str) -> None:
         message = "The process left {}, without a save. The steps since the last checkpoint are lost.".format(when)
@@ -118,7 +136,7 @@ class Signals:
 
 
 def _uninstall_in_fork() -> None:
-    for signals in list(_installed):
+    for signals in _installed[::-1]:
         signals.uninstall()
 
 

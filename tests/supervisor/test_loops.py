@@ -1,0 +1,62 @@
+"""A hand-written loop is relaunched, or stopped, by the restores, steps and saves that were seen of it."""
+
+import glob
+
+import pytest
+
+from resilient_train._tf import VERSION, tf
+from tests.supervisor.support import script
+
+pytestmark = [
+    pytest.mark.tf14,
+    pytest.mark.skipif(VERSION >= (1, 13), reason="Later releases take twice as long to import."),
+]
+
+
+def run(bench, *arguments, options=()):
+    result = bench.finish(bench.start(*options, script=[script("own_saver"), *arguments]))
+    return result._replace(out=[int(word) for word in result.out.split()])
+
+
+def steps_in(directory):
+    return tf.train.load_variable(str(directory), "weights")[0]
+
+
+@pytest.mark.parametrize("keep", [5, 1])
+def test_a_torn_checkpoint_costs_the_steps_since_the_one_before(bench, keep):
+    result = run(bench, "tear:8", "kill:8", "--resumes", "--keep={}".format(keep))
+    assert result[:2] == (0, [0, 3, 12]), result.err
+    report = bench.report()
+    assert (report.outcome, len(report.checkpoints_set_aside), len(report.of_kind("relaunch"))) == ("finished", 1, 1)
+    assert not (bench.path / "resilient_train_run").exists() and not list(bench.temp.iterdir())
+
+
+def test_weights_that_are_not_finite_are_a_relaunch_from_the_last_finite_ones(bench):
+    assert run(bench, "nan:8", "--resumes")[:2] == (0, [0, 6, 12])
+
+
+def test_a_loop_that_diverges_each_time_is_given_up(bench):
+    result = run(bench, "always_nan:8", "--resumes", options=["--max-attempts=2"])
+    assert result[:2] == (1, [0, 6]) and steps_in(bench.path / "model") == 6
+    assert "NaN" in bench.report().of_kind("run_ended")[-1].message
+
+
+@pytest.mark.parametrize("directory", ["model", "model{pid}"])
+def test_a_relaunch_that_has_not_restored_stops_before_its_first_step(bench, directory):
+    result = run(bench, "kill:8", "--directory=" + directory)
+    (kept,) = bench.path.glob(".model*.kept-6-*")
+    assert result[:2] == (1, [0, 0]) and str(kept) in result.err and "--relaunch-args" in result.err
+    assert steps_in(kept) == 6 and len(glob.glob(str(bench.path / "model*" / "*.index"))) == 2
+
+
+@pytest.mark.parametrize("tear, start", [([], 6), (["tear:8"], 3)], ids=["valid", "torn"])
+def test_the_resume_flag_is_given_the_newest_valid_checkpoint(bench, tear, start):
+    options = ["--relaunch-args=--restore={checkpoint}"]
+    result = run(bench, "kill:2", "kill:8", *tear, "--directory=model{pid}", options=options)
+    assert result[:2] == (0, [0, 0, start, 12]), result.err
+
+
+def test_a_loop_that_waits_for_a_dead_loader_is_relaunched(bench):
+    result = run(bench, "loader_dies:8", "--resumes", options=["--hang-timeout-secs=2"])
+    assert result.code == 0 and result.out[:2] == [0, 6] and result.out[-1] == 12
+    assert "image file is truncated" in bench.report().of_kind("stall")[0].message
