@@ -128,6 +128,14 @@ def test_a_run_that_stopped_says_why(cli):
     assert (status, text.splitlines()[:2]) == (0, ["model: Stopped", "  DataError: too many bad examples"])
 
 
+def test_the_failures_of_one_assertion_are_one_reason_without_its_brackets(report):
+    record = writer("chief-0")
+    for width in (3, 17):
+        error = "InvalidArgumentError: assertion failed: [] [Too narrow:] [width = ] [{}]\n\t [[{{{{node a}}}}]]"
+        record(0, "bad_example", error=error.format(width))
+    assert [(each["title"], len(each["events"])) for each in report()["by_reason"]] == [("Too narrow: width = _", 2)]
+
+
 def test_misuse_exits_with_2(cli):
     status, text = cli("report", ".")
     assert status == 2 and "holds no ledger" in text

@@ -147,5 +147,8 @@ def kind_of(error_message: str) -> Optional[Kind]:
 def gist(error_message: str) -> str:
     """An error of TensorFlow's without its type, the wrapping of an assertion, and the names of graph nodes."""
     assertion = re.search(r"assertion failed: \[(.*)\]", error_message)
-    text = assertion.group(1) if assertion else re.sub(r"^\w+Error: ", "", error_message).partition("\n")[0]
+    if assertion:  # Each of its messages and values has brackets of its own.
+        text = " ".join(filter(None, map(str.strip, assertion.group(1).split("] ["))))
+    else:
+        text = re.sub(r"^\w+Error: ", "", error_message).partition("\n")[0]
     return re.sub(r"\{\{function_node \S+\}\}|Name: <unknown>, | \[\[.*", "", text).strip()

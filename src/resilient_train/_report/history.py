@@ -242,5 +242,6 @@ def reason_for(event: Event) -> Reason:
     if kind:
         return Reason(kind.code, kind.title, kind.remedy, [])
     # Errors that differ only in their numbers and their quotations are one reason.
-    title = re.sub(r"'[^']*'|\"[^\"]*\"|-?\d[\d.]*", "_", kinds.gist(error))[:120]
+    title = re.sub(r"'[^']*'|\"[^\"]*\"|-?\d[\d.]*", "_", kinds.gist(error))
+    title = title[:100] + "..." * (len(title) > 100)
     return Reason("other", title or "No reason was recorded", "", [])
