@@ -106,6 +106,7 @@ def test_each_kind_of_event_is_listed():
 def test_the_messages_under_troubleshooting_are_the_librarys():
     source = "".join(text_of(path) for path in pathlib.Path(rt.__file__).parent.glob("**/*.py"))
     joined = re.sub(r"\"\s*\n\s*\"", "", source)
-    texts = re.findall(r"^\| `(.*?)` \|", text_of("docs/troubleshooting.md").partition("of this library")[2], re.M)
+    cells = re.findall(r"^\| `(.*?)` \|", text_of("docs/troubleshooting.md").partition("of this library")[2], re.M)
+    texts = [text for cell in cells for text in cell.split("`, `")]
     assert texts
     assert [text for text in texts if text not in joined] == []
