@@ -40,7 +40,8 @@ def _save(
     scope: ProtectionScope, original: Original, saver: Any, sess: Any, save_path: Any, *args: Any, **kwargs: Any
 ) -> Any:
     given, path = _arguments(original, saver, sess, save_path, *args, **kwargs), os.fsdecode(save_path)
-    run, session = Run.of(getattr(sess, "graph", None)), savers.plain_session(sess)
+    session = savers.plain_session(sess)
+    run = Run.of(getattr(session, "graph", None))
     if isinstance(run, TrainingRun):
         is_main = given.get("write_state", True) and given.get("latest_filename") in (None, "checkpoint")
         return run.save(lambda: original(saver, sess, save_path, *args, **kwargs), saver, sess, path, is_main)
@@ -69,22 +70,23 @@ def _save_with_listeners(scope: ProtectionScope, original: Original, *args: Any,
 
 def _restore(scope: ProtectionScope, original: Original, saver: Any, sess: Any, save_path: Any) -> Any:
     """The error keeps its type, since scripts catch it. It only learns what was being restored."""
-    run = Run.of(getattr(sess, "graph", None))
+    session = savers.plain_session(sess)
+    run = Run.of(getattr(session, "graph", None))
     if run is None or save_path is None:
         return original(saver, sess, save_path)
-    path, session = os.fsdecode(save_path), savers.plain_session(sess)
+    path = os.fsdecode(save_path)
     try:
         with run.link.activity("starting"):
             original(saver, sess, save_path)
     except Exception as error:
-        add_context(error, failed_restore=(saver, sess.graph, path))
-        advice = None if session_creation.PROCESS.is_creating else _advice(saver, sess.graph, path, error)
+        add_context(error, failed_restore=(saver, session.graph, path))
+        advice = None if session_creation.PROCESS.is_creating else _advice(saver, session.graph, path, error)
         if advice:
             run.ledger.warn_once(str(advice))
         raise
     loop = _loop_of(scope, session)
     if isinstance(run, TrainingRun) and run.selector and run.selector.owns(path):
-        check_shapes(saver, sess.graph, path)
+        check_shapes(saver, session.graph, path)
     elif loop:
         number = names.step_in(path)
 
