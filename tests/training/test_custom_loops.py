@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -183,6 +184,20 @@ def test_a_lookup_alone_moves_nothing_and_an_explicit_path_is_not_replaced():
     assert os.listdir("model") == before
 
 
+def test_a_state_file_of_another_name_gives_the_newest_valid_checkpoint_that_it_lists():
+    with tf.Graph().as_default(), tf.Session() as session:
+        Model()
+        best, others = tf.train.Saver(), tf.train.Saver()
+        session.run(tf.global_variables_initializer())
+        for step, (saver, name) in enumerate([(best, "best"), (others, None), (best, "best")]):
+            saver.save(session, "model/net", step, latest_filename=name)
+    with rt.protect():
+        assert tf.train.latest_checkpoint("model", "best") == "model/net-2"
+        tear("model/net-2")
+        assert tf.train.latest_checkpoint("model", "best") == "model/net-0"
+        assert tf.train.latest_checkpoint("model", "absent") is None
+
+
 def test_with_no_valid_checkpoint_left_the_loop_does_not_start_over():
     train(with_saver, 4)
     tear(newest())
@@ -248,7 +263,27 @@ def test_sigterm_saves_the_current_step(style, first):
         protected(style, 40, signal_at(10))
     assert leaving.value.code == 143 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert train(style, 0) == 10
-    assert [event.details["saved"] for event in rt.load_report("model").of_kind("preempted")] == [True]
+    report = rt.load_report("model")
+    assert [event.details["saved"] for event in report.of_kind("preempted")] == [True]
+    assert report.steps_run == 10 - first
+
+
+def test_sigterm_saves_the_steps_that_other_threads_take():
+    def work():
+        for _ in range(5):
+            session.run(model.train_op)
+
+    events = []
+    with pytest.raises(SystemExit), rt.protect(rt.Policy(on_event=events.append)), tf.Graph().as_default():
+        model = Model()
+        with with_saver(model) as (session, save):
+            save(0)
+            workers = [threading.Thread(target=work) for _ in range(3)]
+            [worker.start() for worker in workers], [worker.join() for worker in workers]
+            session.run(model.step)
+            assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+            os.kill(os.getpid(), signal.SIGTERM)
+    assert newest() != "model/net-0" and [event.kind for event in events].count("weights") == 1
 
 
 @pytest.mark.parametrize(
@@ -312,3 +347,15 @@ def test_a_script_may_empty_its_directory_before_each_save(fault_at):
 
     protected(emptying, 20, fault)
     assert steps_in(newest()) == 20 and rt.load_report("resilient_train_run").fault_count
+
+
+@pytest.mark.parametrize(
+    "moves, reads, warnings", [(False, True, 1), (True, True, 0), (False, False, 0)], ids=["stuck", "moved", "unused"]
+)
+def test_a_loop_that_waits_for_a_global_step_which_nothing_moves_is_warned_of(caplog, moves, reads, warnings):
+    with rt.protect(), tf.Graph().as_default(), tf.Session() as session:
+        model, step = Model(has_global_step=moves), tf.train.get_or_create_global_step()
+        session.run(tf.global_variables_initializer())
+        for _ in range(1100):
+            session.run(model.train_op), session.run(step if reads else model.loss)
+    assert caplog.text.count("no run has moved it") == warnings and os.listdir(".") == ["model"]

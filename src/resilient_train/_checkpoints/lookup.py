@@ -5,7 +5,7 @@ The script may be an evaluator beside another process's training, so nothing is 
 
 import contextlib
 import os
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Dict, List, Optional, Sequence, Set, Tuple
 
 from resilient_train._checkpoints import names, resume, state
 from resilient_train._checkpoints.resume import ResumePlan
@@ -80,6 +80,21 @@ class Lookups:
                 resume.carry_out(found, self._ledger, _LISTED)
         return resume.entries(found, _LISTED) if found.rejected or found.state.condition != "sound" else None
 
+    def valid_among(self, listed: Sequence[str]) -> Optional[List[str]]:
+        """For a state file of another name, which may list only some of a directory's checkpoints. It is not rebuilt.
+
+        Returns the paths up to the newest valid one, or None if TensorFlow's own answer stands.
+        """
+        rejected = []
+        with contextlib.suppress(CheckpointError, OSError):  # As in ``newest_valid``.
+            for prefix in reversed(listed):
+                status = self._verify(file_system(prefix), prefix)
+                if status.good:
+                    self._warn_of(rejected, prefix)
+                    return list(listed[: -len(rejected)]) if rejected else None
+                rejected.append(status)
+        return None
+
     def before_save(self, directory: str) -> None:
         """The script proves to be the one that trains there, and may be about to overwrite a bad checkpoint."""
         found = self._passed_over.pop(_key(directory), None)
@@ -96,10 +111,13 @@ class Lookups:
     def _pass_over(self, found: ResumePlan) -> None:
         assert found.resume
         self._passed_over[_key(found.model_dir)] = found
-        for status in found.rejected:
+        self._warn_of(found.rejected, found.resume.prefix)
+
+    def _warn_of(self, rejected: Sequence[CheckpointStatus], given: str) -> None:
+        for status in rejected:
             self._ledger.warn_once(
                 "{} cannot be restored: {}.\nThe script is given {} as the newest checkpoint.".format(
-                    printable(status.prefix), status.problem, printable(found.resume.prefix)
+                    printable(status.prefix), status.problem, printable(given)
                 )
             )
 

@@ -16,9 +16,11 @@ def _get_state(scope: ProtectionScope, original: Original, checkpoint_dir: Any, 
     """A protected call has chosen its checkpoint already, and its warm start is never replaced."""
     progress_reads.report(checkpoint_dir)
     graph = tf.get_default_graph()
-    is_path = isinstance(checkpoint_dir, (str, os.PathLike)) and latest_filename in (None, state.NAME)
+    is_path = isinstance(checkpoint_dir, (str, os.PathLike))
     if not (is_path and scope.is_block) or scope.calls or scope.is_serving or isinstance(Run.of(graph), TrainingRun):
         return original(checkpoint_dir, latest_filename)
+    if latest_filename not in (None, state.NAME):
+        return _get_named_state(scope, original(checkpoint_dir, latest_filename))
     directory = os.fsdecode(checkpoint_dir)
     weights = {each.name.rpartition(":")[0] for each in graph.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES)}
     listed = scope.custom_loop.checkpoints.newest_valid(directory, weights) if directory else None
@@ -29,6 +31,14 @@ def _get_state(scope: ProtectionScope, original: Original, checkpoint_dir: Any, 
             raise
         stock = None
     return stock if listed is None else savers.checkpoint_state([state.path_of(directory, e) for e in listed], stock)
+
+
+def _get_named_state(scope: ProtectionScope, stock: Any) -> Any:
+    if stock is None:
+        return None
+    older = [path for path in stock.all_model_checkpoint_paths if path != stock.model_checkpoint_path]
+    listed = scope.custom_loop.checkpoints.valid_among([*older, stock.model_checkpoint_path])
+    return stock if listed is None else savers.checkpoint_state(listed, stock)
 
 
 def _list(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:

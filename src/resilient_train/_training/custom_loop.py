@@ -6,9 +6,10 @@ from typing import Any, Callable, Iterator, Optional, TypeVar
 
 from resilient_train._errors import NonFiniteError, RestartRequiredError
 from resilient_train._input.context import InputContext
-from resilient_train._policy import Policy
+from resilient_train._ledger.log import LOGGER
+from resilient_train._policy import Policy, changed_settings
 from resilient_train._text import listed, printable
-from resilient_train._tf import sessions, tf
+from resilient_train._tf import VERSION, sessions, tf
 from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.effects import Effects
 from resilient_train._training.loop_checkpoints import LoopCheckpoints
@@ -36,6 +37,7 @@ class CustomLoopRun(Run):
         self._has_model_dir = model_dir is not None
         self._signals = Signals(policy.grace_secs, self.ledger, self._leave_at_signal)
         self._thread = threading.local()
+        self._beginning = threading.RLock()
         #: The session that trained or read weights last, until it is closed or another is made.
         self._session: Any = None
         self._start_step: Optional[int] = None
@@ -43,7 +45,7 @@ class CustomLoopRun(Run):
         self._verdict: Optional[BaseException] = None
         #: The exit code, once SIGTERM has been answered.
         self._exit_code = 0
-        self._has_run = False
+        self._has_run = self._has_signals = False
         self._untrained: Optional[LoopSession] = None
 
     @staticmethod
@@ -67,6 +69,13 @@ class CustomLoopRun(Run):
             return action()
         state, self._has_run = self.state_of(session), True
         effects = state.variables.effects(fetches)
+        self._take_signals(state)
+        if state.finds_global_step_stuck(effects):
+            LOGGER.warning(  # In the log alone, since the loop may well end.
+                "The loop reads the global step, but no run has moved it in %s steps. A limit or a schedule that goes "
+                "by it is never reached. Give it to the optimizer, as in minimize(loss, global_step=global_step).",
+                format(state.steps, ","),
+            )
         with attached_or_new(session.graph, InputContext).real_errors():
             if state.variables.trains(effects):
                 return self._step(session, state, effects, action)
@@ -84,6 +93,7 @@ class CustomLoopRun(Run):
 
     def save(self, session: Any, call: SaveCall, is_export: bool = False) -> Optional[str]:
         state = self.state_of(session)
+        self._take_signals(state)
         with self._deferring_signals(), self._busy(), self.link.activity("saving"), state.between_steps():
             if state.check(session):
                 raise self._diverged(state, "so they are not saved")
@@ -135,8 +145,9 @@ class CustomLoopRun(Run):
             raise SystemExit(self._exit_code)
         if state.poisoned:  # The script has had its turn to go back to a checkpoint by itself.
             raise self._diverged(state, "so training stops")
-        if session is not self._session or not state.steps:
-            self._begin(session, state)
+        if session is not self._session or not state.has_begun:
+            with self._beginning:
+                self._begin(session, state)
         with self._deferring_signals():
             with state.in_step(), self.link.activity("training"):
                 result = action()
@@ -150,7 +161,7 @@ class CustomLoopRun(Run):
         return result
 
     def _begin(self, session: Any, state: LoopSession) -> None:
-        if not state.steps:
+        if not state.has_begun:
             if session is not self._session:
                 self.leave_session()
             with self._busy(), self.link.activity("starting"):
@@ -158,10 +169,25 @@ class CustomLoopRun(Run):
             if self._verdict:
                 self.ledger.warn_once("The script goes on with another session. " + str(self._verdict))
             self._verdict = None
-            self._start_step = state.base if self._start_step is None else self._start_step
+            self._record_start(state)
             self._record_weights(state, "train")
-        self._session = session
-        self._signals.install()
+        self._session, state.has_begun, self._has_signals = session, True, False
+        self._take_signals(state)
+
+    def _take_signals(self, state: LoopSession) -> None:
+        """Only the main thread can, and the steps may be taken on others."""
+        if state.has_begun and not self._has_signals and threading.current_thread() is threading.main_thread():
+            self._has_signals = True
+            self._signals.install()
+
+    def _record_start(self, state: LoopSession) -> None:
+        if self._start_step is None:
+            self._start_step = state.base
+            self.ledger.record(
+                "run_started", "", tensorflow=".".join(map(str, VERSION)), policy=changed_settings(self.policy)
+            )
+        verb = "resumes" if state.base else "starts"
+        self.ledger.record("resumed", "Training {} at step {:,}.".format(verb, state.base), step=state.base)
 
     def _record_weights(self, state: LoopSession, mode: str) -> None:
         origin = state.origins.origin(None if mode == "train" else state.read)

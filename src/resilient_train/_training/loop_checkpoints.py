@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from typing import Any, List, Optional, Set, Tuple
+from typing import Any, List, Optional, Sequence, Set, Tuple
 
 from resilient_train._checkpoints import last_good, names, resume
 from resilient_train._checkpoints.lookup import Lookups
@@ -41,6 +41,12 @@ class LoopCheckpoints:
         with self._link.activity("starting"):
             is_own = self._link.has_saved_in(directory)
             return self._lookups.newest_valid(directory, weights, self._spare_in(directory) if is_own else None)
+
+    def valid_among(self, listed: Sequence[str]) -> Optional[List[str]]:
+        """See ``Lookups``."""
+        self.has_looked = True
+        with self._link.activity("starting"):
+            return self._lookups.valid_among(listed)
 
     def was_looked_up(self, prefix: Optional[str]) -> bool:
         return prefix is not None and self._lookups.was_asked_for(_directory_of(prefix))

@@ -14,6 +14,8 @@ from resilient_train._training.origins import WeightOrigins, variables_of
 _STEPS_BETWEEN_LOOKS = 100
 #: A save on another thread waits this long for the step in progress, which may be waiting for that thread.
 _STEP_WAIT_SECS = 10
+#: A global step is stuck once this many steps have each seen it read, and nothing has written it.
+_STUCK_STEPS = 1000
 
 
 class LoopSession:
@@ -27,6 +29,7 @@ class LoopSession:
         self.base = 0
         #: Whether it began with a checkpoint that an earlier launch saved.
         self.has_resumed = False
+        self.has_begun = False
         #: Whether its weights have been replaced since its last step, as by their moving averages.
         self.is_replaced = False
         #: The weights that runs have read without training.
@@ -39,6 +42,8 @@ class LoopSession:
         self._checked_at = self._next_look = 0
         self._turn = threading.Condition()
         self._stepping = self._saving = 0
+        self._stuck_steps = self._read_at = 0
+        self._moves_global_step = False
 
     @property
     def step(self) -> int:
@@ -71,6 +76,17 @@ class LoopSession:
         self.is_replaced = False
         if not effects.updated <= self._updated:
             self._updated, self._live = self._updated | effects.updated, None
+
+    def finds_global_step_stuck(self, effects: Effects) -> bool:
+        """For each run. It is true once. A global step that the loop never uses is no fault."""
+        name = self.variables.global_step
+        if self._moves_global_step or not self.steps:
+            return False
+        self._moves_global_step = name in effects.updated or any(each.variable == name for each in effects.assigned)
+        if self._moves_global_step or name not in effects.read or self._read_at == self.steps:
+            return False
+        self._stuck_steps, self._read_at = self._stuck_steps + 1, self.steps
+        return self._stuck_steps == _STUCK_STEPS
 
     def note(self, effects: Effects, feed_dict: Any) -> None:
         """After a run that is no step."""
