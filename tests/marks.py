@@ -1,10 +1,10 @@
-"""``pyproject.toml`` says what the marks mean."""
+"""``pytest.ini`` says what the marks mean."""
 
 import pytest
 
 
 def thorough(*values, **options):
-    """One variant of a test that runs on TensorFlow 1.15 alone."""
+    """One variant of a test that is left to CI."""
     return pytest.param(*values, marks=pytest.mark.thorough, **options)
 
 

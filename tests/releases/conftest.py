@@ -1,0 +1,1 @@
+from tests.fixtures import binary_graph_file  # noqa: F401
