@@ -38,6 +38,13 @@ def test_each_fault_is_named_by_its_kind_its_place_and_its_example(check):
     assert [(row["name"], row["boxes"]) for row in result["checked"][0]["classes"]] == [("cat", 29), ("Dog", 11)]
 
 
+def test_the_one_record_without_its_format_is_named_and_one_without_boxes_is_not(check):
+    usual = {"image/format": "jpeg"}
+    records = [detection(usual)] * 20 + [detection(name="odd.jpg"), detection({**usual, **NO_BOXES})]
+    result = check(write("a.record", framed(records)))
+    assert (result["faults"], findings(result, "name")) == (0, [("wrong_feature", "odd.jpg")])
+
+
 def altered(rng):
     """Up to three features get a value at or near the edge of a rule."""
     edges = [0.0, -0.0, 1.0, 0.5, 0.125, 1.001, -0.001, 1.02, float("nan"), float("inf")]

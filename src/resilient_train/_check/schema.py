@@ -73,8 +73,7 @@ class Schema:
     def uneven(self) -> Iterator[str]:
         """A sentence for each way in which the records differ, where too many do for each to be named."""
         for name, usual in self.features.items():
-            expected = name.startswith(keys.OBJECT_PREFIX) or self._may_vary(name)
-            if usual.present < self._tally.records and not (usual.is_required or expected):
+            if usual.present < self._tally.records and not (usual.is_required or self._may_be_absent(name)):
                 yield "{} is in {:,} of {:,} records".format(_shown(name), usual.present, self._tally.records)
             for trait in usual.split:
                 groups = self._tally.features[name][trait].most_common()
@@ -96,6 +95,9 @@ class Schema:
 
     def _may_vary(self, name: bytes) -> bool:
         return any(fnmatch.fnmatchcase(_shown(name), pattern) for pattern in self._settings.varying)
+
+    def _may_be_absent(self, name: bytes) -> bool:
+        return name.startswith(keys.OBJECT_PREFIX) or self._may_vary(name)
 
     def _usual(self, name: bytes, counts: Dict[str, Counter[Any]]) -> Usual:
         present, contents = sum(counts[traits.VALUES].values()), counts[traits.CONTENT]
@@ -127,7 +129,7 @@ class Schema:
                 split.append(trait)
         if traits.BYTES_A_PIXEL in values and traits.BYTES in split:
             split.remove(traits.BYTES)
-        return Usual(present, is_fixed and _is_most(present, self._tally.records), values, split)
+        return Usual(present, not self._may_be_absent(name) and _is_most(present, self._tally.records), values, split)
 
     def _absences(self, names: Any) -> Iterator[Difference]:
         for name in (name for name in self._required if name not in names):
