@@ -85,7 +85,7 @@ class Lookups:
 
         Returns the paths up to the newest valid one, or None if TensorFlow's own answer stands.
         """
-        rejected = []
+        rejected: List[CheckpointStatus] = []
         with contextlib.suppress(CheckpointError, OSError):  # As in ``newest_valid``.
             for prefix in reversed(listed):
                 status = self._verify(file_system(prefix), prefix)
