@@ -54,6 +54,7 @@ def test_the_resume_flag_is_given_the_newest_valid_checkpoint(bench, tear, start
     options = ["--relaunch-args=--restore={checkpoint}"]
     result = run(bench, "kill:2", "kill:8", *tear, "--directory=model{pid}", options=options)
     assert result[:2] == (0, [0, 0, start, 12]), result.err
+    assert result.err.count("have been cut short") == len(tear)
 
 
 def test_a_loop_that_waits_for_a_dead_loader_is_relaunched(bench):

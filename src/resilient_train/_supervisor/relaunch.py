@@ -107,11 +107,16 @@ class LaunchHistory:
         self.unfinished = directory, save.model
         self.recent_saves = self.recent_saves[-_MAX_RECENT_SAVES:] + [(directory, save)]
 
-    def pass_over_damaged_saves(self) -> None:
-        """A loop's newest checkpoint in each directory becomes the last whose files have the sizes they were given."""
+    def pass_over_damaged_saves(self) -> List[Tuple[Checkpoint, Checkpoint]]:
+        """A loop's newest checkpoint in each directory becomes the last whose files have the sizes they were given.
+
+        Returns each that was passed over, with the one in its place.
+        """
+        before = dict(self.checkpoints)
         for directory, save in self.recent_saves:
             if directory in self.checkpoints and _is_whole(save):
                 self.checkpoints[directory] = Checkpoint(save.prefix, save.step, save.files)
+        return [(old, self.checkpoints[name]) for name, old in before.items() if old.step > self.checkpoints[name].step]
 
     @property
     def newest_checkpoint(self) -> Optional[Checkpoint]:

@@ -23,7 +23,7 @@ from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
 from resilient_train._supervisor.relaunch import LaunchHistory, canonical
 from resilient_train._supervisor.signals import SignalForwarder
-from resilient_train._text import counted, describe_error
+from resilient_train._text import counted, describe_error, printable
 
 _GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
 #: Only a chief saves checkpoints. For any other task, a launch that lasts this long is progress.
@@ -212,7 +212,11 @@ class Supervisor:
     def _before_relaunch(self, attempt: Attempt) -> None:
         if attempt.rule.name == "cudnn_start":
             self._environment[_GROWTH_VARIABLE] = "true"
-        self._history.pass_over_damaged_saves()
+        for damaged, older in self._history.pass_over_damaged_saves():
+            self._events.ledger.warn_once(
+                "The files of {} have been cut short or removed since it was saved. The last good checkpoint is {}, of "
+                "step {:,}.".format(printable(damaged.prefix), printable(older.prefix), older.step)
+            )
         for directory, checkpoint in self._history.checkpoints.items():
             self._backup.protect(directory, checkpoint)
 
