@@ -57,7 +57,7 @@ def test_without_a_timeout_a_stall_is_judged_by_the_runs_own_steps_and_named_onc
     assert scene.wait(10000) is None
 
 
-@pytest.mark.parametrize("name", ["starting", "saving", "evaluating", "waiting"])
+@pytest.mark.parametrize("name", ["starting", "replaying", "saving", "evaluating", "waiting"])
 def test_other_work_is_no_hang(tmp_path, name):
     scene = Scene(tmp_path, 5)
     scene.step()
@@ -75,7 +75,7 @@ def test_the_scripts_own_code_is_no_hang(tmp_path):
     assert scene.wait(10000) is None
 
 
-@pytest.mark.parametrize("name", ["starting", "saving", "evaluating", None])
+@pytest.mark.parametrize("name", ["starting", "replaying", "saving", "evaluating", None])
 def test_other_work_that_computes_nothing_is_a_hang_unless_session_runs_end(tmp_path, name):
     scene = Scene(tmp_path, 5)
     scene.step()

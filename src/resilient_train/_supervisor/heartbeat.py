@@ -13,7 +13,8 @@ _BYTES = 9 * 8
 _PLACES = {
     "training": "in a step",
     "saving": "in a save or an export",
-    "starting": "while it creates a session, restores, or brings the input to its position",
+    "starting": "while it creates a session or restores",
+    "replaying": "while it brings the input to its position",
     "evaluating": "in a session run that does not train",
     "": "in the script's own code",
 }
@@ -119,7 +120,9 @@ class Activities:
 
     def _publish(self) -> None:
         innermost = [stack[-1] for stack in self._stacks.values() if stack]
-        place = next((name for name in ("saving", "training", "starting", "evaluating") if name in innermost), None)
+        place = next(
+            (name for name in ("saving", "training", "starting", "replaying", "evaluating") if name in innermost), None
+        )
         self._cells[PLACE] = _NAMES.index("" if self._is_in_loop and not innermost else place)
 
 

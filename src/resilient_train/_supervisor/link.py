@@ -66,7 +66,7 @@ class Link:
         """Says where the ledger of a hand-written loop is."""
 
     def activity(self, name: str) -> ContextManager[object]:
-        """Says what this thread does: "training", "starting", "saving", "evaluating" or "waiting".
+        """Says what this thread does: "training", "starting", "replaying", "saving", "evaluating" or "waiting".
 
         Only "waiting" may take any time, however idle the process is.
         """

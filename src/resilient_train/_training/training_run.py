@@ -187,7 +187,7 @@ class TrainingRun(Run):
         try:
             position = self.position
             if position:
-                with self.link.activity("waiting"):
+                with self.link.activity("replaying"):
                     self.with_real_error(lambda: position.advance(session, fetches, self.poll))
             self._signals.deferring = True
             result = self.with_real_error(action)
