@@ -1,5 +1,6 @@
 """Tells weights that have turned non-finite from variables that hold NaN or infinity on purpose."""
 
+import math
 import re
 from typing import Any, Container, List, Optional
 
@@ -14,6 +15,8 @@ _SLICE_LENGTH = 1 << 20
 
 
 def is_finite(value: Any) -> bool:
+    if isinstance(value, (np.float32, np.float64)):  # A loop's loss comes here after each step.
+        return math.isfinite(value)
     flat = np.ravel(value)
     if flat.dtype.kind not in "fc" and flat.dtype.name != "bfloat16":
         return True

@@ -1,7 +1,8 @@
 """What a session run does to the variables of its graph."""
 
 import os
-from typing import Any, Dict, FrozenSet, Iterable, List, Mapping, NamedTuple, Optional, Set, Tuple
+from collections.abc import Mapping
+from typing import Any, Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Set, Tuple
 
 from resilient_train._tf.core import constant_value, tf
 from resilient_train._tf.graphs import ops_before, ops_of
@@ -114,7 +115,7 @@ class Variables:
 
 def leaves(nested: Any) -> List[Any]:
     """Of a run's fetches or results. ``nest`` sorts keys, so it fails on a ``MonitoredSession``'s, which are hooks."""
-    if isinstance(nested, (dict, Mapping)):
+    if isinstance(nested, Mapping):
         nested = list(nested.values())
     elif hasattr(type(nested), "__attrs_attrs__"):
         nested = [getattr(nested, field.name) for field in nested.__attrs_attrs__]
