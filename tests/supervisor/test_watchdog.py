@@ -96,6 +96,15 @@ def test_a_wait_for_a_loader_gets_the_time_of_a_step(tmp_path, sign):
     assert scene.wait(1000) == (5, True)
 
 
+def test_a_loop_that_spins_while_it_waits_for_a_dead_loader_is_ended_too(tmp_path):
+    scene = Scene(tmp_path, 5)
+    scene.step(), scene.look()
+    scene.activities.pop(threading.get_ident(), "training")
+    scene.computes = True
+    scene.watchdog.thread_died("The loader has died.", 1)
+    assert scene.wait(1000) == (50, True)
+
+
 def test_nothing_is_due_once_the_loop_has_closed_its_session(tmp_path):
     scene = Scene(tmp_path, 5)
     scene.step()

@@ -167,7 +167,7 @@ class Watchdog:
 
     def start(self, now: float) -> None:
         self._last, self._looked_at = HeartbeatSample(), now
-        self._stalled_secs = self._idle_secs = 0.0
+        self._stalled_secs = self._idle_secs = self._since_death_secs = 0.0
         self._warned = False
         self._dead_thread, self._died_at = "", 0
 
@@ -181,7 +181,7 @@ class Watchdog:
         if (sample.steps, sample.stretch, sample.runs) != (last.steps, last.stretch, last.runs):
             if last.warm and sample.steps != last.steps:
                 self._step_secs.append(self._stalled_secs)
-            self._stalled_secs = self._idle_secs = 0.0
+            self._stalled_secs = self._idle_secs = self._since_death_secs = 0.0
             self._warned = False
             if sample.steps > self._died_at + _STEPS_PAST_A_THREAD:
                 self._dead_thread = ""
@@ -197,6 +197,9 @@ class Watchdog:
             return None
         busy_secs = (sample.busy_ticks - last.busy_ticks) * TICK_SECS
         self._idle_secs = max(0.0, self._idle_secs + gap - _BUSY_WEIGHT * busy_secs)
+        self._since_death_secs += gap * bool(self._dead_thread and sample.place == "")
+        if self._since_death_secs >= self._timeout_secs * self._long_factor:  # Some loops spin while they wait.
+            return self._judge(self._since_death_secs, True, "The loop has run no step for {}")
         if awaits_input:
             return self._judge(self._idle_secs, False, "The loop has waited {} for its input, and nothing is computed")
         return self._judge(self._idle_secs, True, "The process has been idle for {} " + _PLACES[sample.place])
