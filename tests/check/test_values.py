@@ -128,7 +128,7 @@ def test_mask_files_are_checked_too(check):
 
 def altered_png(rng):
     """Its checksums are right, so that only a reader that looks further can tell."""
-    data = picture(rng.randint(1, 30), 9, "PNG", rng.choice(["1", "L", "P", "LA", "RGB", "RGBA", "I"]))
+    data = picture(rng.randint(1, 30), 9, "PNG", rng.choice(["1", "L", "P", "LA", "RGB", "RGBA", "I;16"]))
     chunks, at = [], 8
     while at < len(data):
         end = at + 8 + struct.unpack_from(">I", data, at)[0]

@@ -17,7 +17,8 @@ LABEL, TEXT, IMAGE = "image/object/class/label", "image/object/class/text", "ima
 def picture(height=24, width=32, kind="JPEG", mode="RGB", seed=0, **options):
     image = Image.frombytes("RGB", (width, height), random_bytes(random.Random(seed), 3 * height * width))
     buffer = io.BytesIO()
-    image.convert(mode).save(buffer, kind, **options)
+    # Old releases of Pillow reach 16 bits only by way of grey.
+    image.convert("L" if mode == "I;16" else mode).convert(mode).save(buffer, kind, **options)
     return buffer.getvalue()
 
 
