@@ -168,3 +168,14 @@ def test_a_look_at_the_checkpoint_does_not_lengthen_a_loop_of_fixed_length(bench
 def test_a_count_that_comes_from_nowhere_visible_does_not_end_as_a_success(bench):
     result = bench.run("for _ in 'x' * int(str(1 if link.relaunched else 3)):\n    train(4, die_at=(9,))")
     assert result.code == 1 and "--script-resumes" in result.err
+
+
+@pytest.mark.parametrize("options, code", [([], 1), (["--script-resumes"], 0)])
+def test_a_script_that_takes_a_checkpoint_for_the_end_of_training_is_no_success(bench, options, code):
+    result = bench.run("if not saved_step():\n    train(10, die_at=(6,))", *options)
+    assert (result.code, "ended without training" in result.err) == (code, bool(code))
+
+
+def test_a_script_may_leave_out_training_that_was_complete(bench):
+    source = "if not saved_step():\n    train(10)\n    os.kill(os.getpid(), 9)"
+    assert bench.run(source).code == 0 and len(bench.report().of_kind("relaunch")) == 1

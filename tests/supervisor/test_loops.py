@@ -61,3 +61,8 @@ def test_a_loop_that_waits_for_a_dead_loader_is_relaunched(bench):
     result = run(bench, "loader_dies:8", "--resumes", options=["--hang-timeout-secs=2"])
     assert result.code == 0 and result.out[:2] == [0, 6] and result.out[-1] == 12
     assert "image file is truncated" in bench.report().of_kind("stall")[0].message
+
+
+def test_a_relaunch_that_leaves_out_the_loop_is_no_success(bench):
+    result = run(bench, "kill:8", "--once")
+    assert result[:2] == (1, [0]) and "cut short at step 7" in result.err

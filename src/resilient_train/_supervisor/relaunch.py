@@ -123,6 +123,15 @@ class LaunchHistory:
         directories = self.directories + self.loop_directories
         return next((self.checkpoints[name] for name in reversed(directories) if name in self.checkpoints), None)
 
+    def is_cut_short(self, loop_step: Optional[int]) -> bool:
+        """Whether training had more to do than is saved. ``loop_step`` is that of a launch that died inside a loop."""
+        for directory, calls in self.calls.items():
+            saved = self.checkpoints[directory].step if directory in self.checkpoints else 0
+            if calls[-1].end is None and not calls[-1].is_done_at(saved):
+                return True
+        newest = self.newest_checkpoint
+        return bool(self.loop_ledger and loop_step and loop_step > (newest.step if newest else 0))
+
     @classmethod
     def from_json(cls, fields: Dict[str, Any]) -> "LaunchHistory":
         """The reverse of ``vars(history)`` sent as JSON."""

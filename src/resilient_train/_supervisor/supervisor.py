@@ -18,7 +18,7 @@ from resilient_train._supervisor.channel import Message
 from resilient_train._supervisor.child import POLL_SECS, Launch
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.exit_status import ProcessExit, signal_name
-from resilient_train._supervisor.heartbeat import Watchdog
+from resilient_train._supervisor.heartbeat import HeartbeatSample, Watchdog
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
 from resilient_train._supervisor.relaunch import LaunchHistory, canonical
@@ -58,6 +58,8 @@ class Supervisor:
         #: Why the run must not go on, whatever the exit status says.
         self._stop_reason = ""
         self._step: Optional[int] = None
+        #: The step at which a launch died with training left to do, until a later one takes it up.
+        self._cut_at: Optional[int] = None
         self._exit = ProcessExit(1)
         self._spare_directory = os.path.join(tempfile.gettempdir(), "resilient-train-spare-" + uuid.uuid4().hex)
         #: The steps of the last launch that failed, and how many in a row have failed with no more.
@@ -132,9 +134,23 @@ class Supervisor:
         self._has_stepped |= launch.sample.steps > 0
         if not self._role.is_chief and self._clock() - started > _STEADY_SECS:
             self._retrier.reset_attempts()
+        self._mind_unfinished(launch.sample)
         if self._exit.status and not self._stop_reason and self._signals.stop_signal is None:
             self._mind_repeats(launch.sample.steps)
             raise _Died()
+
+    def _mind_unfinished(self, sample: HeartbeatSample) -> None:
+        """Some scripts leave out training if they find its directory or a checkpoint, as a relaunch does."""
+        if sample.step is not None:
+            is_in_loop = sample.place is not None or self._has_diverged
+            self._cut_at = sample.step if self._history.is_cut_short(sample.step if is_in_loop else None) else None
+        elif self._cut_at is not None and self._role.is_chief and not self._job.script_resumes:
+            if not (self._exit.status or self._stop_reason or self._signals.stop_signal):
+                self._stop_reason = (
+                    "The relaunched script has ended without training, though training was cut short at step {:,}. It "
+                    "may take the directory or a checkpoint for a sign that training is done. Give it its resume flag "
+                    "with --relaunch-args, or give --script-resumes if it is right.".format(self._cut_at)
+                )
 
     def _mind_repeats(self, steps: int) -> None:
         """A loop that counts its steps afresh, and always fails at the same count, saves each time and never ends."""

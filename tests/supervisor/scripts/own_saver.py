@@ -18,7 +18,10 @@ parser.add_argument("--directory", default="model")
 parser.add_argument("--restore")
 parser.add_argument("--resumes", action="store_true")
 parser.add_argument("--keep", type=int, default=5)
+parser.add_argument("--once", action="store_true", help="Leaves if the directory exists.")
 options = parser.parse_args()
+if options.once and os.path.exists(options.directory):
+    parser.exit()
 
 
 def happens(name, step):
