@@ -79,3 +79,10 @@ def test_a_non_finite_tensor_is_rolled_back():
     for message in ("LossTensor is inf or nan.", ""):
         error = error_of(lambda message=message: tf.check_numerics(tf.log(-1.0), message))
         assert verdict(error, Phase.STEP) is Verdict.ROLL_BACK
+
+
+@pytest.mark.parametrize("phase, name", [(Phase.SAVE, "save_interrupted"), (Phase.READ, "storage")])
+def test_the_end_of_the_retries_of_gcs_is_a_fault_of_the_storage(phase, name):
+    message = "All 10 retry attempts failed. The last failure: Unavailable: Error executing an HTTP request"
+    rule = diagnose(Symptom.of(tf.errors.AbortedError(None, None, message), phase))
+    assert (rule.name, rule.verdict) == (name, Verdict.RETRY)

@@ -1,4 +1,4 @@
-"""An S3 server, behind a proxy that counts downloads and cuts chosen replies short.
+"""An S3 server, behind a proxy that counts downloads, cuts chosen replies short and fails chosen requests.
 
 Both run in a process of their own, since TensorFlow holds the interpreter's lock through some of its requests.
 """
@@ -24,12 +24,20 @@ class Proxy(http.server.ThreadingHTTPServer):
         connection.request("PUT", "/bucket")
         assert connection.getresponse().status == 200
         self.cut_replies("", [])
+        self.fail_requests([], "", 0)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def cut_replies(self, part, turns):
         """A turn for each download with ``part`` in its path: "dropped" closes the connection halfway, "halved"
         and "emptied" state the lesser length, and None leaves it whole."""
         self.part, self.turns, self.cuts, self.downloads = part, iter(turns), [], collections.Counter()
+
+    def fail_requests(self, methods, part, count):
+        """The next requests with ``part`` in their path get an error that the client does not retry by itself."""
+        self.failing, self.failures_left = (methods, part), count
+
+    def failures_to_come(self):
+        return self.failures_left
 
     def endpoint(self):
         return "127.0.0.1:{}".format(self.server_port)
@@ -55,8 +63,19 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
 
+    def fail(self):
+        body = b"<Error><Code>OperationAborted</Code><Message>Try again.</Message></Error>" * (self.command != "HEAD")
+        self.send_response(409)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        methods, part = self.server.failing
+        if self.command in methods and part in self.path and self.server.failures_left:
+            self.server.failures_left -= 1
+            return self.fail()
         connection = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
         connection.request(
             self.command, self.path, body, {k: v for k, v in self.headers.items() if k.lower() != "expect"}

@@ -8,6 +8,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
+from resilient_train._tf.gfile import GFileSystem
 from tests import damage
 from tests.remote.proxy import Manager
 from tests.support import (
@@ -45,6 +46,7 @@ def proxy():
 @pytest.fixture
 def home(proxy):
     proxy.cut_replies("", [])
+    proxy.fail_requests([], "", 0)
     return "s3://bucket/" + uuid.uuid4().hex
 
 
@@ -127,3 +129,34 @@ def test_nothing_is_downloaded_twice_and_a_cut_restore_condemns_nothing(home, pr
     LOOPS["estimator"](job)
     assert proxy.cut_count() == 2
     assert (seen(job.model_dir), rt.load_report(job.model_dir).checkpoints_set_aside) == (sorted(all_but(12) * 3), ())
+
+
+@pytest.mark.parametrize("methods", [["HEAD"], ["HEAD", "GET"]], ids=["head", "outage"])
+def test_a_failed_request_is_not_a_missing_file(home, proxy, methods):
+    fs, path = GFileSystem(), upload(home + "/a[1]", b"data")
+    assert (fs.exists(home + "/a"), fs.listdir(home + "/none"), fs.exists(home + "x")) == (False, [], False)
+    assert not fs.exists("s3://none/a/b")
+    proxy.fail_requests(methods, "", 999)
+    assert not tf.gfile.Exists(path)
+    for call in (fs.exists, fs.stat, fs.read):
+        with pytest.raises(ConnectionError):
+            call(path)
+
+
+@pytest.mark.parametrize("part", ["m/checkpoint", "model.ckpt-2.index", "model.ckpt-2.data", "a.rec"])
+def test_failed_head_requests_cost_no_checkpoint_and_no_record(home, proxy, tmp_path, part):
+    write_records(tmp_path / "a.rec", range(8))
+    job = Job(home + "/m", records_input([upload(home + "/a.rec", (tmp_path / "a.rec").read_bytes())]))
+    LOOPS["estimator"](job)
+    proxy.fail_requests(["HEAD"], part, 3)
+    LOOPS["estimator"](job)
+    assert proxy.failures_to_come() == 0
+    assert (seen(job.model_dir), rt.load_report(job.model_dir).checkpoints_set_aside) == (sorted(all_but(8) * 2), ())
+
+
+@pytest.mark.parametrize("part", [".data-", "model.ckpt-4.meta"])
+def test_a_failed_upload_is_retried_and_costs_no_step(home, proxy, part):
+    job = Job(home + "/m", steps=6, save_every=4, after_step={2: lambda: proxy.fail_requests(["PUT"], part, 2)})
+    LOOPS["estimator"](job)
+    assert (proxy.failures_to_come(), job.runs, seen(job.model_dir)) == (0, 6, all_but(6))
+    assert {event.details["diagnosis"] for event in rt.load_report(job.model_dir).retries} == {"save_interrupted"}

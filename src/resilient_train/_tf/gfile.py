@@ -4,6 +4,7 @@ import contextlib
 import errno
 import io
 import os
+import re
 from typing import Any, BinaryIO, Iterator, List, cast
 
 from resilient_train._files import FileSystem, PathLike, Stat
@@ -12,6 +13,8 @@ from resilient_train._tf.core import internal, tf
 _io = internal("lib.io.file_io")
 #: The function through which TensorFlow's Python code replaces a file, as its owner and its name.
 RENAME = (_io, "rename")
+#: How S3 says that it has nothing to list, or nothing for this user.
+_NO_LISTING = ("NoSuchBucket", "AccessDenied")
 
 
 def replace_locally(source: PathLike, target: PathLike) -> None:
@@ -25,10 +28,12 @@ def replace_locally(source: PathLike, target: PathLike) -> None:
 
 
 @contextlib.contextmanager
-def _as_os_error(path: str) -> Iterator[None]:
+def _as_os_error(path: str, confirms: bool = True) -> Iterator[None]:
     try:
         yield
     except tf.errors.NotFoundError as error:
+        if confirms:
+            _confirm_missing(path)
         raise FileNotFoundError(errno.ENOENT, error.message, path) from error
     except (tf.errors.PermissionDeniedError, tf.errors.UnauthenticatedError) as error:
         raise PermissionError(errno.EACCES, error.message, path) from error
@@ -36,6 +41,22 @@ def _as_os_error(path: str) -> Iterator[None]:
         raise OSError(errno.EINVAL, error.message, path) from error
     except tf.errors.OpError as error:
         raise ConnectionError(errno.EIO, error.message, path) from error
+
+
+def _confirm_missing(path: str) -> None:
+    """S3's file system takes any failed request for a missing file. A listing of the parent reports its failure."""
+    path = path.rstrip("/")
+    if not re.match(r"s3://[^/]+/.", path):
+        return
+    try:
+        with _as_os_error(path, confirms=False):
+            listed = _io.get_matching_files(re.sub(r"[*?[\\]", r"\\\g<0>", path) + "*")
+    except OSError as error:  # TensorFlow cannot list the top of a bucket, which is an EINVAL.
+        if isinstance(error, ConnectionError) and not str(error.strerror).startswith(_NO_LISTING):
+            raise
+    else:
+        if path in listed:
+            raise ConnectionError(errno.EIO, "it is listed, but the request for it failed", path)
 
 
 class _Reader(io.RawIOBase):
@@ -66,7 +87,10 @@ class GFileSystem(FileSystem):
 
     def exists(self, path: str) -> bool:
         with _as_os_error(path):
-            return _io.file_exists(path)
+            is_found = _io.file_exists(path)
+        if not is_found:
+            _confirm_missing(path)
+        return is_found
 
     def listdir(self, path: str) -> List[str]:
         try:
