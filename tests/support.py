@@ -74,7 +74,7 @@ def as_input(dataset):
 
 def numbers_input(count=None, batch=1):
     def input_fn():
-        ids = np.arange(SLOTS if count is None else count)
+        ids = np.arange(SLOTS if count is None else count, dtype=np.int64)
         numbers = tf.data.Dataset.from_tensor_slices({"id": ids, "mean": np.float32(ids % 7 / 7)})
         return as_input((numbers.repeat() if count is None else numbers).batch(batch))
 

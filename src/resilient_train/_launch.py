@@ -10,7 +10,7 @@ import sys
 import types
 from typing import Any
 
-from resilient_train._supervisor import idleness, link, stacks
+from resilient_train._supervisor import console, idleness, link, stacks
 from resilient_train._supervisor.channel import Channel
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.supervised import SupervisedLink
@@ -21,12 +21,14 @@ def main(channel_directory: str) -> None:
     # Python has put the working directory first, unless it was told to put nothing there.
     extends_path = sys.path[:1] == [""]
     del sys.path[:extends_path]
-    from resilient_train._patching import progress_reads
+    from resilient_train._patching import exits, progress_reads
     from resilient_train._protect import protect
 
     channel = Channel(channel_directory)
     supervisor = SupervisedLink(channel, file_system)
     link.install(supervisor)
+    if supervisor.has_console:
+        console.write_unicode()
     faulthandler.enable()
     stacks.serve(channel)
     job = supervisor.job
@@ -37,7 +39,8 @@ def main(channel_directory: str) -> None:
     try:
         with protect(job.policy, model_dir=job.model_dir), progress_reads.reported(supervisor.has_past_calls):
             try:
-                _run_as_main(job, extends_path)
+                with exits.EXITS.active(supervisor.ended, all_threads=True):
+                    _run_as_main(job, extends_path)
             except SystemExit as leaving:
                 if leaving.code:
                     raise

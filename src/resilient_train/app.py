@@ -4,13 +4,13 @@ import itertools
 import json
 import os
 import re
-import shlex
 import sys
 from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence, Tuple, cast
 
 from absl import flags
 
 from resilient_train._policy import FIELDS, Policy
+from resilient_train._shell import split_words
 from resilient_train._supervisor import link
 from resilient_train._supervisor.job import Job, python_command
 from resilient_train._text import printable
@@ -118,7 +118,7 @@ def _job(own: flags.FlagValues) -> Job:
         sys.argv[1:],
         settings,
         own[_PREFIX + "model_dir"].value,
-        shlex.split(own[_PREFIX + "relaunch_args"].value),
+        split_words(own[_PREFIX + "relaunch_args"].value or ""),
         bool(own[_PREFIX + "script_resumes"].value),
     )
 

@@ -28,9 +28,17 @@ def wait_for(name):
         time.sleep(0.01)
 
 
-def die(number=signal.SIGKILL, last_words=""):
+def die(number=None, last_words=""):
+    """Without a signal, it is killed."""
     sys.stderr.write(last_words)
-    os.kill(os.getpid(), number)
+    if os.name != "nt":
+        os.kill(os.getpid(), number or signal.SIGKILL)
+    elif number == signal.SIGABRT:
+        os.abort()
+    else:
+        import _winapi
+
+        _winapi.TerminateProcess(_winapi.GetCurrentProcess(), 0xC0000005 if number == signal.SIGSEGV else 1)
 
 
 def saved_step(directory="model"):

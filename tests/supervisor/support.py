@@ -1,7 +1,6 @@
 """Runs scripts under real supervisors, each test in a directory of its own."""
 
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -23,6 +22,9 @@ RUN_HURRIED = [
     "run",
 ]
 PATIENCE_SECS = 120
+IS_WINDOWS = os.name == "nt"
+#: The exit codes of a supervisor whose script has died so.
+KILLED, ABORTED, CRASHED = (1, 3, 0xC0000005) if IS_WINDOWS else (137, 134, 139)
 
 
 class Result(NamedTuple):
@@ -52,12 +54,16 @@ def is_alive(pid):
 
 
 def _prepare():
+    import resource
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for number in (signal.SIGINT, signal.SIGHUP):  # A background job inherits them as ignored.
         signal.signal(number, signal.SIG_DFL)
 
 
 class Bench:
+    patience_secs = PATIENCE_SECS
+
     def __init__(self, path):
         self.path = path
         self.temp = path / "temp"
@@ -72,16 +78,18 @@ class Bench:
 
     def spawn(self, command, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        options = {"cwd": str(self.path), "env": self.env, "preexec_fn": _prepare, **pipes, **options}
-        self._processes.append(subprocess.Popen(command, start_new_session=True, **options))
+        session = {} if IS_WINDOWS else {"preexec_fn": _prepare, "start_new_session": True}
+        options = {"cwd": str(self.path), "env": self.env, **session, **pipes, **options}
+        self._processes.append(subprocess.Popen(command, **options))
         return self._processes[-1]
 
     def start(self, *options, script=("script.py",), command=RUN, **popen):
         return self.spawn([*command, "--backoff-secs=0", *options, *script], **popen)
 
     def finish(self, process, stdin=None):
-        out, err = process.communicate(stdin, timeout=PATIENCE_SECS)
-        return Result(process.returncode, *((text or b"").decode("utf-8", "replace") for text in (out, err)))
+        out, err = process.communicate(stdin, timeout=self.patience_secs)
+        texts = ((text or b"").decode("utf-8", "replace").replace(os.linesep, "\n") for text in (out, err))
+        return Result(process.returncode, *texts)
 
     def run(self, source, *options, **keywords):
         self.write(source)
@@ -104,5 +112,5 @@ class Bench:
     def close(self):
         for process in self._processes:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
+                process.kill() if IS_WINDOWS else os.killpg(process.pid, signal.SIGKILL)
                 process.wait()

@@ -4,6 +4,7 @@ import pytest
 
 from resilient_train._diagnosis import Verdict, diagnose
 from resilient_train._supervisor.exit_status import ProcessExit, failure_of
+from tests.supervisor.support import ABORTED, CRASHED, KILLED
 
 pytestmark = pytest.mark.no_tensorflow
 
@@ -71,7 +72,7 @@ def test_an_abort_is_relaunched_with_the_extra_arguments(bench):
 def test_a_lasting_fault_backs_off_and_stops_with_advice(bench):
     source = "note('launch'); die(signal.SIGSEGV, {!r})".format(DRIVER_FAULT)
     result = bench.run(source, "--model-dir=model", "--max-attempts=3", "--backoff-secs=0.01")
-    assert (result.code, len(bench.notes)) == (139, 3)
+    assert (result.code, len(bench.notes)) == (CRASHED, 3)
     first, second = bench.details("relaunch", "wait_secs")
     assert 0 < first <= 0.01 < second
     assert bench.report().outcome == "stopped"
@@ -106,7 +107,7 @@ def test_steps_stay_exact_though_the_script_was_edited_while_it_ran(bench):
 
 def test_saving_the_same_step_again_is_no_progress(bench):
     source = "note('launch'); link.enter('model', 'chief-0'); link.stepped(1); save(1); die()"
-    assert bench.run(source, "--max-attempts=2").code == 137
+    assert bench.run(source, "--max-attempts=2").code == KILLED
     assert len(bench.notes) == 2
 
 
@@ -114,8 +115,8 @@ def test_saving_the_same_step_again_is_no_progress(bench):
     "fault, code",
     [
         ("raise ValueError('CUDA_ERROR_UNKNOWN')", 1),
-        ("die()", 137),
-        ("import atexit; atexit.register(os.abort)", 134),
+        ("die()", KILLED),
+        ("import atexit; atexit.register(os.abort)", ABORTED),
         ("link.failed(RestartRequiredError('got over')); link.stepped(1); sys.exit(5)", 5),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 
 from resilient_train import _cli
 from resilient_train._policy import FIELDS
+from tests.supervisor.support import ABORTED
 
 pytestmark = pytest.mark.no_tensorflow
 
@@ -34,6 +35,7 @@ def test_it_sees_what_python_would_show_it(bench, target):
     assert list(bench.temp.iterdir()) == []
 
 
+@pytest.mark.posix
 def test_output_is_live_and_the_supervisor_has_no_tensorflow(bench):
     bench.write("print('out'); sys.stderr.write('a bar\\r'); wait_for('go')")
     process = bench.start()
@@ -49,7 +51,7 @@ def test_output_is_live_and_the_supervisor_has_no_tensorflow(bench):
 
 def test_the_last_words_after_a_flood_arrive(bench):
     result = bench.run("os.write(2, b'\\xff' * 3000000); die(signal.SIGABRT, 'last words\\n')", "--max-attempts=1")
-    assert result.code == 134
+    assert result.code == ABORTED
     assert "\ufffd" * 3000000 + "last words" in result.err
 
 
@@ -61,6 +63,7 @@ def test_a_closed_stderr_does_not_hold_up_the_script(bench):
     assert result[:2] == (0, "done\n")
 
 
+@pytest.mark.posix
 def test_its_own_children_are_not_supervised(bench):
     source = """
         import subprocess

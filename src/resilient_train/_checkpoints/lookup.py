@@ -72,12 +72,12 @@ class Lookups:
         if not found.state.listed and not spare_in and not _holds(found.resume.prefix, weights):
             return None  # Such as a pretrained model that came without a state file.
         if found.rejected and spare_in:
-            found = resume.carry_out(found, self._ledger, _LISTED, spare_in)
+            found = resume.carry_out(found, self._ledger, self._policy, _LISTED, spare_in)
         elif found.rejected:
             self._pass_over(found)
         elif not found.state.listed:
             with contextlib.suppress(OSError):
-                resume.carry_out(found, self._ledger, _LISTED)
+                resume.carry_out(found, self._ledger, self._policy, _LISTED)
         return resume.entries(found, _LISTED) if found.rejected or found.state.condition != "sound" else None
 
     def valid_among(self, listed: Sequence[str]) -> Optional[List[str]]:
@@ -99,7 +99,7 @@ class Lookups:
         """The script proves to be the one that trains there, and may be about to overwrite a bad checkpoint."""
         found = self._passed_over.pop(_key(directory), None)
         if found:
-            resume.carry_out(found, self._ledger, _LISTED)
+            resume.carry_out(found, self._ledger, self._policy, _LISTED)
 
     def _verify(self, fs: FileSystem, prefix: str) -> CheckpointStatus:
         """A script may ask every second. A checkpoint on remote storage is not downloaded for that."""

@@ -1,5 +1,6 @@
 """Works out which checkpoint of a directory a run resumes from, and leaves the directory so that TensorFlow does."""
 
+import functools
 import itertools
 import os
 import re
@@ -160,14 +161,16 @@ def prepare(
         raise nothing_good(found)
     if not found.resume and is_pattern(model_dir):
         ledger.warn_once(pattern_warning(model_dir))
-    return carry_out(found, ledger, keep)
+    return carry_out(found, ledger, policy, keep)
 
 
-def carry_out(found: ResumePlan, ledger: Ledger, keep: Optional[int], spare_in: Optional[str] = None) -> ResumePlan:
+def carry_out(
+    found: ResumePlan, ledger: Ledger, policy: Policy, keep: Optional[int], spare_in: Optional[str] = None
+) -> ResumePlan:
     """Changes the directory so that TensorFlow resumes as planned."""
     model_dir, fs = found.model_dir, file_system(found.model_dir)
     for status in found.rejected:
-        _set_aside(fs, found, status, ledger)
+        _set_aside(fs, found, status, ledger, policy)
     if not found.resume:
         last_good.discard(fs, model_dir)
         return found
@@ -206,7 +209,7 @@ def pattern_warning(path: str) -> str:
     )
 
 
-def _set_aside(fs: FileSystem, found: ResumePlan, status: CheckpointStatus, ledger: Ledger) -> None:
+def _set_aside(fs: FileSystem, found: ResumePlan, status: CheckpointStatus, ledger: Ledger, policy: Policy) -> None:
     name = names.split(status.prefix)[1]
     is_ours = status.prefix in (join(found.model_dir, name), last_good.find(fs, found.model_dir))
     files = names.files_of(fs, status.prefix) if is_ours else []
@@ -216,7 +219,8 @@ def _set_aside(fs: FileSystem, found: ResumePlan, status: CheckpointStatus, ledg
         folder = next(choice for choice in choices if not fs.exists(choice))
         fs.makedirs(folder)
         for path in files:
-            fs.move(path, join(folder, names.split(path)[1]))
+            move = functools.partial(fs.move, path, join(folder, names.split(path)[1]))
+            Retrier(policy, ledger.record_retry).call(move, Phase.READ, "setting aside " + printable(path))
     ledger.record(
         "checkpoint_set_aside",
         "{} cannot be restored: {}.\n{}The run goes on from {}.".format(

@@ -2,18 +2,19 @@
 
 import argparse
 import os
-import shlex
 from typing import Any, Callable, Dict, List
 
 from resilient_train._cli import _dry_run
 from resilient_train._policy import FIELDS, Field, Policy
+from resilient_train._shell import split_words
 from resilient_train._supervisor.job import Job
+from resilient_train._supervisor.launchers import is_launcher
 from resilient_train._supervisor.supervisor import Supervisor
 from resilient_train._text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] (script.py | -m module) [args...]"
+    parser.usage = "%(prog)s [options] (script.py | -m module | launcher ... python script.py) [args...]"
     parser.add_argument("-m", dest="is_module", action="store_true", help="Run a module, as python -m does.")
     parser.add_argument("--model-dir", metavar="DIR", help="Where the ledger goes if training names no directory.")
     parser.add_argument(
@@ -40,7 +41,7 @@ def main(options: argparse.Namespace) -> int:
     if not words:
         options.usage_error("give a script, or -m and a module")
     target, *arguments = words
-    if not options.is_module and not os.path.exists(target):
+    if not (options.is_module or os.path.exists(target) or is_launcher(target)):
         hint = " Give the script alone: it is run with this command's own Python." if "python" in target else ""
         options.usage_error("there is no file {}.{}".format(printable(target), hint))
     job = Job(
@@ -52,6 +53,8 @@ def main(options: argparse.Namespace) -> int:
         options.relaunch_args,
         options.script_resumes,
     )
+    if options.dry_run and not options.is_module and is_launcher(target):
+        options.usage_error("--dry-run takes the script alone, without " + printable(target))
     if options.dry_run:
         return _dry_run.main(options, job)
     if options.json or options.max_listed:
@@ -61,7 +64,7 @@ def main(options: argparse.Namespace) -> int:
 
 def _words(text: str) -> List[str]:
     try:
-        return shlex.split(text)
+        return split_words(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 

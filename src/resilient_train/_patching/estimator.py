@@ -20,6 +20,7 @@ from resilient_train._tf import estimators, tf
 from resilient_train._tf.core import estimator_api, outermost_graph
 from resilient_train._tf.input_graphs import InputGraph
 from resilient_train._training.call_watch import CallWatch
+from resilient_train._training.ranks import new_training_run
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun
 
@@ -82,7 +83,9 @@ def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: An
     if None not in (steps, max_steps) or any(count is not None and count <= 0 for count in (steps, max_steps)):
         return original(estimator, **arguments)  # It says what is wrong.
     is_alone = not config.master and config.num_worker_replicas <= 1
-    run = TrainingRun(scope.policy, os.fsdecode(estimator.model_dir), Role.of_config(config), config.is_chief, is_alone)
+    run = new_training_run(
+        scope.policy, os.fsdecode(estimator.model_dir), Role.of_config(config), config.is_chief, is_alone
+    )
     with run.running(scope.reports.append):
         for notify in scope.on_training:
             notify(run)

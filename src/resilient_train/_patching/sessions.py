@@ -5,7 +5,7 @@ from typing import Any, Callable, List, Optional
 
 from resilient_train._diagnosis import Phase
 from resilient_train._input.context import InputContext
-from resilient_train._patching import lookups, saves, threads
+from resilient_train._patching import lookups, renames, saves, threads
 from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
@@ -17,6 +17,7 @@ from resilient_train._training import session_creation
 from resilient_train._training.call_watch import CallWatch
 from resilient_train._training.custom_loop import CustomLoopRun
 from resilient_train._training.monitored_session import RecoveringSession
+from resilient_train._training.ranks import new_training_run, trains_in_lockstep
 from resilient_train._training.record_iterator import RecordReader
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun
@@ -109,7 +110,8 @@ def _recoverable(scope: ProtectionScope, original: Original, coordinated: Any) -
         return original(coordinated)
 
     savers = sessions.SaverHook.among(creator.hooks)
-    if savers or creator.is_worker or (creator.checkpoint_dir and graph.get_collection(tf.GraphKeys.TRAIN_OP)):
+    resumes_training = creator.checkpoint_dir and graph.get_collection(tf.GraphKeys.TRAIN_OP)
+    if savers or creator.is_worker or resumes_training or trains_in_lockstep(graph):
         return _training_session(scope, graph, creator, savers)
     other = Run(scope.policy, scope.custom_loop.ledger, "train")
     other.attach(graph)
@@ -123,7 +125,9 @@ def _training_session(
     restores_from = os.fsdecode(creator.checkpoint_dir) if creator.checkpoint_dir else None
     directory = restores_from or (savers[0].directory if savers else scope.custom_loop.ledger.model_dir or "")
     role = Role.in_cluster(is_chief=not creator.is_worker, is_saving=bool(savers))
-    run = TrainingRun(scope.policy, directory, role, bool(savers and restores_from), is_alone=not creator.is_remote)
+    run = new_training_run(
+        scope.policy, directory, role, bool(savers and restores_from), is_alone=not creator.is_remote
+    )
     if not run.selector and not creator.is_worker:  # With nothing to go back to, a new session would start from step 0.
         run.repeats_steps = False
     run.attach(graph)
@@ -183,6 +187,7 @@ def _replacements() -> List[Replacement]:
         *saves.replacements(),
         *lookups.replacements(),
         *threads.replacements(),
+        *renames.replacements(),
     ]
     if datasets.SUPPORTED:
         found.append(Replacement(datasets.iterator_saveable_class(), "__init__", _saveable))

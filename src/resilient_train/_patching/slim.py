@@ -11,8 +11,8 @@ from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
 from resilient_train._roles import Role
 from resilient_train._tf import tf
+from resilient_train._training.ranks import new_training_run
 from resilient_train._training.slim_loop import SlimLoop
-from resilient_train._training.training_run import TrainingRun
 
 
 def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -24,7 +24,9 @@ def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any)
     is_chief = arguments.get("is_chief", True)
     directory = os.fsdecode(logdir) if logdir else scope.custom_loop.ledger.model_dir or ""
     saves = bool(logdir) and is_chief
-    run = TrainingRun(scope.policy, directory, Role.in_cluster(is_chief, saves), saves, not arguments.get("master"))
+    run = new_training_run(
+        scope.policy, directory, Role.in_cluster(is_chief, saves), saves, not arguments.get("master")
+    )
     run.repeats_steps = bool(logdir)
     if scope.policy.save_interval_secs is not None:
         arguments["save_interval_secs"] = scope.policy.save_interval_secs

@@ -4,19 +4,19 @@ import contextlib
 import ctypes
 import itertools
 import os
-import subprocess
 import sys
 import threading
 import time
 from typing import Callable, Dict, List, Optional
 
 from resilient_train import _roles
-from resilient_train._supervisor import reaper, stacks
+from resilient_train._supervisor import console, reaper, stacks
 from resilient_train._supervisor.channel import Channel, Message
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.exit_status import Failure, ProcessExit
 from resilient_train._supervisor.heartbeat import HeartbeatSample, Stall, Watchdog
 from resilient_train._supervisor.job import Job, python_command
+from resilient_train._supervisor.job_object import JobObject
 from resilient_train._supervisor.signals import SignalForwarder
 
 _TAIL_BYTES = 64 << 10
@@ -43,7 +43,7 @@ class Tee:
 
     def text_since(self, position: int) -> str:
         total, tail = self._seen
-        return tail[max(0, len(tail) - (total - position)) :].decode("utf-8", "replace")
+        return tail[max(0, len(tail) - (total - position)) :].decode(console.child_encoding(), "replace")
 
     def drain(self) -> None:
         """Waits for the final stderr however slowly they are read, but not for a daemon that has inherited the pipe."""
@@ -53,13 +53,14 @@ class Tee:
             idle_ticks += not self._is_writing
 
     def _copy(self) -> None:
+        writer = console.StderrWriter()
         for read in itertools.chain(iter(lambda: os.read(self._descriptor, _TAIL_BYTES), b""), [b""]):
             chunk = self._keep(read)
             self._is_writing = True
             self._seen = (self._seen[0] + len(chunk), (self._seen[1] + chunk)[-_TAIL_BYTES:])
             while chunk:
                 try:
-                    chunk = chunk[os.write(2, chunk) :]
+                    chunk = chunk[writer.write(chunk) :]
                 except BlockingIOError:
                     time.sleep(0.01)
                 except OSError:
@@ -76,11 +77,12 @@ class Child:
             with contextlib.suppress(OSError, AttributeError):  # Orphans then come to this process, to be ended.
                 ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._strangers = reaper.descendants(os.getpid())
+        self._job_object = JobObject()
         reader, writer = os.pipe()
         self.stderr = Tee(reader, keep)
         try:
             # What the shell has opened for the script stays open. Python's own files are never inherited.
-            self.process = subprocess.Popen(command, env=environment, stderr=writer, close_fds=False)
+            self.process = self._job_object.start(command, env=environment, stderr=writer, close_fds=False)
         finally:
             os.close(writer)
 
@@ -97,6 +99,7 @@ class Child:
         """Ends the child if it lives, and what it has started, which may hold a GPU or a port. Returns its status."""
         self.process.kill()
         status = self.process.wait()
+        self._job_object.close()
         for _ in range(40):
             left = [pid for pid in reaper.descendants(os.getpid()) if pid not in self._strangers + [reaper_pid]]
             if not left:
@@ -148,7 +151,7 @@ class Launch:
     def run(self, setup: Message, environment: Dict[str, str]) -> ProcessExit:
         self._channel = Channel.create()
         try:
-            self._channel.send(setup)
+            self._channel.send(dict(setup, has_console=console.is_windows_console()))
             self._child = Child(python_command("_launch", self._channel.directory), environment)
             try:
                 self._signals.attach(self._child.process.pid, self._channel.directory)
@@ -160,7 +163,8 @@ class Launch:
         finally:
             self._channel.remove()
         stderr = self._child.stderr.text_since(self._stderr_harmless)
-        return ProcessExit(status, stderr, self._failure, self._script_ended, self._hang, None, self._in_lockstep)
+        ended = ProcessExit(status, stderr, self._failure, self._script_ended, self._hang)
+        return ended._replace(in_lockstep=self._in_lockstep, on_windows=sys.platform == "win32")
 
     def _watch(self) -> None:
         self._watchdog.start(self._clock())

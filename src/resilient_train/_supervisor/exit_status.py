@@ -13,6 +13,23 @@ from resilient_train._text import describe_error, printable
 _FATAL_LINES = (r"(?m)^(?:.*: )?F[ \d].*\] .*", r"(?m)^ *what\(\):.*", r"Fatal Python error:.*")
 #: Where TensorFlow 1 aborts for a failed GPU, TensorFlow 2 raises a RuntimeError that begins like this.
 _BAD_STATUS = "Bad StatusOr access: "
+_SIGKILL = 9
+#: On Windows: what ``abort()`` gives, and the range in which the system has its own codes.
+_ABORTED, _SYSTEM_CODES = 3, range(0x80000000, 0xFFFFFFFF)
+_CODE_NAMES = {
+    0xC0000005: "access violation",
+    0xC0000006: "in-page error",
+    0xC0000017: "no memory",
+    0xC000001D: "illegal instruction",
+    0xC0000094: "integer division by zero",
+    0xC00000FD: "stack overflow",
+    0xC0000135: "DLL not found",
+    0xC000013A: "Ctrl-C",
+    0xC0000142: "DLL initialisation failed",
+    0xC0000374: "heap corruption",
+    0xC0000409: "fail-fast abort",
+    0xE06D7363: "unhandled C++ exception",
+}
 
 
 class Failure(NamedTuple):
@@ -64,11 +81,19 @@ class ProcessExit(NamedTuple):
     in_lockstep: bool = False
     #: What the end of the other ranks says of it, as a type for the table.
     mark: str = ""
+    #: Whether the status is that of a script's process on Windows, which has no signals.
+    on_windows: bool = False
 
     @property
     def exit_code(self) -> int:
-        """As a shell reports it."""
-        return 128 - self.status if self.status < 0 else self.status
+        """As a shell reports it. Python on Windows can pass on a large code only as a signed number."""
+        return 128 - self.status if self.status < 0 else self.status - (self.status >> 31 << 32)
+
+    @property
+    def _was_terminated(self) -> bool:
+        """``TerminateProcess`` gives whatever code its caller likes, mostly 1."""
+        is_crash = self.status == _ABORTED or self.status in _SYSTEM_CODES
+        return self.on_windows and self.is_native and self.status != 0 and not is_crash
 
     @property
     def is_native(self) -> bool:
@@ -85,7 +110,8 @@ class ProcessExit(NamedTuple):
         if self.hang:
             return Symptom(Phase.EXIT, frozenset(["Hang"]), "", None, progressed)
         if self.is_native:
-            return Symptom(Phase.EXIT, frozenset(marks), significant(self.stderr, False), self.status, progressed)
+            status = -_SIGKILL if self._was_terminated else self.status
+            return Symptom(Phase.EXIT, frozenset(marks), significant(self.stderr, False), status, progressed)
         types, text = self.failure[:2] if self.failure else ([], "")
         if (is_evaluator or self.rank) and "CheckpointError" in types and "ModelMismatchError" not in types:
             marks.append("EvaluatorCheckpoint")
@@ -100,11 +126,19 @@ class ProcessExit(NamedTuple):
             return self.hang
         if self.failure and not self.is_native:
             return "The script failed with " + self.failure.description
-        how = "exited with code {}".format(self.status) if self.status >= 0 else "died of " + signal_name(-self.status)
+        how = self._how()
         if self.script_ended:
             return "The process {}{}.".format(how, " after the script had ended" if self.status < 0 else "")
         words = next(filter(None, (re.findall(pattern, self.stderr) for pattern in _FATAL_LINES)), None)
         return "The process {}{}".format(how, ": " + printable(words[-1].strip(), 600) if words else ".")
+
+    def _how(self) -> str:
+        if self.status < 0:
+            return "died of " + signal_name(-self.status)
+        code = ("0x{:08X}" if self.status >> 31 else "{}").format(self.status)
+        if self.status in _CODE_NAMES:
+            return "died of {} ({})".format(code, _CODE_NAMES[self.status])
+        return ("was terminated with code " if self._was_terminated else "exited with code ") + code
 
 
 def signal_name(number: int) -> str:

@@ -84,6 +84,9 @@ class Link:
     def stepped(self, step: Optional[int]) -> None:
         """Reports a completed training step, with the global step if that is known."""
 
+    def in_lockstep(self) -> None:
+        """Reports that this process is one of several ranks, and so cannot be relaunched alone."""
+
     def devices(self, has_gpu: bool) -> None:
         """Reports on a new session that did not ask to go without a GPU.
 

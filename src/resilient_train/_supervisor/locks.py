@@ -2,7 +2,7 @@
 
 There are two locks. One in the temporary directory lasts for the whole run, also if the script clears the model
 directory. One in the model directory is seen by other machines. That one is let go between launches, since an open
-file keeps a script from clearing a directory on Windows and NFS.
+file keeps a script from clearing a directory on NFS. On Windows it always would, so there it is not taken.
 
 The last ``filelock`` for Python 3.6 does not fit: it truncates the holder's note, and takes a mount without locks for a
 lock that is held.
@@ -67,10 +67,13 @@ class FileLock:
             os.close(self._descriptor)
 
     def release(self) -> None:
-        with contextlib.suppress(OSError):  # Windows removes no open file, so there it stays.
-            if self._is_at_path():
+        with contextlib.suppress(OSError):
+            if sys.platform != "win32" and self._is_at_path():
                 os.remove(self._path)
         os.close(self._descriptor)
+        with contextlib.suppress(OSError):
+            if sys.platform == "win32":  # It removes no file that is open, so none that another has taken since.
+                os.remove(self._path)
 
     def _is_at_path(self) -> bool:
         try:
@@ -172,7 +175,7 @@ def _paths(directory: str, role: str) -> List[str]:
     key = content_key(os.fsencode(os.path.normcase(directory)), role.encode())
     outside = os.path.join(tempfile.gettempdir(), "resilient-train-{}.lock".format(key))
     inside = os.path.join(directory, DIRECTORY, re.sub(r"[^\w-]", "_", role) + ".lock")
-    return [outside] if is_url(directory) else [outside, inside]
+    return [outside] if is_url(directory) or sys.platform == "win32" else [outside, inside]
 
 
 def _refusal(directory: str, role: str, note: str) -> str:

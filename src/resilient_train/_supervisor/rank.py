@@ -25,9 +25,9 @@ class _Reporter:
 
     is_stored = True
 
-    def __init__(self, job: Job, token: str, rank: int) -> None:
+    def __init__(self, job: Job, token: str, rank: int, watchdog: Watchdog) -> None:
         self.ledger = Ledger(job.policy)
-        self._token, self._rank = token, rank
+        self._token, self._rank, self._watchdog = token, rank, watchdog
 
     def send(self, message: Message) -> None:
         with contextlib.suppress(OSError):
@@ -35,7 +35,9 @@ class _Reporter:
                 os.write(2, line)
 
     def handle(self, message: Message) -> Optional[Message]:
-        if not self._rank:
+        if message["kind"] == "thread_died":
+            self._watchdog.thread_died(message["description"], message["steps"])
+        elif not self._rank:
             self.send(message)
         return {} if message["kind"] == "enter" else None
 
@@ -51,8 +53,8 @@ def main(word: str) -> int:
     job, rank = Job(*setup["job"]), _roles.rank() or 0
     if rank:  # The history is that of rank 0's directory.
         setup.update(history=dict(vars(LaunchHistory()), had_gpu=setup["history"]["had_gpu"]), kept={})
-    reporter, signals = _Reporter(job, token, rank), SignalForwarder()
     watchdog = Watchdog(job.policy.hang_timeout_secs)
+    reporter, signals = _Reporter(job, token, rank, watchdog), SignalForwarder()
     launch = Launch(job, signals, watchdog, cast(Events, reporter), reporter.handle, time.monotonic)
     try:
         ended = launch.run(setup, dict(os.environ))

@@ -26,7 +26,7 @@ def descendants(pid: int) -> List[int]:
     """The live processes under ``pid``, but for those that left its session on purpose. Empty without /proc."""
     children: DefaultDict[int, List[int]] = collections.defaultdict(list)
     with contextlib.suppress(OSError):
-        for name in filter(str.isdigit, os.listdir("/proc")):
+        for name in filter(str.isdigit, os.listdir("/proc") if hasattr(os, "getsid") else ()):
             with contextlib.suppress(OSError, ValueError), open("/proc/{}/stat".format(name), "rb") as file:
                 state, parent, _, session = file.read().rpartition(b")")[2].split()[:4]
                 if state != b"Z" and int(session) == os.getsid(pid):

@@ -36,7 +36,7 @@ class SupervisedLink(Link):
     def __init__(self, channel: Channel, file_system: Callable[[str], FileSystem]) -> None:
         (setup,) = channel.receive()
         self.job = Job(*setup["job"])
-        self.relaunched = setup["relaunched"]
+        self.relaunched, self.has_console = setup["relaunched"], setup.get("has_console")
         self._kept: Dict[str, Sequence[str]] = setup["kept"]
         self._past = LaunchHistory.from_json(setup["history"])
         self.loop_ledger, self.spare_directory = self._past.loop_ledger, setup["spare_directory"]
@@ -103,6 +103,9 @@ class SupervisedLink(Link):
             cells[STEP] = int(step)
         cells[STEPS] += 1
         cells[WARM] = 1
+
+    def in_lockstep(self) -> None:
+        self._send("lockstep")
 
     def devices(self, has_gpu: bool) -> None:
         if has_gpu:

@@ -15,12 +15,13 @@ from resilient_train._retry import Attempt, Retrier
 from resilient_train._roles import Role
 from resilient_train._supervisor.backup import CheckpointBackup
 from resilient_train._supervisor.channel import Message
-from resilient_train._supervisor.child import POLL_SECS, Launch
+from resilient_train._supervisor.child import POLL_SECS
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.exit_status import ProcessExit, signal_name
 from resilient_train._supervisor.heartbeat import HeartbeatSample, Watchdog
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
+from resilient_train._supervisor.ranks import launch_class
 from resilient_train._supervisor.relaunch import LaunchHistory, canonical
 from resilient_train._supervisor.signals import SignalForwarder
 from resilient_train._text import counted, describe_error, printable
@@ -127,7 +128,9 @@ class Supervisor:
         self._launches += 1
         self._has_diverged = False
         started = self._clock()
-        launch = Launch(self._job, self._signals, self._watchdog, self._events, self._handle, self._clock)
+        launch = launch_class(self._job)(
+            self._job, self._signals, self._watchdog, self._events, self._handle, self._clock
+        )
         self._exit = launch.run(setup, self._environment)
         self._locks.end_launch()
         self._step = launch.sample.step
@@ -204,7 +207,7 @@ class Supervisor:
         return "{}{} {}".format(description, "" if description.endswith(".") else ".", advice).strip()
 
     def _log_relaunch(self, attempt: Attempt) -> None:
-        explanation, growth = self._explanation(), attempt.rule.name == "cudnn_start"
+        explanation, growth = self._explanation(), attempt.rule.wants_memory_growth
         if self._has_stepped:  # Only a hand-written loop takes steps with no directory named.
             self._events.settle()
         self._events.record(
@@ -226,7 +229,7 @@ class Supervisor:
         )
 
     def _before_relaunch(self, attempt: Attempt) -> None:
-        if attempt.rule.name == "cudnn_start":
+        if attempt.rule.wants_memory_growth:
             self._environment[_GROWTH_VARIABLE] = "true"
         for damaged, older in self._history.pass_over_damaged_saves():
             self._events.ledger.warn_once(

@@ -1,48 +1,49 @@
-"""The two collectives that the ranks of a Horovod job run for this library, in the session that trains."""
+"""The collectives that the ranks of a Horovod job run for this library."""
 
 import json
 import sys
 import threading
-from typing import Any, List, Optional
+from typing import Any, Callable, List
 
 import numpy as np
 
 from resilient_train._tf.core import tf
-from resilient_train._tf.graphs import unfinalized
+from resilient_train._tf.sessions import BaseSession
 
+_MODULE = "horovod.tensorflow"
 _MESSAGE_BYTES = 8192
 #: Horovod pairs the ops of the ranks by their names.
 _SCOPE = "resilient_train_ranks/"
 
 
+def has_collectives(graph: Any) -> bool:
+    """Whether the other ranks must be running this graph too."""
+    types = {op.type for op in graph.get_operations()} if _MODULE in sys.modules else set()
+    return any(name.startswith("Horovod") and ("Allreduce" in name or "Allgather" in name) for name in types)
+
+
 class Collectives:
-    """Adds its ops to a graph. ``of`` makes one."""
+    """They have a session of their own. A collective cannot be cancelled, and would keep its session from closing."""
 
-    def __init__(self, graph: Any, horovod: Any, may_join: bool) -> None:
-        with unfinalized(graph), graph.as_default(), graph.name_scope(_SCOPE), graph.control_dependencies(None):
-            with graph.device(None), graph.device("/cpu:0"):
-                self._message = tf.placeholder(tf.int32, [_MESSAGE_BYTES], "message")
-                self._received = horovod.broadcast(self._message, 0, name="broadcast")
-                self._join = horovod.join() if may_join else None
+    def __init__(self, training_session: Any) -> None:
+        horovod = sys.modules[_MODULE]
+        joins_itself = any(op.type == "HorovodJoin" for op in training_session.graph.get_operations())
+        with tf.Graph().as_default() as graph, graph.name_scope(_SCOPE), graph.device("/cpu:0"):
+            self._message = tf.placeholder(tf.int32, [_MESSAGE_BYTES], "message")
+            self._received = horovod.broadcast(self._message, 0, name="broadcast")
+            self._join = horovod.join() if hasattr(horovod, "join") and not joins_itself else None
+        self._training_session = training_session
+        self._session = BaseSession("", graph, training_session._config)
 
-    @classmethod
-    def of(cls, graph: Any) -> Optional["Collectives"]:
-        """None for a graph that has no collective of its own, since the other ranks need not be running it."""
-        horovod = sys.modules.get("horovod.tensorflow")
-        used = {op.type for op in graph.get_operations() if op.type.startswith("Horovod")}
-        if horovod is None or not any("Allreduce" in name or "Allgather" in name for name in used):
-            return None
-        return cls(graph, horovod, hasattr(horovod, "join") and "HorovodJoin" not in used)
-
-    def broadcast(self, session: Any, value: Any, timeout_secs: float) -> Any:
-        """Rank 0's JSON value, or None if some rank does not take part in time. A collective cannot be cancelled."""
+    def broadcast(self, value: Any, timeout_secs: float) -> Any:
+        """Rank 0's JSON value, or None if some rank does not take part in time."""
         text = json.dumps(value).encode("ascii")
         data = np.frombuffer((text if len(text) <= _MESSAGE_BYTES else b"null").ljust(_MESSAGE_BYTES), np.uint8)
         outcome: List[Any] = []
 
         def run() -> None:
             try:
-                outcome.append(session.run(self._received, {self._message: data}))
+                outcome.append(self._session.run(self._received, {self._message: data}))
             except Exception as error:
                 outcome.append(error)
 
@@ -53,7 +54,29 @@ class Collectives:
             raise outcome[0]
         return json.loads(outcome[0].astype(np.uint8).tobytes().decode("ascii")) if outcome else None
 
-    def join(self, session: Any) -> None:
-        """Waits until every rank has called this. Meanwhile this rank adds zeros to the others' allreduces."""
-        if self._join is not None:
-            session.run(self._join)
+    def join(self, steps: int) -> None:
+        """Waits until every rank has called this, with the number of steps that it has taken.
+
+        Meanwhile this rank adds zeros to the others' allreduces, and misses their updates. So if rank 0, which saves,
+        has missed any, all ranks take the variables of the last.
+        """
+        last = None if self._join is None else self._session.run(self._join)
+        if not last:  # An old Horovod does not say.
+            return
+        from_first, from_last = self._copier(0), self._copier(int(last))
+        if from_last(np.int64(steps)) > from_first(np.int64(steps)):
+            for variable in self._training_session.graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES):
+                if variable.dtype.base_dtype != tf.string:
+                    variable.load(from_last(self._training_session.run(variable)), self._training_session)
+
+    def _copier(self, root: int) -> Callable[[Any], Any]:
+        """Gives a function from this rank's array to the root's."""
+        with self._session.graph.as_default() as graph, graph.name_scope(_SCOPE), graph.device("/cpu:0"):
+            data = tf.placeholder(tf.uint8, [None])
+            received = sys.modules[_MODULE].broadcast(data, root, name="copy_from_{}".format(root))
+
+        def copy(array: Any) -> Any:
+            theirs = self._session.run(received, {data: np.frombuffer(array.tobytes(), np.uint8)})
+            return theirs.view(array.dtype).reshape(array.shape)
+
+        return copy

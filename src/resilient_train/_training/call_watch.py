@@ -7,6 +7,7 @@ from resilient_train._errors import ResilientTrainError
 from resilient_train._text import printable
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._training.origins import WeightOrigins, variables_of
+from resilient_train._training.ranks import RankRun
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun
 
@@ -72,7 +73,7 @@ class CallWatch:
     def _begin(self, run: Run, session: Any, origins: WeightOrigins) -> None:
         origin = origins.origin()
         selector = run.selector if isinstance(run, TrainingRun) else None
-        if origin:
+        if origin and not (isinstance(run, RankRun) and run.rank):  # Its weights are those of rank 0.
             is_own = bool(selector and selector.resume and origin.checkpoint and selector.owns(origin.checkpoint))
             origins.record(run.ledger, origin, run.mode, is_own)
             if self.warm_start and not origin.checkpoint:

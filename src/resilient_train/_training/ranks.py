@@ -15,8 +15,7 @@ from resilient_train._policy import Policy
 from resilient_train._roles import Role
 from resilient_train._supervisor.link import Plan
 from resilient_train._tf import sessions, tf
-from resilient_train._tf.attached import attached_or_new
-from resilient_train._tf.horovod import Collectives
+from resilient_train._tf.horovod import Collectives, has_collectives
 from resilient_train._training.training_run import TrainingRun
 from resilient_train._user_files import file_system
 
@@ -36,11 +35,18 @@ def new_training_run(policy: Policy, model_dir: str, role: Role, saves: bool, is
     return TrainingRun(policy, model_dir, role, saves, is_alone)
 
 
+def trains_in_lockstep(graph: Any) -> bool:
+    """Only rank 0 has a checkpoint directory to show that its session trains, and all ranks must be treated alike."""
+    return _roles.in_lockstep() and has_collectives(graph) and tf.train.get_global_step(graph) is not None
+
+
 class RankRun(TrainingRun):
     """Rank 0 looks after the checkpoints, and tells the others its model directory and where the call ends."""
 
     def __init__(self, policy: Policy, model_dir: str, rank: int, saves: bool) -> None:
         super().__init__(policy, model_dir, Role.of_rank(rank), saves and not rank, is_alone=False)
+        self.rank = rank
+        self.link.in_lockstep()
         if rank:  # Its own directory is mostly a temporary one.
             self.ledger = Ledger(policy, role=str(Role.of_rank(rank)))
         self._plan = Plan(None)
@@ -57,14 +63,20 @@ class RankRun(TrainingRun):
         super().use_saver_hooks(hooks)
         hooks.append(_LastHook(self, sessions.StopHook.among(hooks)))
 
+    def session_ready(self, session: Any) -> None:
+        """The other ranks have their step only after the broadcast."""
+        if not self.rank:
+            super().session_ready(session)
+
     def meet(self, session: Any) -> Plan:
         """Learns rank 0's plan, and puts the ledger beside rank 0's."""
         self._has_met = True
-        graph = session.graph
-        collectives = attached_or_new(graph, _GraphCollectives, lambda: _GraphCollectives(graph)).found
+        if self.rank:
+            super().session_ready(session)
+        collectives = Collectives(session) if has_collectives(session.graph) else None
         directory = self.model_dir if is_url(self.model_dir) else os.path.abspath(self.model_dir)
         if collectives:
-            told = collectives.broadcast(session, [directory, self._plan.target, self._plan.done], AGREEMENT_SECS)
+            told = collectives.broadcast([directory, self._plan.target, self._plan.done], AGREEMENT_SECS)
             if told:
                 self._collectives, directory, self._plan = collectives, told[0], Plan(told[1], told[2])
                 self.target = self.target if self._plan.target is None else self._plan.target
@@ -74,20 +86,17 @@ class RankRun(TrainingRun):
                     "on the last step after a relaunch. Protect the training call in all ranks."
                 )
         self.ledger.store_in(directory, file_system(directory))
-        self.read_step(session)
-        if not self.selector:
-            self.start_step = self.step
         return self._plan
 
     def will_join(self) -> None:
         self._will_join = self._collectives is not None
 
-    def join(self, session: Any) -> None:
+    def join(self) -> None:
         """A rank with fewer examples, as after a skip, ends first. The others then go on without its gradients."""
         if self._will_join and self._collectives:
             self._will_join = False
             with self.link.activity("waiting"), contextlib.suppress(tf.errors.OpError):  # The others have left.
-                self._collectives.join(session)
+                self._collectives.join(self.steps_done)
 
     def run_step(self, session: Any, fetches: Any, action: Callable[[], T]) -> T:
         if not self._has_met:  # Slim has no hooks.
@@ -95,17 +104,12 @@ class RankRun(TrainingRun):
         try:
             return super().run_step(session, fetches, action)
         except tf.errors.OutOfRangeError:
-            self.join(session)
+            self.join()
             raise
 
     def end(self, error: Optional[BaseException]) -> Report:
         self.ledger.store_in(self.model_dir, file_system(self.model_dir))
         return super().end(error)
-
-
-class _GraphCollectives:
-    def __init__(self, graph: Any) -> None:
-        self.found = Collectives.of(graph)
 
 
 class _LastHook(tf.train.SessionRunHook):
@@ -123,4 +127,4 @@ class _LastHook(tf.train.SessionRunHook):
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         if run_context.stop_requested:
-            self._run.join(run_context.session)
+            self._run.join()
