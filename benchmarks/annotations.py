@@ -6,6 +6,7 @@ import types
 
 from resilient_train._detection.records import checked_records
 from resilient_train._input.context import InputContext
+from resilient_train._input.guarded_dataset import guarded
 from resilient_train._tf import tf
 
 BATCH, BATCHES = 100, 20
@@ -28,10 +29,11 @@ def main() -> None:
         reader = types.SimpleNamespace(label_map_path=directory + "/labels.pbtxt")
         with open(reader.label_map_path, "w") as file:
             file.write("item { id: 1 name: 'cat' }")
+        context = InputContext.of_graph()
         records = tf.data.Dataset.from_tensors(record(session)).repeat()
-        iterator = (
-            checked_records(InputContext.of_graph(), records, reader, 1).batch(BATCH).make_initializable_iterator()
-        )
+        iterator = guarded(
+            context, checked_records(context, records, reader, 1).batch(BATCH)
+        ).make_initializable_iterator()
         step = tf.size(iterator.get_next())
         session.run(iterator.initializer)
         session.run(step)

@@ -2,11 +2,15 @@
 
 import contextlib
 import functools
+import io
 import logging
 import multiprocessing
 import os
 import tempfile
 import time
+
+import numpy as np
+from PIL import Image
 
 import resilient_train as rt
 from benchmarks import corpus
@@ -99,4 +103,22 @@ def jpeg_queues(home, rounds):
     compare(home, "JPEG pipeline, queue runners", "images", sides, 800, 16, rounds)
 
 
-WORKS = [reading, parsing, jpeg_dataset, jpeg_queues]
+def _load_in_python(record):
+    """Decodes each eighth image eight times."""
+    example = tf.train.Example.FromString(record)
+    (data,) = example.features.feature["image/encoded"].bytes_list.value
+    for _ in range(1 if len(data) % 8 else 8):
+        image = Image.open(io.BytesIO(data)).resize((224, 224))
+    return np.asarray(image)
+
+
+def through_python(record):
+    return tf.py_func(_load_in_python, [record], tf.uint8)
+
+
+def py_func_dataset(home, rounds):
+    sides = three_ways(corpus.jpeg_records(home, 400), through_python, 4)
+    compare(home, "JPEGs of uneven cost, in a parallel py_func", "images", sides, 400, 16, rounds)
+
+
+WORKS = [reading, parsing, jpeg_dataset, py_func_dataset, jpeg_queues]

@@ -28,6 +28,7 @@ class Damage(NamedTuple):
 
 
 def write_shards(rng: random.Random, damaged: Path, clean: Path) -> List[Damage]:
+    """In the clean files, a record whose id is past the last stands for each damaged place, and holds its place."""
     found: List[Damage] = []
     for shard in range(SHARDS):
         name, numbers = "{}.record".format(shard), range(shard * PER_SHARD, (shard + 1) * PER_SHARD)
@@ -36,6 +37,7 @@ def write_shards(rng: random.Random, damaged: Path, clean: Path) -> List[Damage]
         if rng.random() < 0.5:
             kinds[numbers[-1]] = "missing bytes"
         frames = _framed([_payload(number, kinds.get(number)) for number in numbers], clean / name)
+        (stand_in,) = _framed([_payload(SHARDS * PER_SHARD, None)], clean / name)
         data, intact = bytearray(), bytearray()
         for number, frame in zip(numbers, frames):
             if found and number in found[-1].lost:
@@ -43,6 +45,7 @@ def write_shards(rng: random.Random, damaged: Path, clean: Path) -> List[Damage]
             elif number in kinds:
                 frame, count = _spoiled(rng, frame, kinds[number])
                 found.append(Damage(kinds[number], name, len(data), list(range(number, number + count))))
+                intact += stand_in
             else:
                 intact += frame
             data += frame

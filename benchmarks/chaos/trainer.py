@@ -72,7 +72,10 @@ class Trainer(tf.train.SessionRunHook):
 
     def _input(self) -> Any:
         records = tf.data.TFRecordDataset(sorted(glob.glob("*.record")))
-        return records.map(load, 2).shuffle(64, seed=2).repeat(self._job["epochs"]).batch(BATCH).prefetch(2)
+        examples = records.map(load, 2).shuffle(64, seed=2).repeat(self._job["epochs"])
+        if not self._job["faults"]:
+            examples = examples.filter(lambda example: example["id"] < self._job["examples"])
+        return examples.batch(BATCH).prefetch(2)
 
     def _factors(self, step_before: int) -> Any:
         self._step = int(step_before) + 1

@@ -87,6 +87,9 @@ class FileSystem:
         except OSError:
             self.copy(source, target)
 
+    def remove(self, path: str) -> None:
+        os.remove(path)
+
     def remove_tree(self, path: str) -> None:
         shutil.rmtree(path)
 

@@ -5,10 +5,10 @@ from typing import Any, Callable, Optional
 
 from resilient_train._errors import ResilientTrainError
 from resilient_train._files import PathLike
-from resilient_train._input import transforms
 from resilient_train._input.context import InputContext, supported
-from resilient_train._input.provenance import info_of
+from resilient_train._input.guarded_dataset import with_guard
 from resilient_train._input.queue_reader import QueueReader
+from resilient_train._patching.datasets import DATASETS
 from resilient_train._policy import Policy
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import executing_eagerly
@@ -20,6 +20,11 @@ def graph_context(policy: Optional[Policy], model_dir: Optional[PathLike]) -> In
             "The guards work in graph mode. Call this inside an input_fn, or inside `with tf.Graph().as_default():`."
         )
     return InputContext.of_graph(policy, None if model_dir is None else os.fsdecode(model_dir))
+
+
+def _with_guard(context: InputContext, stock: Any) -> Any:
+    """Where the whole input gets guards, that covers this op too."""
+    return stock if DATASETS.scope else with_guard(context, stock)
 
 
 @datasets.without_autograph
@@ -49,7 +54,7 @@ def TFRecordDataset(
     if not supported(context):
         return tf.data.TFRecordDataset(filenames, compression_type, buffer_size)
     stock = tf.data.TFRecordDataset(filenames, compression_type, buffer_size, num_parallel_reads)
-    return stock if info_of(stock).raw_records else transforms.records(context, stock, num_parallel_reads)
+    return _with_guard(context, stock)
 
 
 @datasets.without_autograph
@@ -69,7 +74,7 @@ def guard_map(
         raise TypeError("guard_map takes the dataset first and the function second, but got {!r}.".format(dataset))
     context = graph_context(policy, model_dir)
     stock = dataset.map(map_func, num_parallel_calls)
-    return transforms.mapped(context, dataset, stock) if supported(context) else stock
+    return _with_guard(context, stock) if supported(context) else stock
 
 
 class TFRecordReader(QueueReader):

@@ -153,7 +153,7 @@ class NonFiniteHook(Hook):
         return tf.train.SessionRunArgs(self._losses)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        check_loss(run_values.results)
+        check_loss(run_values.results, run_context.session)
 
     def end(self, session: Any) -> None:
         if not self._is_protected and not self._savers:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import resilient_train as rt
+from resilient_train._input.dataset_ops import OPS
 from resilient_train._tf import tf
 from tests.support import (
     FAST,
@@ -13,6 +14,7 @@ from tests.support import (
     experimental,
     ids_in,
     load,
+    lookup,
     numbers_input,
     parse,
     seen,
@@ -181,3 +183,59 @@ def test_input_files_are_not_changed(tmp_path):
     before = (tmp_path / "a.rec").read_bytes()
     assert ids_in(run(lambda: tf.data.TFRecordDataset(path).map(parse))[0]) == all_but(9, 5)
     assert (tmp_path / "a.rec").read_bytes() == before
+
+
+def failing_at(bad):
+    def checked(number):
+        with tf.control_dependencies([tf.Assert(tf.not_equal(number, bad), ["bad"])]):
+            return tf.identity(number)
+
+    return checked
+
+
+def test_ops_that_share_a_seed_stay_in_step():
+    def side(bad):
+        return Dataset.range(9).map(failing_at(bad)).map(lambda number: (number, tf.random_uniform([], seed=7)))
+
+    pairs, _ = run(lambda: Dataset.zip((side(-1), side(3))))
+    assert [int(left[0]) for left, right in pairs if left == right] == all_but(9, 3)
+
+
+def test_a_fault_that_stock_would_never_reach_is_none():
+    found, report = run(lambda: Dataset.range(9).map(failing_at(5), 4).take(5), FAST.replace(max_bad_fraction=0))
+    assert (found, report.fault_count) == (all_but(5), 0)
+
+
+def test_an_error_of_the_program_reaches_the_user_as_it_is():
+    with tf.Graph().as_default(), rt.protect(FAST), tf.Session() as session:
+        table = lookup.HashTable(lookup.KeyValueTensorInitializer(["a"], np.int64([1])), -1)
+        iterator = (
+            Dataset.from_tensor_slices(["a", "b"]).map(lambda word: table.lookup(word)).make_initializable_iterator()
+        )
+        session.run(iterator.initializer)
+        with pytest.raises(tf.errors.FailedPreconditionError, match="not initialized"):
+            session.run(iterator.get_next())
+
+
+@pytest.mark.thorough
+def test_past_an_op_without_a_row_a_fault_stops_and_names_the_op(monkeypatch):
+    monkeypatch.delitem(OPS, "Prefetch")
+    assert run(lambda: Dataset.range(4).map(failing_at(-1)).prefetch(1))[0] == all_but(4)
+    with pytest.raises(rt.PairingError, match="(?s)example 3 of the input.*PrefetchDataset"):
+        run(lambda: Dataset.range(4).map(failing_at(2)).prefetch(1))
+
+
+@pytest.mark.thorough
+def test_a_split_that_has_moved_is_warned_of():
+    found, report = run(lambda: Dataset.range(9).map(failing_at(1)).filter(lambda number: number < 8).take(3))
+    assert found == [0, 2, 3]
+    assert "Dataset.take" in report.of_kind("warning")[0].message
+
+
+def test_nothing_that_predicts_drops_an_example():
+    def predict():
+        return Dataset.range(4).map(failing_at(0)).make_one_shot_iterator().get_next()
+
+    with tf.Graph().as_default(), rt.protect(FAST), tf.Session() as session:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="bad"):
+            session.run(predict())

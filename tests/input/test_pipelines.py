@@ -145,7 +145,7 @@ def test_an_image_read_from_a_path_is_named_by_it(tmp_path):
     assert names(report.bad_examples) == ["2.jpg", "5.jpg"]
 
 
-def test_work_per_batch_loses_the_batch_and_says_so(tmp_path):
+def test_work_per_batch_loses_only_the_bad_example(tmp_path):
     (tmp_path / "a.rec").write_bytes(
         damage.framed([b"\xff\xff not a proto" if n == 5 else example(n) for n in range(12)])
     )
@@ -154,8 +154,8 @@ def test_work_per_batch_loses_the_batch_and_says_so(tmp_path):
         lambda: records(str(tmp_path / "a.rec")).batch(4).map(lambda r: tf.parse_example(r, spec))
     )
     batches, report = drain(input_fn)
-    assert ids_in(batches) == all_but(12, 4, 5, 6, 7)
-    assert "1 whole batch skipped" in str(report)
+    assert ids_in(batches) == all_but(12, 5)
+    assert "1 bad example skipped" in str(report)
 
 
 def test_sparse_features_and_tables_get_a_second_look(tmp_path):
@@ -223,5 +223,5 @@ def test_make_batched_features_dataset_is_guarded(tmp_path):
         return experimental.make_batched_features_dataset(pattern, 4, spec, num_epochs=1, shuffle=False)
 
     batches, report = drain(rt.guard_input_fn(input_fn))
-    assert ids_in(batches) == all_but(12, 4, 5, 6, 7)
+    assert ids_in(batches) == all_but(12, 5)
     assert (len(report.bad_examples), names(report.damaged_ranges)) == (1, ["a.rec"])

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import resilient_train as rt
+from resilient_train._input.context import InputContext
 from resilient_train._input.reader import FileReader
 from resilient_train._tf import VERSION, tf
 from tests import damage
@@ -65,12 +66,12 @@ def test_a_fault_that_only_the_first_reader_meets_costs_nothing(tmp_path, monkey
         else:
             os.rename(*[str(path), str(tmp_path / "away")][:: 1 if path.exists() else -1])
 
-    def before(name):
-        method = getattr(FileReader, name)
-        monkeypatch.setattr(FileReader, name, lambda *args: toggle() or method(*args))
+    def before(owner, name, turn):
+        method = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: (len(fired) == turn and toggle()) or method(*args))
 
-    before("admit")
-    before("batches")
+    before(InputContext, "read", 0)
+    before(FileReader, "batches", 1)
     records, report = read([path])
     assert (len(fired), records == payloads) == (2, True)
     assert [event.kind for event in report.events[:-1]] == ["second_look"]

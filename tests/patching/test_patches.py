@@ -21,10 +21,9 @@ pytestmark = pytest.mark.tf14
 
 #: The arguments that each patch takes by position or looks up by name. A pair means either.
 RELIED_ON = {
-    **dict.fromkeys(["map", "map_with_legacy_function", "flat_map", "interleave"], "self map_func"),
-    **dict.fromkeys(["filter", "filter_with_legacy_function"], "self predicate"),
+    **dict.fromkeys(["flat_map", "interleave"], "self map_func"),
     **dict.fromkeys(["batch", "padded_batch", "ragged_batch", "sparse_batch"], "self batch_size"),
-    **dict.fromkeys(["bucket_by_sequence_length", "group_by_window", "enumerate", "ignore_errors"], "self"),
+    **dict.fromkeys(["bucket_by_sequence_length", "group_by_window"], "self"),
     **dict.fromkeys(["_make_one_shot_iterator", "_make_initializable_iterator"], "self"),
     **dict.fromkeys(["make_one_shot_iterator", "make_initializable_iterator"], "self"),
     **dict.fromkeys(["num_records_produced", "num_work_units_completed", "reset"], "self name"),
@@ -32,7 +31,8 @@ RELIED_ON = {
     **dict.fromkeys(["_batch_join", "_shuffle_batch_join"], "tensors_list enqueue_many"),
     **dict.fromkeys(["export_savedmodel", "export_saved_model", "_export_all_saved_models"], "self export_dir_base"),
     **dict.fromkeys(["Session.__init__", "InteractiveSession.__init__"], "self target graph config"),
-    **dict.fromkeys(["TFRecordDataset.__init__", "TFRecordDatasetV2.__init__"], "self filenames"),
+    **dict.fromkeys(["_CopyToDeviceDataset.__init__", "_PrefetchToDeviceDataset.__init__"], "self input_dataset"),
+    **dict.fromkeys(["MultiDeviceIterator.__init__", "make_initializer"], "self dataset"),
     **dict.fromkeys(["_Saveable.__init__", "_IteratorSaveable.__init__"], "self iterator_resource"),
     **dict.fromkeys(["run_ps", "run_evaluator", "prepare_session", "wait_for_session", "predict"], "self"),
     **dict.fromkeys(["run_local", "run_master", "close", "Thread.start", "CheckpointManager.save"], "self"),
@@ -47,8 +47,6 @@ RELIED_ON = {
     "_export_eval_result": "self eval_result",
     "export": "self estimator export_path eval_result",
     "_save": "self session step",
-    "zip": "datasets",
-    "shard": "self num_shards index",
     "apply": "self transformation_func",
     "read": "self queue name",
     "read_up_to": "self queue num_records name",

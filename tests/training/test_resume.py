@@ -2,13 +2,25 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
 from tests import damage
 from tests.marks import thorough_except
-from tests.support import FAST, all_but, load, numbers_input, queue_input, seen, stored, unavailable, write_records
+from tests.support import (
+    FAST,
+    all_but,
+    experimental,
+    load,
+    numbers_input,
+    queue_input,
+    seen,
+    stored,
+    unavailable,
+    write_records,
+)
 from tests.training.loops import LOOPS, Job
 
 
@@ -46,24 +58,91 @@ def test_a_call_after_a_finished_one_starts_its_input_anew_as_in_stock(tmp_path,
 
 
 @pytest.mark.thorough
-def test_the_time_for_catching_up_is_bounded_and_the_prefix_is_not_repeated(tmp_path, monkeypatch):
+def test_a_replay_that_is_too_slow_gives_way_to_leaving_out(tmp_path, monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr(
         "resilient_train._training.input_position.InputPosition.__init__.__defaults__", (lambda: next(ticks),)
     )
-    path = write_records(tmp_path / "a.rec", range(400))
-    job = Job(
-        tmp_path / "m",
-        lambda: tf.data.TFRecordDataset(path).repeat().map(load).batch(1),
-        steps=310,
-        save_every=100,
-        after_step={305: unavailable()},
+
+    def input_fn():
+        return numbers_input(400)().map(lambda row: dict(row, mean=tf.random_uniform([1], seed=1)))
+
+    LOOPS["estimator"](
+        Job(tmp_path, input_fn, save_every=100, after_step={305: unavailable()}), FAST.replace(max_catch_up_secs=100)
     )
-    LOOPS["estimator"](job, FAST.replace(max_catch_up_secs=100))
-    (warning,) = rt.load_report(tmp_path / "m").of_kind("warning")
-    assert "cannot be restored within" in warning.message
+    (event,) = rt.load_report(tmp_path).of_kind("input_resumed")
+    assert (event.details["how"], event.details["exact"], event.details["examples"]) == ("left_out", False, 300)
     assert next(ticks) < 100
-    assert seen(tmp_path / "m").count(0) == 1
+    assert seen(tmp_path) == all_but(400)
+
+
+def unseeded(kind, paths):
+    records = tf.data.Dataset.from_tensor_slices(paths).shuffle(3)
+    if kind == "sloppy":
+        return records.apply(experimental.parallel_interleave(tf.data.TFRecordDataset, 2, sloppy=True)).map(load, 2)
+    rows = records.interleave(tf.data.TFRecordDataset, 2).shuffle(9).map(load, 2)
+    steps = {
+        "shuffle": lambda: rows,
+        "filter": lambda: rows.filter(lambda row: row["id"] < 50),
+        "expand": lambda: rows.flat_map(
+            lambda row: tf.data.Dataset.range(2).map(lambda n: dict(row, id=row["id"] + 60 * n))
+        ),
+        "cache": lambda: rows.cache(),
+        "buckets": lambda: rows.apply(experimental.group_by_window(lambda row: row["id"] % 3, lambda _, rows: rows, 4)),
+    }
+    return steps[kind]().shuffle(5)
+
+
+@pytest.mark.parametrize(
+    "kind", thorough_except(["shuffle", "sloppy", "filter", "expand", "cache", "buckets"], "shuffle")
+)
+def test_without_a_seed_each_example_is_trained_on_once_an_epoch(tmp_path, kind):
+    paths = [write_records(tmp_path / "{}.rec".format(n), range(20 * n, 20 * n + 20), [3], [25]) for n in range(3)]
+    faults = {7: unavailable(), 24: unavailable()}
+    job = Job(
+        tmp_path / "m", lambda: unseeded(kind, paths).repeat(2).batch(4).prefetch(2), save_every=3, after_step=faults
+    )
+    LOOPS["estimator"](job, FAST.replace(max_catch_up_secs=0))
+    good = all_but(50 if kind == "filter" else 60, 3, 25)
+    assert seen(tmp_path / "m") == sorted(2 * (good + [60 + number for number in good if kind == "expand"]))
+    assert [event.details["how"] for event in rt.load_report(tmp_path / "m").of_kind("input_resumed")] == [
+        "left_out"
+    ] * 2
+
+
+def test_the_split_of_an_unseeded_shuffle_stays_that_of_the_first_launch(tmp_path):
+    def rows():
+        numbers = tf.data.Dataset.from_tensor_slices({"id": np.arange(60), "mean": np.ones(60, np.float32)})
+        return numbers.shuffle(60).take(30).batch(2)
+
+    with pytest.raises(ZeroDivisionError):
+        LOOPS["estimator"](Job(tmp_path, rows, save_every=3, after_step={8: ZeroDivisionError()}))
+    LOOPS["estimator"](Job(tmp_path, rows))
+    assert len(seen(tmp_path)) == len(set(seen(tmp_path))) == 30
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("harm", [lambda text: "", lambda text: text.replace('"passes_over": 0', '"passes_over": 1')])
+def test_a_damaged_list_of_examples_is_not_applied(tmp_path, harm):
+    with pytest.raises(ZeroDivisionError):
+        LOOPS["estimator"](Job(tmp_path, numbers_input(9), save_every=2, after_step={7: ZeroDivisionError()}))
+    stored_list = tmp_path / "resilient" / "positions" / "6.json"
+    stored_list.write_text(harm(stored_list.read_text()))
+    LOOPS["estimator"](Job(tmp_path, numbers_input(9)))
+    assert [event.details["how"] for event in rt.load_report(tmp_path).of_kind("input_resumed")] == ["replayed"]
+    assert seen(tmp_path) == all_but(9)
+
+
+@pytest.mark.thorough
+def test_the_lock_of_a_cache_that_an_earlier_launch_left_is_removed(tmp_path):
+    def input_fn():
+        return numbers_input(9)().apply(experimental.unbatch()).cache(str(tmp_path / "cache")).repeat(2).batch(1)
+
+    with pytest.raises(ZeroDivisionError):
+        LOOPS["estimator"](Job(tmp_path / "m", input_fn, save_every=2, after_step={5: ZeroDivisionError()}))
+    (tmp_path / "cache_0.lockfile").write_text("Created at: 0")
+    LOOPS["estimator"](Job(tmp_path / "m", input_fn))
+    assert seen(tmp_path / "m") == sorted(2 * all_but(9))
 
 
 @pytest.mark.tf14
@@ -80,7 +159,7 @@ def test_an_input_that_has_shrunk_starts_anew_and_says_so(tmp_path):
     with pytest.raises(ZeroDivisionError):
         LOOPS["estimator"](Job(tmp_path, numbers_input(9), save_every=2, after_step={7: ZeroDivisionError()}))
     LOOPS["estimator"](Job(tmp_path, numbers_input(3)))
-    assert "it has changed" in rt.load_report(tmp_path).retries[0].message
+    assert "not applied" in rt.load_report(tmp_path).of_kind("warning")[0].message
     assert seen(tmp_path) == sorted(all_but(6) + all_but(3))
 
 

@@ -7,7 +7,8 @@ from typing import Any, Container, List, Optional
 import numpy as np
 
 from resilient_train._tf import tf
-from resilient_train._tf.checkpoints import Roles, primary, roles_in_graph
+from resilient_train._tf.checkpoints import Roles, roles_in_graph
+from resilient_train._tf.graphs import primary
 
 _STATISTICS = re.compile(r"moving_(mean|var)|running_(mean|var)|ExponentialMovingAverage|renorm_")
 _GROUP_BYTES = 32 << 20

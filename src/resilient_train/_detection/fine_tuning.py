@@ -5,7 +5,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 from resilient_train._ledger import Ledger
 from resilient_train._text import listed, printable
 from resilient_train._tf import tf
-from resilient_train._tf.checkpoints import primary
+from resilient_train._tf.graphs import primary
 
 #: Below this share, a restore that left out some of what the API asked for gets a warning.
 LOW_SHARE = 0.5

@@ -6,7 +6,6 @@ import numpy as np
 
 from resilient_train._detection.annotations import Checked, check_record
 from resilient_train._detection.label_map import read_label_map
-from resilient_train._input import transforms
 from resilient_train._input.context import InputContext
 from resilient_train._ledger import content_key
 from resilient_train._text import printable
@@ -45,8 +44,7 @@ def checked_records(context: InputContext, records: Any, reader: Any, num_classe
         with tf.control_dependencies([told]):
             return tf.identity(checked.record)
 
-    stock = records.map(datasets.without_autograph(check), max(1, getattr(reader, "num_parallel_map_calls", 1)))
-    return transforms.mapped(context, records, stock)
+    return records.map(datasets.without_autograph(check), max(1, getattr(reader, "num_parallel_map_calls", 1)))
 
 
 def _flags(checked: Checked) -> Any:

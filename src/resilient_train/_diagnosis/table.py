@@ -127,7 +127,11 @@ RULES = (
     Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_EXAMPLE, types=("OutOfRangeError",),
          pattern=r"\ARead (less|fewer) bytes than requested"),
 
-    # One example.
+    # One example. A reader such as cv2.imread gives None for a file that it cannot read.
+    Rule("bad_example", Verdict.SKIP, phases=_EXAMPLE, types=("AttributeError", "TypeError"),
+         pattern=r"\A('NoneType' object |unsupported operand type.*'NoneType'|(int|float)\(\) argument .* 'NoneType')"),
+    Rule("bad_example", Verdict.SKIP, phases=_EXAMPLE, types=("OpError",),
+         pattern=r"\AUnsupported object type NoneType"),
     Rule("py_func_result", Verdict.STOP, "Make the py_func return the number and types of values that it declares.",
          phases=_EXAMPLE, types=("OpError",),
          pattern=r"\A(\d+-th value returned by pyfunc_\d+ is|pyfunc_\d+ returns \d+ values|Unsupported object type)"),
@@ -156,8 +160,7 @@ RULES = (
     Rule("non_finite", Verdict.ROLL_BACK, _DIVERGENCE_ADVICE, phases=(Phase.STEP,), types=("InvalidArgumentError",),
          pattern=r"(?m)(^|\s): Tensor had [-+ ,\w]*(NaN|Inf)[-+ ,\w]* values|\A(Nan|Infinity) in summary histogram"),
     Rule("unbatchable", Verdict.STOP,
-         "Examples of different shapes met in a batch. Resize them, or reject the odd ones with "
-         "guard_input_fn(validate=...).", phases=(Phase.STEP,),
+         "Examples of different shapes met in a batch. Resize or pad them.", phases=(Phase.STEP,),
          pattern=r"\ACannot (batch tensors|add tensor to the batch)"),
 
     Rule("unknown", Verdict.STOP),

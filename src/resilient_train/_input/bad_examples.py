@@ -7,87 +7,112 @@ import numpy as np
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError
+from resilient_train._input.bisection import culprits
 from resilient_train._input.context import Fault, GuardSite, InputContext
-from resilient_train._input.naming import Identity, identify
-from resilient_train._input.provenance import DatasetInfo
-from resilient_train._input.reader import open_records
+from resilient_train._input.naming import NamedExample, identify
+from resilient_train._input.provenance import Origin
 from resilient_train._ledger.budget import Streak
 from resilient_train._text import describe_error
 
-#: A compressed file has to be decompressed up to a record to read it again. Past this offset, that is not done.
-_MAX_COMPRESSED_LOOKUP = 64 << 20
+
+class EndOfData(Exception):
+    """A ``py_func`` has ended the data, by ``StopIteration``."""
 
 
 class BadExampleHandler:
     """Args:
     context: Of the graph.
-    place: Where the guard is.
+    site: Where the guard is.
     rerunner: Runs the guard's work again, as ``ExampleRerunner`` does.
-    info: What is known of the work's input.
-    same_every_time: Whether the work fails on the same inputs wherever it is run.
-    on_admit: Is told how many inputs there have been, before each further one.
+    level: Of the budget's counts. Whole batches are counted at the next.
     """
 
-    def __init__(
-        self,
-        context: InputContext,
-        place: GuardSite,
-        rerunner: Any,
-        info: DatasetInfo,
-        same_every_time: bool,
-        on_admit: Callable[[int], None] = lambda count: None,
-    ) -> None:
-        self.place = place
-        self.rerunner = rerunner
-        self._on_admit = on_admit
-        self._context = context
-        self._info = info
-        self._same_every_time = same_every_time
+    def __init__(self, context: InputContext, site: GuardSite, rerunner: Any, level: int) -> None:
+        self.site, self.rerunner = site, rerunner
+        self._context, self._level = context, level
         self._admitted = 0
         self._lock = threading.Lock()
         # ReadFile passes a download that was cut short on as if it were the whole file.
         self._looks = context.policy.max_attempts if rerunner.reads_files else 1
-        self._has_ended = False
         self._streak = Streak()
 
-    def admit(self, count: int) -> Any:
-        """Counts inputs, and returns the serial number of the first. It stops once after a ``py_func`` has."""
-        if self._has_ended:
-            self.forget_end()
-            raise StopIteration
+    def admit(self, count: int, batch_size: Optional[int] = None) -> int:
+        """Counts inputs, and returns the serial number of the last."""
         with self._lock:
-            self._context.read(self._info.level, int(count))
-            self._on_admit(self._admitted)
+            self._context.read(self._level, int(count if batch_size is None else batch_size))
+            if batch_size is not None:
+                self._context.read(self._level + 1, count)
             self._admitted += int(count)
-            return np.int64(self._admitted - count)
+            return self._admitted - 1
 
-    def forget_end(self) -> None:
-        self._has_ended = False
-
-    def verdicts(self, serial: int, source: Any, offset: Any, *values: Any) -> Generator[List[Any], None, None]:
+    def verdicts(self, serial: int, origins: Sequence[Origin], values: Sequence[Any]) -> Generator[None, None, None]:
         """Yields once for each further try. It ends when the example is skipped, and raises to stop the run."""
-        self._context.check()
-        if self.rerunner.python.take_stop_iteration() and self.rerunner.python.bug is None:
-            self._has_ended = True
-            return
+        example = identify(origins, self.rerunner.element_of(values), "example {:,} of the input".format(serial + 1))
+        error = yield from self._second_looks(example, values)
+        with self._lock:
+            in_a_row = self._streak.add(serial)
+        self._skip(example, origins, error, self._level, in_a_row=in_a_row)
+
+    def batch_verdicts(
+        self,
+        serial: int,
+        size: int,
+        origins_of: Optional[Callable[[int], List[Origin]]],
+        values: Sequence[Any],
+        keeps: bool,
+    ) -> Generator[None, None, List[int]]:
+        """The same for work on a batch. Returns the rows that are sound, if it is known which.
+
+        Args:
+            serial: Numbers the batch.
+            size: Its examples.
+            origins_of: For a row. None if the batch cannot be run in parts.
+            values: As ``error_for`` takes them.
+            keeps: Whether the caller can make use of the sound rows.
+        """
         element = self.rerunner.element_of(values)
-        fallback = "{} {:,} of the input".format("batch" if self._info.batched else "example", serial + 1)
-        identity = identify(source, offset, element, lambda path, at: self._record_at(path, at, element), fallback)
-        error = self._look(identity, values)
+        batch = identify([], element, "batch {:,} of the input".format(serial + 1))
+        error = yield from self._second_looks(batch, values)
+
+        def error_with(rows: List[int]) -> Optional[BaseException]:
+            return self.rerunner.error_for([value[rows] for value in element] + list(values[len(element) :]))
+
+        guilty = culprits(size, lambda rows: error_with(rows) is not None) if origins_of and size > 1 else []
+        for row in guilty or [0] * (size == 1 and origins_of is not None):
+            assert origins_of
+            origins = origins_of(row)
+            example = identify(
+                origins, [value[row] for value in element], "example {} of {}".format(row + 1, batch.name)
+            )
+            with self._lock:
+                in_a_row = self._streak.add(serial) if size == 1 else 1
+            self._skip(example, origins, error_with([row] * size), self._level, in_a_row=in_a_row, holds_place=False)
+        if (guilty and keeps) or (size == 1 and origins_of):
+            return [row for row in range(size) if guilty and row not in guilty]
+        with self._lock:
+            in_a_row = self._streak.add(serial)
+        self._skip(batch, [], error, self._level + 1, size, in_a_row)
+        return []
+
+    def _second_looks(
+        self, example: NamedExample, values: Sequence[Any]
+    ) -> Generator[None, None, Optional[BaseException]]:
+        if self.rerunner.python.take_stop_iteration() and self.rerunner.python.bug is None:
+            raise EndOfData()
+        error = self._look(example, values)
         for _ in range(self._context.policy.max_attempts * self._looks):
             if error is not None:
                 break
             problem = "failed once, and passed on a second look."
             advice = "The storage may be unreliable, or a random draw may not suit this example."
             self._context.note(
-                Fault("second_look", identity.name, problem, identity.content, identity.details, (), advice)
+                Fault("second_look", example.name, problem, example.content, example.details, (), advice)
             )
-            yield [np.int64(0)]
-            error = self._look(identity, values)
-        position = (np.array(source, object).tolist(), np.array(offset).tolist())
-        self._skip(int(serial), str(position), identity, element, error)
+            yield
+            error = self._look(example, values)
+        return error
 
-    def _look(self, identity: Identity, values: Sequence[Any]) -> Optional[BaseException]:
+    def _look(self, example: NamedExample, values: Sequence[Any]) -> Optional[BaseException]:
         """The example's data error, or None if it passes now. Any other error is retried, or stops the run."""
 
         def attempt() -> Optional[BaseException]:
@@ -98,50 +123,38 @@ class BadExampleHandler:
             return error
 
         def look() -> Optional[BaseException]:
-            lenient = self.place.downstream.errors_ignored
+            lenient = self.site.downstream.errors_ignored
             error = (None if lenient else self.rerunner.python.bug) or self.rerunner.error_for(values)
             if error is None or lenient or diagnose(Symptom.of(error, Phase.EXAMPLE)).verdict is Verdict.SKIP:
                 return error
             raise error
 
         try:
-            return self._context.retrier().call(attempt, Phase.EXAMPLE, "preparing " + identity.name)
+            return self._context.retrier().call(attempt, Phase.EXAMPLE, "preparing " + example.name)
         except ResilientTrainError as error:
-            self._context.stop(error)
+            self._context.stop(error, site=self.site)
         except Exception as error:
             advice = diagnose(Symptom.of(error, Phase.EXAMPLE)).advice
             self._context.ledger.record(
-                "warning", "{}: {}\n{}".format(identity.name, describe_error(error), advice), **identity.details
+                "warning", "{}: {}\n{}".format(example.name, describe_error(error), advice), **example.details
             )
-            self._context.stop(error)
+            self._context.stop(error, site=self.site)
 
     def _skip(
-        self, serial: int, position: str, identity: Identity, element: Sequence[Any], error: Optional[BaseException]
+        self,
+        example: NamedExample,
+        origins: Sequence[Origin],
+        error: Optional[BaseException],
+        level: int,
+        batch_size: int = 0,
+        in_a_row: int = 1,
+        holds_place: bool = True,
     ) -> None:
         reason = describe_error(error, 600) if error else "it fails in the pipeline each time, but not when run alone"
-        size = max((len(value) for value in element if np.ndim(value)), default=1) if self._info.batched else 1
-        unit = "batch" if self._info.batched else "example"
-        problem = "a whole batch of {:,} failed, since the function works per batch. ".format(size) * (unit == "batch")
-        details = dict(identity.details, error=reason, unit=unit, examples=size)
-        fault = Fault("bad_example", identity.name, problem + reason, identity.content, details, identity.copies)
-        with self._lock:
-            in_a_row = self._streak.add(serial)
-        self._context.skip(
-            fault,
-            self.place,
-            self._info.level,
-            position,
-            error,
-            self._same_every_time,
-            examples=size,
-            in_a_row=in_a_row,
-        )
+        fault = Fault.of_example(example, reason, "function", batch_size)
+        place = tuple((origin.path, origin.offset, origin.index) for origin in origins)
+        self._context.skip(fault, self.site, level, place, error, holds_place, examples=batch_size, in_a_row=in_a_row)
 
-    def _record_at(self, path: str, offset: int, element: Sequence[Any]) -> Optional[bytes]:
-        if self._info.raw_records and len(element) == 1:
-            return element[0] if isinstance(element[0], bytes) else element[0].item()
-        try:
-            with open_records(self._context, path) as file:
-                return None if file.compressed and offset > _MAX_COMPRESSED_LOOKUP else file.record_at(offset)
-        except (OSError, ResilientTrainError):
-            return None
+
+def batch_size_of(element: Sequence[Any]) -> int:
+    return max((len(value) for value in element if np.ndim(value)), default=1)

@@ -1,137 +1,259 @@
-"""Runs the user's functions so that a failure costs one input and is seen.
+"""Runs the user's functions so that a failure costs one example, and is seen.
 
-Each input goes alone through ``ignore_errors``. If nothing comes out, the handler gets the input. Errors from
-further up never pass through ``ignore_errors``, so they are not swallowed.
+Where every error from further up is known to Python, the rows go through in one stream, as in stock TensorFlow. Each
+waits in a staging area meanwhile, so that the handler can be given the one that failed.
 
-That costs about 0.1 ms for each input. So where reading ahead is harmless, inputs go through in blocks, and only the
-rest of a block after a failure goes one by one.
+Elsewhere each row goes alone through ``ignore_errors``, which costs about 0.1 ms more. Errors from further up then
+never pass through that op, so they are not swallowed.
 """
 
-import contextlib
-import os
-from typing import Any, Callable, List, NamedTuple, Sequence, Tuple
+import itertools
+from typing import Any, Dict, Iterator, List, Optional, Sequence
 
-from resilient_train._files import LOCAL, is_url
-from resilient_train._input.bad_examples import BadExampleHandler
-from resilient_train._input.context import GuardSite, InputContext
-from resilient_train._input.map_fn import Work, functions_of, run, window
-from resilient_train._input.provenance import TAG_LENGTH, DatasetInfo, new_tag
+import numpy as np
+
+from resilient_train._input.bad_examples import BadExampleHandler, EndOfData
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.map_fn import UserFunction, calls_together
+from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.rerun import ExampleRerunner
+from resilient_train._input.rows import Rows
 from resilient_train._tf import tf
-from resilient_train._tf.functions import py_call
-from resilient_train._tf.streams import HAS_FAST_PATHS, INDEX, Counter, Stream, trace_stream
-from resilient_train._tfrecord import RecordFile
+from resilient_train._tf.captures import unpacked
+from resilient_train._tf.functions import Layout, after, as_results, py_call
+from resilient_train._tf.streams import HAS_FAST_PATHS, INDEX, Stage, Stream, blanks, claimed, int64
 
-_BLOCK_BYTES = 4 << 20
-_MAX_BLOCK_BYTES = 32 << 20
-_MAX_BLOCK_LENGTH = 256
-_UNKNOWN_RECORD_BYTES = 256 << 10
-
-
-class Segment(NamedTuple):
-    """A stretch of a pipeline that one guard covers."""
-
-    #: Its input, without tags.
-    source: Stream
-    spec: Any
-    info: DatasetInfo
-    work: Work
+#: What a staged row is.
+_PLACEHOLDER, _EXAMPLE, _END, _MISSING = range(4)
+_SERIAL_BITS = 40
 
 
 class Guard:
-    def __init__(
-        self, context: InputContext, segment: Segment, on_admit: Callable[[int], None] = lambda count: None
-    ) -> None:
-        self._segment = segment
-        self._width = len(segment.source.layout.types)
-        same_every_time = not any(function.order_matters for function in functions_of(segment.work))
-        rerunner = ExampleRerunner(segment.work, segment.spec)
-        self.handler = BadExampleHandler(context, GuardSite(context), rerunner, segment.info, same_every_time, on_admit)
+    """Args:
+    pipeline: That it is in.
+    rows: Its input.
+    functions: Are applied one after the other.
+    below: What follows.
+    """
 
-    def stream(self, tagged: bool) -> Stream:
-        """The results of the work on the good inputs; if ``tagged``, behind their tags."""
-        info, work = self._segment.info, self._segment.work
-        source = info.with_origin() if info.with_origin else self._segment.source
-        numbered = INDEX.then(source.layout)
-        rescue = trace_stream(lambda serial, *row: self._rescue(serial, row, tagged), numbered)
+    def __init__(self, pipeline: Pipeline, rows: Rows, functions: Sequence[UserFunction], below: Downstream) -> None:
+        self._pipeline, self._rows, self._functions, self._below = pipeline, rows, functions, below
+        self._context = pipeline.context
+        self.level = rows.level + 2
+        self._rerunner = ExampleRerunner(functions, rows.values)
+        self._handler = BadExampleHandler(self._context, pipeline.guard_site(below), self._rerunner, self.level)
+        self._results = rows.tag.then(_results(functions, rows.values))
+        #: For each iterator that is at work on one stream: the rows that have been counted, and why it has stopped.
+        self._counted: Dict[int, int] = {}
+        self._outcomes: Dict[int, Optional[BaseException]] = {}
+        self._numbers = itertools.count()
+        self._has_ended = False
 
-        def one(serial: Any, *row: Any) -> Stream:
-            return self._attempt(row, tagged).then(Stream.single([serial, *row]).expand(rescue)).take(1)
+    @staticmethod
+    def can_stream(rows: Rows, functions: Sequence[UserFunction], below: Downstream) -> bool:
+        is_blind = rows.may_fail or rows.is_batched or (below.errors_ignored and bool(rows.explainers))
+        leaves_rows_staged = below.ends_early and any(function.parallel for function in functions)
+        return HAS_FAST_PATHS and not (is_blind or leaves_rows_staged or below.parent is not None)
 
-        calls, length = window(work), _block_length(self._segment)
-        if length > 1:
-            slowly = trace_stream(one, numbered)
-            blocks = source.batch(length).prefetch(1) if calls else source.batch(length)
-            return blocks.flat_map(lambda *columns: self._block(columns, tagged, rescue, slowly))
-        # Only a map takes StopIteration for the end, and parallel calls would not number the inputs in order.
-        ends_on_stop = any(function.ends_on_stop for function in functions_of(work))
-        if ends_on_stop or calls > 1:
-            inputs = source.then_call(self.handler.forget_end) if ends_on_stop else source
-            results = inputs.map(lambda *row: [self._admit(1), *row]).expand(trace_stream(one, numbered), calls)
-        else:
-            results = source.expand(trace_stream(lambda *row: one(self._admit(1), *row), source.layout))
+    def in_one_stream(self, stage: Stage, spare_calls: int) -> Stream:
+        """``stage`` is for ``staged_layout``. ``spare_calls`` may be in flight where the user would not notice."""
+        self._context.budget.counted_late.add(self.level)
+        rows, holds = self._rows, self._rows.has_placeholders
+        tag_and_values = rows.tag.then(rows.values)
+
+        def marked(kind: int) -> List[Any]:
+            return [*blanks(tag_and_values), int64(kind)]
+
+        def put(key: Any, *row: Any) -> List[Any]:
+            with tf.control_dependencies([stage.put(key, row)]):
+                is_example = tf.Assert(tf.equal(row[-1], _EXAMPLE), ["no example"])
+            return after([is_example], [key, *row[:-1]])
+
+        def passed(key: Any, *row: Any) -> List[Any]:
+            return after(stage.take(key)[-1:], row) + [tf.constant(True)] * holds
+
+        def settled(first: Any, row: Sequence[Any]) -> List[Any]:
+            (goes_on,) = py_call(
+                lambda key: key >> _SERIAL_BITS not in self._outcomes, [first], Layout.scalars(tf.bool)
+            )
+            return after([tf.Assert(goes_on, ["ended"])], row)
+
+        def instance() -> Stream:
+            first = py_call(self._open, [], INDEX)[0]
+
+            def substitute(serial: Any) -> Stream:
+                with tf.control_dependencies([stage.put(first + serial, marked(_MISSING))]):
+                    *row, kind = stage.take(first + serial)
+                outcome = self.or_placeholder(
+                    self._rescue(first + serial, kind, row, tf.not_equal(kind, _PLACEHOLDER)), row[0]
+                )
+                return outcome.map(lambda *row: settled(first, [*row[: None if holds else -1], row[-1] | holds]))
+
+            if holds:
+                inputs = rows.stream.map_in_place(lambda *row: [*row[:-1], int64(row[-1])])
+            else:
+                inputs = Stream.zip([rows.stream, Stream.constant(int64(_EXAMPLE))])
+            stream = Stream.zip([Stream.range(first), inputs.then(Stream.single(marked(_END)))]).map_in_place(put)
+            for function in self._functions:
+                has_spare = function.parallel > 1 and not function.has_python
+                calls = max(function.parallel, min(4 * function.parallel, spare_calls) * has_spare)
+                stream = function.on(stream, 2, calls)
+            return stream.with_substitutes(passed, substitute).then(Stream.later(lambda: self._closing(first, holds)))
+
+        return Stream.later(instance)
+
+    @staticmethod
+    def staged_layout(rows: Rows) -> Layout:
+        return rows.tag.then(rows.values).then(INDEX)
+
+    def one_by_one(self) -> Stream:
+        rows, holds = self._rows, self._rows.has_placeholders
+
+        def admitted(*row: Any) -> List[Any]:
+            size = tf.shape(row[0], out_type=tf.int64)[0] if rows.is_batched else int64(-1)
+            return [*py_call(self._admit, [size], INDEX), *row]
+
+        width = len(rows.stream.layout.types)
+
+        def settled(result: Stream, serial: Any, row: Sequence[Any]) -> Stream:
+            inputs, is_example = row[: -1 if holds else None], row[-1] if holds else True
+            result = result.then(self._rescue(serial, int64(_EXAMPLE), inputs, is_example, alone=True)).take(1)
+            return self.or_placeholder(result, row[0]) if holds else result
+
+        def attempt(row: Sequence[Any]) -> Stream:
+            return self._attempt(row[:-1]).only_if(row[-1]) if holds else self._attempt(row)
+
+        def beside_input(serial: Any, *row: Any) -> Stream:
+            return Stream.zip([Stream.single([serial, *row]), self.or_placeholder(attempt(row), row[0])])
+
+        def settled_later(serial: Any, *both: Any) -> Stream:
+            return settled(Stream.single(both[width:-1]).only_if(both[-1]), serial, both[:width])
+
+        calls = calls_together(self._functions)
+        # A slow example holds up those behind it. Spare places hide that, but the user's Python would see the calls.
+        has_spare = calls > 1 and not (self._below.ends_early or any(f.has_python for f in self._functions))
+        inputs = rows.stream
+        if any(function.ends_on_stop for function in self._functions):
+            inputs = inputs.then_call(lambda: setattr(self, "_has_ended", False))
+        inputs = inputs.map(admitted)
+        if calls and self._below.ends_early:  # A fault is not looked into before its example is asked for.
+            return inputs.flat_map(beside_input, calls).flat_map(settled_later)
+        results = inputs.flat_map(lambda serial, *row: settled(attempt(row), serial, row), calls * (1 + has_spare))
         return results.prefetch(1) if calls else results
 
-    def _admit(self, count: Any) -> Any:
-        return py_call(self.handler.admit, [count], INDEX)[0]
+    def _attempt(self, row: Sequence[Any], unseeded: bool = False) -> Stream:
+        stream = Stream.single(row)
+        for function in self._functions:
+            stream = function.on(stream, 1, unseeded=unseeded)
+        return stream.ignore_errors()
 
-    def _split(self, row: Sequence[Any], rank: int = 0) -> Tuple[List[Any], List[Any]]:
-        if len(row) > self._width:
-            return list(row[:TAG_LENGTH]), list(row[TAG_LENGTH:])
-        return new_tag(row, self._segment.source.layout, rank), list(row)
+    def _rescue(self, serial: Any, kind: Any, row: Sequence[Any], is_wanted: Any, alone: bool = False) -> Stream:
+        """The result of a further try, if the handler asks for one and it works."""
+        types = self._rows.tag.then(self._rows.values).types
 
-    def _attempt(self, row: Sequence[Any], tagged: bool) -> Stream:
-        element = row[-self._width :]
-        result = run(self._segment.work, lambda part: Stream.single(element[part])).ignore_errors()
-        return Stream.zip([Stream.single(self._split(row)[0]), result]) if tagged else result
+        def tries() -> Stream:
+            arguments = [row[0], *self._rerunner.arguments(row[1:])]
+            layout = Layout([tensor.dtype for tensor in arguments[: len(row)]], [tf.TensorShape(None)] * len(row))
+            verdicts = Stream.generate(self._alone if alone else self._in_stream, [serial, kind, *arguments], layout)
+            return verdicts.flat_map(lambda *values: self._attempt(list(map(unpacked, values, types)), unseeded=True))
 
-    def _rescue(self, serial: Any, row: Sequence[Any], tagged: bool) -> Stream:
-        self.handler.place.mark()
-        tag, element = self._split(row)
+        return Stream.later(tries, is_wanted)._replace(layout=self._results)
 
-        arguments = [serial, *tag, *self.handler.rerunner.arguments(element)]
-        return Stream.generate(self.handler.verdicts, arguments, INDEX).flat_map(lambda _: self._attempt(row, tagged))
+    @staticmethod
+    def or_placeholder(result: Stream, tag: Any) -> Stream:
+        """One row that ends in true, or else a placeholder."""
+        placeholder = [claimed(tag, result.layout.shapes[0]), *blanks(result.layout.part(1)), tf.constant(False)]
+        found = Stream.zip([result, Stream.single([tf.constant(True)])])
+        return found.then(Stream.single(placeholder)).take(1)
 
-    def _block(self, columns: Sequence[Any], tagged: bool, rescue: Any, slowly: Any) -> Stream:
-        count = tf.shape(columns[0], out_type=tf.int64)[0]
-        first = self._admit(count)
-        delivered = Counter()
+    def _closing(self, first: Any, holds: bool) -> Stream:
+        """Nothing, or the error that has ended the stream."""
+        is_unexplained = py_call(self._close, [first], INDEX)[0]
+        layout = self._results.then(Layout.scalars(*[tf.bool] * holds))
+        # A table that is not initialised fails here, with TensorFlow's own error, as it has before the handler's call.
+        return Stream.calling(self._unexplained, self._rerunner.captures.exported, layout).only_if(is_unexplained)
 
-        def none_missing(index: Any, *_: Any) -> Any:
-            return delivered.add(tf.cast(tf.equal(index, delivered.read()), tf.int64)) > index
+    def _open(self) -> Any:
+        self._context.check()
+        number = next(self._numbers)
+        self._counted[number] = 0
+        self._counted.pop(number - (1 << 16), None)  # Of iterators that were dropped.
+        return np.int64(number % (1 << 62 - _SERIAL_BITS) << _SERIAL_BITS)
 
-        def rest(_: Any) -> Stream:
-            at = delivered.read()
-            failed = Stream.single([first + at] + [column[at] for column in columns]).expand(rescue).take(1)
-            others = [Stream.range(first + at + 1, first + count), Stream.slices([c[at + 1 :] for c in columns])]
-            return failed.then(Stream.zip(others).expand(slowly, window(self._segment.work)))
+    def _in_stream(self, key: int, kind: int, tag: Any, *values: Any) -> Iterator[List[Any]]:
+        number, count = divmod(int(key), 1 << _SERIAL_BITS)
+        count += kind == _EXAMPLE
+        serial = self._handler.admit(count - self._counted.get(number, 0))
+        self._counted[number] = count
+        try:
+            if kind == _END:
+                raise EndOfData()
+            if kind == _MISSING:
+                errors = (explain() for explain in self._rows.explainers)
+                raise next(filter(None, errors), None) or self._context.last_stop or EndOfData(_MISSING)
+            yield from self._verdicts(serial, tag, values)
+        except Exception as error:
+            self._outcomes[number] = error
 
-        inputs = columns[-self._width :]
-        results = run(self._segment.work, lambda part: Stream.slices(inputs[part]), in_block=True)
-        tags = [Stream.slices(self._split(columns, rank=1)[0])] if tagged else []
-        numbered = Stream.zip([Stream.range(0, count), *tags, results]).ignore_errors()
-        fast = numbered.take_while(none_missing).map(lambda _, *row: row)
-        return fast.then(Stream.range(0, 1).flat_map(rest)).take(count)
+    def _close(self, first: int) -> Any:
+        self._counted.pop(first >> _SERIAL_BITS, None)
+        outcome = self._outcomes.pop(first >> _SERIAL_BITS, None)
+        if outcome is not None and not isinstance(outcome, EndOfData):
+            self._context.stop(outcome, site=self._handler.site)
+        return np.int64(outcome is None or bool(outcome.args))
+
+    def _unexplained(self, *_: Any) -> None:
+        message = "An op of the input has failed, and not again when it was run alone."
+        self._context.stop(tf.errors.AbortedError(None, None, message), site=self._handler.site)
+
+    def _admit(self, batch_size: int) -> Any:
+        """It stops once after a ``py_func`` has: only a map takes ``StopIteration`` for the end."""
+        if self._has_ended:
+            self._has_ended = False
+            raise StopIteration
+        if self._below.errors_ignored and self._context.failure:
+            raise StopIteration
+        return np.int64(self._handler.admit(1, None if batch_size < 0 else batch_size))
+
+    def _alone(self, serial: int, _: int, tag: Any, *values: Any) -> Iterator[List[Any]]:
+        try:
+            yield from self._verdicts(int(serial), tag, values)
+        except EndOfData:
+            self._has_ended = True
+
+    def _verdicts(self, serial: int, tag: Any, values: Sequence[Any]) -> Iterator[List[Any]]:
+        """Yields the rows to try."""
+        row, form = [tag, *self._rerunner.element_of(values)], self._rows.form
+        if not (form and form.is_batched):
+            for _ in self._handler.verdicts(serial, self._pipeline.origins(form, tag), values):
+                yield as_results(row)
+            return
+        can_split = form.is_aligned and all(np.shape(value)[:1] == (len(tag),) for value in row)
+        origins_of = (lambda index: self._pipeline.origins(form, tag[index])) if can_split else None
+        requeue, can_shorten = self._rows.requeue, _has_free_length(self._rows.values)
+        shortens = can_shorten and not (requeue and self._pipeline.outline.is_endless)
+        verdicts = self._handler.batch_verdicts(serial, len(tag), origins_of, values, shortens or requeue is not None)
+        while True:
+            try:
+                next(verdicts)
+            except StopIteration as end:
+                sound = [value[end.value] for value in row] if end.value else None
+                break
+            yield as_results(row)
+        if sound and shortens:
+            yield sound
+            self._context.ledger.warn_once(
+                "A function of the input cannot take a batch that lacks a bad example, so that batch is lost."
+            )
+        elif sound and requeue:
+            requeue(sound)
 
 
-def _block_length(segment: Segment) -> int:
-    """How many inputs go through together: enough to hide the cost of a block, few enough to hold in memory."""
-    functions = functions_of(segment.work)
-    types, shapes = segment.source.layout
-    plain = tf.variant not in types and all(shape.is_fully_defined() for shape in shapes)
-    if not (HAS_FAST_PATHS and segment.info.can_read_ahead and plain) or any(f.has_python for f in functions):
-        return 1
-    string_bytes = _record_bytes(segment.info) if segment.info.level else 1024
-    size = sum(shape.num_elements() * (string_bytes if t == tf.string else t.size) for t, shape in zip(types, shapes))
-    wanted = max(min(_BLOCK_BYTES // max(1, size), _MAX_BLOCK_LENGTH), 32 * max(f.parallel for f in functions))
-    length = min(wanted, _MAX_BLOCK_BYTES // max(1, size))
-    return length if length >= max(8, 4 * max(f.parallel for f in functions)) else 1
+def _results(functions: Sequence[UserFunction], inputs: Layout) -> Layout:
+    for function in functions:
+        inputs = inputs.then(function.results) if function.keeps_input else function.results
+    return inputs
 
 
-def _record_bytes(info: DatasetInfo) -> int:
-    """The size of the first record, if a look at it is cheap."""
-    for path in info.paths()[:1]:
-        if not is_url(path) and os.path.isfile(path):
-            with contextlib.suppress(OSError), RecordFile(LOCAL, path, _MAX_BLOCK_BYTES) as file:
-                return file.stated_length(0) or _UNKNOWN_RECORD_BYTES
-    return _UNKNOWN_RECORD_BYTES
+def _has_free_length(layout: Layout) -> bool:
+    return all(shape.ndims != 0 and (shape.ndims is None or shape.as_list()[0] is None) for shape in layout.shapes)

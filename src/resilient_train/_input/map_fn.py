@@ -1,124 +1,153 @@
-"""The user's functions between two points of a pipeline, in a form that can be run on any stream of inputs."""
+"""A function of the user's, as stock TensorFlow traced it, in a form that can be run on rows."""
 
-from typing import Any, Callable, List, NamedTuple, Sequence, Union
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from resilient_train._policy import core_count
-from resilient_train._tf.core import constant_value
-from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout, nodes_of, stateful_ops, with_lasting_state
+from resilient_train._tf import function_defs, tf
+from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.core import constant_value, outermost_graph
+from resilient_train._tf.dataset_graph import kind_of, seeds_of
+from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout
 from resilient_train._tf.graphs import PULLS
-from resilient_train._tf.streams import Stream
+from resilient_train._tf.streams import HAS_FAST_PATHS, Stream
 
 _MAX_PARALLEL_CALLS = 64
 #: Ops that TensorFlow calls stateful, but whose results do not depend on the order of the calls.
-_ORDER_FREE = frozenset(["Assert", "If", "While", "Case", "StatefulPartitionedCall", "ReadFile", "Print", "PrintV2"])
-_ORDER_FREE_PREFIXES = ("TensorArray", "LookupTableFind", "LookupTableSize", "HashTable", "Stack")
+_ORDER_FREE = (
+    *(
+        "Assert",
+        "If",
+        "While",
+        "Case",
+        "StatefulPartitionedCall",
+        "ReadFile",
+        "Print",
+        "ReadVariable",
+        "ResourceGather",
+    ),
+    *("TensorArray", "LookupTableFind", "LookupTableSize", "HashTable", "Stack"),
+)
 #: Ops so quick that a function of nothing else is done sooner than it is handed to another thread.
 _QUICK = frozenset(
-    "Add AddV2 Cast Const DecodeCSV DecodeRaw ExpandDims Identity Mul NoOp OneHot Pack ParseExample ParseExampleV2 "
-    "ParseSingleExample RealDiv Reshape Shape Squeeze StridedSlice Sub".split()
+    "Add AddV2 Cast Const DecodeCSV DecodeRaw Equal ExpandDims FloorMod Greater Identity Less Mul NoOp NotEqual OneHot "
+    "Pack ParseExample ParseExampleV2 ParseSingleExample RealDiv Reshape Shape Squeeze StridedSlice StringToNumber "
+    "Sub".split()
+)
+#: Ops that leave each row of a batch where it is, as long as the batch keeps its length.
+_ROW_WISE = _QUICK.difference(["StridedSlice", "Pack"]) | frozenset(
+    "Assert LookupTableFindV2 Log Maximum Minimum SerializeManySparse SerializeSparse DeserializeSparse SparseToDense "
+    "StringToHashBucketFast".split()
 )
 
 
-class UserFunction:
-    """One function of the user's, as stock TensorFlow traced it."""
-
-    def __init__(self, function: Function, inputs: Layout, num_parallel_calls: Any, ends_on_stop: bool = False) -> None:
-        self.nodes = nodes_of(function)
-        ops = {node.op for node in self.nodes}
-        self.has_python = not ops.isdisjoint(PY_FUNC_OPS)
-        self.is_quick = ops <= _QUICK
-        #: Whether it takes data from elsewhere than its argument. Running it twice would lose some.
-        self.pulls_data = any(op.startswith(PULLS) for op in ops)
-        stateful = stateful_ops(self.nodes) - _ORDER_FREE
-        self.order_matters = self.has_python or any(not op.startswith(_ORDER_FREE_PREFIXES) for op in stateful)
-        #: Whether ``StopIteration`` in a ``py_func`` is how this function ends the data.
-        self.ends_on_stop = ends_on_stop and self.has_python
-        self.parallel = _parallelism(num_parallel_calls)
-        self.function = with_lasting_state(function, inputs)
+class _Copies(Dict[Tuple[Any, ...], Any]):
+    """A graph's edited functions. Two uses of one function share its random state, so they share its copy."""
 
 
-def _parallelism(num_parallel_calls: Any) -> int:
-    if num_parallel_calls is None:
+class UserFunction(NamedTuple):
+    definition: Any
+    captures: List[Any]
+    results: Layout
+    #: The calls that the user allows at once; 0 for one at a time, in the consumer's thread.
+    parallel: int = 0
+    #: Whether its arguments go on in front of its results, as for a filter's predicate.
+    keeps_input: bool = False
+    #: Whether ``StopIteration`` in a ``py_func`` is how it ends the data.
+    ends_on_stop: bool = False
+
+    @property
+    def nodes(self) -> List[Any]:
+        return function_defs.all_nodes(self.definition)
+
+    @property
+    def ops(self) -> Set[str]:
+        return {node.op for node in self.nodes}
+
+    @property
+    def has_python(self) -> bool:
+        return not self.ops.isdisjoint(PY_FUNC_OPS)
+
+    @property
+    def pulls_data(self) -> bool:
+        """Whether it takes data from elsewhere than its arguments. Running it twice would lose some."""
+        return any(op.startswith(PULLS) for op in self.ops)
+
+    @property
+    def order_matters(self) -> bool:
+        return self.has_python or any(
+            function_defs.is_stateful(op) and not op.startswith(_ORDER_FREE) for op in self.ops
+        )
+
+    @property
+    def is_quick(self) -> bool:
+        return self.ops <= _QUICK
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether it only picks among its arguments."""
+        return self.ops <= {"Identity", "NoOp", "Const"}
+
+    @property
+    def keeps_rows_in_place(self) -> bool:
+        return self.ops <= _ROW_WISE or self.keeps_input
+
+    @property
+    def makes_datasets(self) -> bool:
+        return tf.variant in self.results.types and any(map(kind_of, self.ops))
+
+    def on(self, stream: Stream, carried: int, calls: int = 0, unseeded: bool = False, is_own: bool = True) -> Stream:
+        """Runs it on all but the first ``carried`` tensors of each row, which it passes on.
+
+        Args:
+            stream: The rows.
+            carried: See above.
+            calls: How many run at once.
+            unseeded: Whether its random ops are to draw on their own, so that they repeat no earlier draw.
+            is_own: False for errors as stock gives them, where one of type ``OutOfRange`` may end the data.
+        """
+        front = stream.layout.part(0, carried)
+        key = (self.definition.signature.name, tuple(front.types), self.keeps_input, unseeded)
+        copies = attached_or_new(outermost_graph(), _Copies)
+        if key not in copies:
+            kept = len(stream.layout.types) - carried if self.keeps_input else 0
+            copy = function_defs.carrying(self.definition, front.types, kept)
+            copy = function_defs.without_seeds(copy) if unseeded else copy
+            function_defs.add(copy)
+            copies[key] = copy if unseeded else function_defs.with_lasting_state(copy)
+        layout = (stream.layout if self.keeps_input else front).then(self.results)
+        return stream.apply(
+            Function(copies[key].signature.name, self.captures, layout),
+            calls or None,
+            preserve_cardinality=is_own or not self.ends_on_stop,
+            use_inter_op_parallelism=not (HAS_FAST_PATHS and not calls and self.is_quick),
+        )
+
+    def with_draws_apart(self, shared: Set[Any], width: int) -> Tuple[Optional["UserFunction"], "UserFunction"]:
+        """Takes out the random ops with seeds among ``shared`` that need nothing from the example.
+
+        Returns a function that adds their draws to an element of ``width`` tensors, or None, and one that uses them.
+        """
+        copies, key = attached_or_new(outermost_graph(), _Copies), (self.definition.signature.name, frozenset(shared))
+        if key not in copies:
+            copies[key] = function_defs.split_off(self.definition, lambda node: seeds_of(node) in shared, width)
+        if not copies[key]:
+            return None, self
+        draws, rest = copies[key]
+        types = [tf.as_dtype(dtype) for _, dtype in function_defs.results_of(draws)]
+        first = UserFunction(draws, [], Layout(types, [tf.TensorShape(None)] * len(types)), keeps_input=True)
+        return first, self._replace(definition=rest)
+
+
+def parallel_calls(inputs: Sequence[Any]) -> int:
+    """From an op's argument ``num_parallel_calls``, which is a list of one tensor, or empty."""
+    if not inputs:
         return 0
-    value = constant_value(num_parallel_calls)
-    if value is None or value < 1:  # AUTOTUNE does not reach into short-lived inner datasets.
-        value = core_count()
-    return min(int(value), _MAX_PARALLEL_CALLS)
+    value = constant_value(inputs[0])
+    return min(int(value) if value is not None and value > 0 else core_count(), _MAX_PARALLEL_CALLS)
 
 
-class InputSlice(NamedTuple):
-    """Some of the input's flat tensors."""
-
-    start: int
-    stop: int
-
-
-class Apply(NamedTuple):
-    function: UserFunction
-    argument: Any
-
-
-class Together(NamedTuple):
-    parts: Sequence[Any]
-
-
-Work = Union[InputSlice, Apply, Together]
-
-
-def functions_of(work: Work) -> List[UserFunction]:
-    if isinstance(work, InputSlice):
-        return []
-    if isinstance(work, Apply):
-        return functions_of(work.argument) + [work.function]
-    return [function for part in work.parts for function in functions_of(part)]
-
-
-def shifted(work: Work, by: int) -> Work:
-    """The same work, for an input with ``by`` more tensors in front."""
-    if isinstance(work, InputSlice):
-        return InputSlice(work.start + by, work.stop + by)
-    if isinstance(work, Apply):
-        return Apply(work.function, shifted(work.argument, by))
-    return Together([shifted(part, by) for part in work.parts])
-
-
-def parallelism(work: Work) -> int:
-    """How many examples may go through all of the work at once; 0 for one after the other."""
-    functions = functions_of(work)
+def calls_together(functions: Sequence[UserFunction]) -> int:
+    """How many examples may go through all of these at once; 0 for one after the other."""
     if any(function.order_matters and not function.parallel for function in functions):
         return 0
-    return max((function.parallel for function in functions), default=0)
-
-
-def window(work: Work) -> int:
-    """How many examples are in flight when they go one by one.
-
-    A slow example holds up those behind it. Spare places hide that, but the user's Python would see the further calls.
-    """
-    calls = parallelism(work)
-    return calls if calls < 2 or any(function.has_python for function in functions_of(work)) else 2 * calls
-
-
-def run(
-    work: Work,
-    source: Callable[[slice], Stream],
-    in_block: bool = False,
-    bind: Callable[[Function], Function] = lambda function: function,
-) -> Stream:
-    """One result, or one error, for each input.
-
-    Args:
-        work: What to run.
-        source: Makes a stream of some of the input's tensors.
-        in_block: Whether there are many inputs. Each function then gets the parallel calls that the user asked for.
-        bind: Can replace the tensors that a function captures.
-    """
-    if isinstance(work, InputSlice):
-        return source(slice(work.start, work.stop))
-    if isinstance(work, Apply):
-        calls = work.function.parallel if in_block else 0
-        arguments, function = run(work.argument, source, in_block, bind), bind(work.function.function)
-        if in_block and work.function.is_quick and not calls:
-            return arguments.apply_in_place(function)
-        return arguments.apply(function, calls)
-    return Stream.zip([run(part, source, in_block, bind) for part in work.parts])
+    return min((f.parallel for f in functions if f.order_matters), default=max(f.parallel for f in functions))

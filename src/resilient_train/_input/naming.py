@@ -3,10 +3,11 @@
 import io
 import os
 import re
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
+from resilient_train._input.provenance import Origin
 from resilient_train._text import printable
 from resilient_train._tfrecord.example import example_name
 from resilient_train._user_files import file_system
@@ -15,59 +16,73 @@ _MAX_TEXT_BYTES = 1024
 _MAX_FILE_COPY_BYTES = 64 << 20
 
 
-class Identity(NamedTuple):
+class NamedExample(NamedTuple):
     name: str
+    #: The bytes that make it the same example the next time.
     content: List[bytes]
     copies: List[Tuple[str, bytes]]
     details: Dict[str, Any]
 
 
-def identify(
-    source: Any,
-    offset: Any,
-    element: Sequence[Any],
-    record_at: Callable[[str, int], Optional[bytes]],
-    fallback: str,
-    max_names: int = 8,
-) -> Identity:
+def identify(origins: Sequence[Origin], element: Sequence[Any], fallback: str, max_names: int = 8) -> NamedExample:
     """Args:
-    source: From the example's tag: a record file, or the texts that the example began as, joined by NULs.
-    offset: From the tag: the record's offset, or -1.
-    element: The values that went into the function that failed.
-    record_at: Reads a record again.
+    origins: One for each stream that was zipped into the example.
+    element: The values that went into the work that failed.
     fallback: The name of an example that has no better one.
     max_names: How many of its texts the name shows.
     """
-    strings = [item for value in element for item in _strings(value)]
-    origins = list(zip(np.ravel(np.array(source, object)), np.ravel(offset)))
-    if len(origins) == 1 and origins[0][1] >= 0:
-        path, at = os.fsdecode(origins[0][0]), int(origins[0][1])
-        record = record_at(path, at)
-        names = [example_name(record)] if record else [example_name(item) or _text(item) for item in strings]
-        where = "{} at byte {:,}".format(printable(path), at)
-        name = next((name for name in names if name), None)
-        copies = [(".example", record)] if record is not None else _copies(element)
-        details = {"path": path, "offset": at, "example_name": name}
-        title = "{} ({})".format(printable(name, 200), where) if name else where
-        return Identity(title, [os.fsencode(path)] + [data for _, data in copies], copies, details)
+    telling = [origin for origin in origins if origin.path or origin.texts] or origins[:1] or [Origin()]
+    first, *others = [
+        (_stored if origin.path else _in_memory)(origin, element, fallback, max_names) for origin in telling
+    ]
+    name = " with ".join(dict.fromkeys(each.name for each in [first, *others]))
+    part = telling[0].part
+    return NamedExample(
+        name + ", part {:,}".format(part + 1) * (part > 0),
+        [data for each in [first, *others] for data in each.content] + [b"%d" % part] * (part > 0),
+        list(dict.fromkeys(copy for each in [first, *others] for copy in each.copies)),
+        first.details,
+    )
 
-    began_as = [item for text, at in origins if at < 0 for item in text.split(b"\0")]
-    record_files = _unique([os.fsdecode(path) for path, at in origins if at >= 0])
-    texts = _unique([example_name(item) or _text(item) for item in (began_as if any(began_as) else strings)])
+
+def _stored(origin: Origin, element: Sequence[Any], fallback: str, max_names: int) -> NamedExample:
+    """A record or a line of a file."""
+    details: Dict[str, Any] = {"path": origin.path}
+    if origin.offset >= 0:
+        where, details["offset"] = "at byte {:,}".format(origin.offset), origin.offset
+    elif origin.line:
+        where, details["line"] = "at line {}".format(origin.line), origin.line
+    else:
+        where, details["index"] = "at record {:,}".format(origin.index + 1), origin.index
+    where = "{} {}".format(printable(origin.path), where)
+    if origin.content is None:
+        names = [example_name(item) or _text(item) for value in element for item in _strings(value)]
+    else:
+        names = [_text(origin.content) if origin.line else example_name(origin.content)]
+    name = details["example_name"] = next((name for name in names if name), None)
+    ending = ".txt" if origin.line else ".example" if origin.offset >= 0 else ".bin"
+    copies = _copies(element) if origin.content is None else [(ending, origin.content)]
+    content = [os.fsencode(origin.path)] + [data for _, data in copies] + [b"%d" % origin.line] * bool(origin.line)
+    return NamedExample("{} ({})".format(printable(name, 200), where) if name else where, content, copies, details)
+
+
+def _in_memory(origin: Origin, element: Sequence[Any], fallback: str, max_names: int) -> NamedExample:
+    strings = origin.texts or [item for value in element for item in _strings(value)]
+    texts = _unique([example_name(item) or _text(item) for item in strings])
     files = {text: _file_content(text) for text in texts[:max_names]}
-    copies = [(_ending(path), data) for path, data in files.items() if data is not None] if len(origins) == 1 else []
+    copies = [(_ending(path), data) for path, data in files.items() if data is not None]
     paths = [path for path, data in files.items() if data is not None]
     shown = [printable(text, 200) for text in paths or texts[:max_names]] + ["..."] * (len(texts) > max_names)
-    title = ", ".join(shown) or fallback
-    if record_files:
-        title += " (from {})".format(printable(", ".join(record_files[:max_names])))
-    copies = copies or _copies(element)
+    if origin.index >= 0:
+        fallback = "example {:,} of the input".format(origin.index + 1)
     # What a later stage gets may differ from epoch to epoch, so a name counts for more than the values do.
-    content = [text.encode("utf-8", "backslashreplace") for text in texts]
-    if paths or not any(began_as):
-        content += [data for _, data in copies]
-    details = {"path": next(iter(paths or record_files), None), "example_name": texts[0] if texts else None}
-    return Identity(title, content, copies, details)
+    content = [text.encode("utf-8", "backslashreplace") for text in texts] + [data for _, data in copies]
+    copies = copies or _copies(element)
+    if not (texts and origin.texts):
+        content += [data for _, data in copies] if origin.index < 0 else [b"%d" % origin.index, origin.content or b""]
+    details: Dict[str, Any] = {"path": next(iter(paths), None), "example_name": texts[0] if texts else None}
+    details.update({"index": origin.index} if origin.index >= 0 else {})
+    return NamedExample(", ".join(shown) or fallback, content, copies, details)
 
 
 def _strings(value: Any) -> List[bytes]:

@@ -3,34 +3,25 @@
 This reads the finished graph, so it sees stock and patched code alike, and it costs nothing until a first fault.
 """
 
-from typing import Any, Dict, Iterable, List, NamedTuple, Set
+from typing import Any, Dict, Iterable, List, Set
 
-from resilient_train._tf.functions import OWN, called_names
+from resilient_train._input.dataset_ops import Position, describe_op, row_of
+from resilient_train._input.downstream import Dependence, Downstream
+from resilient_train._tf.dataset_graph import kind_of
+from resilient_train._tf.function_defs import OWN, called_names
 from resilient_train._tf.graphs import PULLS
 
 
-class Downstream(NamedTuple):
-    #: Where the examples meet another stream by position; empty if nowhere.
-    meets: str = ""
-    #: Whether they meet themselves, as in ``zip((ds.map(f), ds.map(g)))``. Both sides then skip alike.
-    meets_itself: bool = False
-    #: Whether the user's own ``ignore_errors`` follows.
-    errors_ignored: bool = False
-
-
-def marker(name: str) -> str:
-    """What a node's name must hold for ``follow`` to find it."""
-    return OWN + name + "_"
-
-
-def follow(graph: Any, name: str, op_name: str = "") -> Downstream:
-    """What lies downstream of the nodes with ``marker(name)``, or of the one named ``op_name``."""
+def follow(graph: Any, marker: str, op_name: str = "") -> Downstream:
+    """What lies downstream of the nodes with ``marker`` in their names, or of the one named ``op_name``."""
     graph_def = graph.as_graph_def()
     library = {function.signature.name: list(function.node_def) for function in graph_def.library.function}
     holders: Set[str] = set()  # The functions that the marked examples come out of.
 
     def carries(node: Any) -> bool:
-        return marker(name) in node.name or node.name == op_name or not holders.isdisjoint(called_names(node))
+        return (
+            (bool(marker) and marker in node.name) or node.name == op_name or not holders.isdisjoint(called_names(node))
+        )
 
     while True:
         more = {key for key, nodes in library.items() if key not in holders and any(map(carries, nodes))}
@@ -38,20 +29,22 @@ def follow(graph: Any, name: str, op_name: str = "") -> Downstream:
             break
         holders |= more
 
-    meets, meets_itself, errors_ignored = "", False, False
+    moved: List[Dependence] = []
+    errors_ignored = False
     for nodes in [list(graph_def.node)] + [library[key] for key in sorted(holders)]:
         body = _Body(nodes)
         marked = {node.name for node in nodes if carries(node)}
         reached = body.reached_from(marked)
         for node in (body.nodes[key] for key in sorted(reached) if OWN not in key):
-            errors_ignored |= node.op.endswith("IgnoreErrorsDataset")
-            if node.op == "ZipDataset" and len(_inputs(node)) > 1 and not _is_shard(node, body, library):
-                if reached.issuperset(_inputs(node)):
-                    meets_itself = True
-                else:
-                    meets = "Dataset.zip"
-        meets = meets or _other_stream(body, marked, reached)
-    return Downstream(meets, meets_itself, errors_ignored)
+            kind = kind_of(node.op)
+            errors_ignored |= kind == "IgnoreErrors"
+            position = row_of(kind).position if kind else None
+            if kind == "Zip":
+                position = Position.SPLIT if _is_shard(node, body, library) else position if _inputs(node)[1:] else None
+            moved += [(position, describe_op(kind))] if position else []
+        other = _other_stream(body, marked, reached)
+        moved += [(Position.PARTNER, other)] if other else []
+    return Downstream(moved=tuple(moved), errors_ignored=errors_ignored)
 
 
 def _inputs(node: Any) -> List[str]:

@@ -1,94 +1,91 @@
-"""What is known of a dataset's elements, and the twin of a dataset that says where each of them came from.
+"""An example's identity: its source, the pass over that source, and its index there, together in one int64 tag."""
 
-A tag is two tensors in front of an element: a record's file and offset, or the texts that the element began as and -1.
-The user never sees a tag. A twin is built only when a guard further down asks for it.
-"""
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
-from typing import Any, Callable, List, NamedTuple, Optional, Sequence
+import numpy as np
 
-from resilient_train._tf import attached, datasets, tf
-from resilient_train._tf.core import substr
-from resilient_train._tf.functions import Layout
-from resilient_train._tf.graphs import file_names_behind
-from resilient_train._tf.streams import Stream
+_PASS_BITS, _INDEX_BITS = 14, 30
+MAX_SOURCES, MAX_OPEN_PASSES, MAX_INDEX = 1 << 19, 1 << _PASS_BITS, 1 << _INDEX_BITS
 
-TAG_LENGTH = 2
-
-#: These pass elements on unchanged, whatever they hold.
-_TRANSPARENT = frozenset(["Shuffle", "Repeat", "ShuffleAndRepeat", "Take", "Skip", "Shard", "Prefetch", "Options"])
-#: These fail only for a reason that ends the run.
-_STEADY = _TRANSPARENT | {"TensorSlice", "Tensor", "Range", "Zip", "Concatenate", "TextLine", "FixedLengthRecord"}
+#: The tag of an example that has no identity.
+UNKNOWN = -1
 
 
-class DatasetInfo(NamedTuple):
-    #: Builds the twin. None if there are no tags.
-    with_origin: Optional[Callable[[], Stream]] = None
-    #: The number of guards that the elements have passed.
-    level: int = 0
-    #: Whether reading ahead is harmless: nothing upstream has side effects, or errors that the user may ignore.
-    can_read_ahead: bool = False
-    batched: bool = False
-    endless: bool = False
-    #: Whether the elements are records as they were read.
-    raw_records: bool = False
-    #: The number of elements in a pass, or more, once that is known.
-    size: Callable[[], Optional[int]] = lambda: None
-    #: The files that the elements name, or that the records come from, as far as that is known without a session.
-    paths: Callable[[], Sequence[str]] = tuple
-    #: For the output of a guard that further work can join: its ``Segment``.
-    segment: Optional[Any] = None
+class TagForm(NamedTuple):
+    """How to read a tensor of tags."""
+
+    #: The tags of one example: several after a ``zip``. With one, the tensor has no dimension for them.
+    width: int = 1
+    #: Whether the second of two is no tag, but numbers the parts that the example was expanded into.
+    has_parts: bool = False
+    is_batched: bool = False
+    #: Whether the tags of a batch are still in the order of its rows.
+    is_aligned: bool = True
+
+    def table(self, tags: Any) -> Any:
+        """One row for each example."""
+        return np.reshape(tags, (-1, self.width))
 
 
-def attach(dataset: Any, info: DatasetInfo) -> Any:
-    attached.attach(datasets.unwrapped(dataset), DatasetInfo, info)
-    return dataset
+class Origin(NamedTuple):
+    """Where an example is stored, as far as that is known."""
+
+    path: str = ""
+    #: Of a record, in bytes.
+    offset: int = -1
+    #: From 1.
+    line: int = 0
+    #: From 0.
+    index: int = -1  # type: ignore[assignment]
+    #: The strings that it began as, such as the names of files.
+    texts: Tuple[bytes, ...] = ()
+    #: All that it is stored as. None if that cannot be read again.
+    content: Optional[bytes] = None
+    part: int = -1
 
 
-def info_of(dataset: Any) -> DatasetInfo:
-    return attached.attached_or_new(datasets.unwrapped(dataset), DatasetInfo, lambda: _derive(dataset))
+class Source:
+    """A file, or some data in memory, as one op of a pipeline reads it.
+
+    Args:
+        number: Stands for it in tags.
+        site: Numbers that op.
+        name: A path, or a digest of the data.
+        locate: Gives the origin of an index.
+    """
+
+    def __init__(self, number: int, site: int, name: str, locate: Callable[["Source", int], Origin]) -> None:
+        self.number, self.site, self.name = number, site, name
+        self._locate = locate
+        #: The number of the pass that is opened next in this session.
+        self.next_pass: Optional[int] = None
+        #: The number of its examples, and a file's bytes, or -1.
+        self.count = self.size = -1
+        self.is_range = False
+        #: The offsets of some records, by index. The records between two of these follow each other.
+        self.offsets: Dict[int, int] = {0: 0}
+
+    @property
+    def key(self) -> str:
+        return "{}:{}".format(self.site, self.name)
+
+    def origin(self, index: int) -> Origin:
+        return self._locate(self, index)
+
+    def known_offset(self, index: int) -> Tuple[int, int]:
+        """The last index up to ``index`` whose offset is known, and that offset."""
+        found = max(known for known in list(self.offsets) if known <= index)
+        return found, self.offsets[found]
+
+    def first_tag(self, pass_number: int) -> int:
+        if self.number >= MAX_SOURCES:
+            return -2 * MAX_INDEX
+        return (self.number << _PASS_BITS | pass_number % MAX_OPEN_PASSES) << _INDEX_BITS
 
 
-def _derive(dataset: Any) -> DatasetInfo:
-    """The info of a stock dataset, from its kind and its inputs."""
-    kind = datasets.kind_of(dataset)
-    if kind == "TensorSlice":
-        tensors = datasets.sliced_tensors(dataset)
-        length = tensors[0].shape.as_list()[0] if tensors[0].shape.ndims else None
-        return DatasetInfo(
-            can_read_ahead=True,
-            size=lambda: length,
-            paths=lambda: file_names_behind(tensors[0]) if len(tensors) == 1 else [],
-        )
-    inputs = [info_of(parent) for parent in datasets.inputs_of(dataset)]
-    info = DatasetInfo(
-        level=max((parent.level for parent in inputs), default=0),
-        can_read_ahead=kind in _STEADY and all(parent.can_read_ahead for parent in inputs),
-        batched=kind != "Unbatch" and ("Batch" in kind or any(parent.batched for parent in inputs)),
-        endless=datasets.is_endless_repeat(dataset) or (kind != "Take" and any(parent.endless for parent in inputs)),
-    )
-    transparent = kind in _TRANSPARENT or (kind == "Cache" and datasets.caches_in_memory(dataset))
-    if transparent:
-        info = info._replace(raw_records=inputs[0].raw_records, size=inputs[0].size, paths=inputs[0].paths)
-    twins = [parent.with_origin for parent in inputs if parent.with_origin]
-    if (transparent or kind in ("Batch", "Concatenate")) and len(twins) == len(inputs):
-        return info._replace(
-            with_origin=lambda: _twin_through(dataset, [with_origin() for with_origin in twins], kind == "Batch")
-        )
-    return info
-
-
-def _twin_through(dataset: Any, sources: List[Stream], batches: bool) -> Stream:
-    tag = (sources[0].batch(1) if batches else sources[0]).layout.part(0, TAG_LENGTH)
-    return datasets.reapplied(dataset, sources, tag.then(datasets.layout_of(datasets.spec_of(dataset))))
-
-
-def new_tag(element: Sequence[Any], layout: Layout, rank: int = 0) -> List[Any]:
-    """The tag for an element that has none, or with ``rank=1`` for each in a block of them."""
-    texts = [t for t, dtype, shape in zip(element, *layout) if dtype == tf.string and shape.ndims in (0, None)][:4]
-    shape = tf.shape(element[0])[:1] if rank else []
-    source = tf.fill(shape, "")
-    for text in texts:
-        # The cut keeps a whole image or record from living on in a shuffle buffer.
-        first = text if text.shape.ndims is not None else tf.concat([tf.reshape(text, [-1]), [""]], 0)[0]
-        source = tf.string_join([source, substr(tf.string_join([first, "\0"]), 0, 1026)])
-    return [source, tf.fill(shape, tf.constant(-1, tf.int64))]
+def locate_tag(tag: int, sources: List[Source]) -> Tuple[Source, int, int]:
+    """The source, the pass and the index. A tag holds only the last bits of its pass, which is a recent one."""
+    reading, index = divmod(int(tag), MAX_INDEX)
+    source = sources[reading >> _PASS_BITS]
+    latest = (source.next_pass or 1) - 1
+    return source, latest - (latest - reading) % MAX_OPEN_PASSES, index

@@ -8,11 +8,15 @@ from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optio
 
 import numpy as np
 
-from resilient_train._input.context import InputContext
+from resilient_train._input import pairing
+from resilient_train._input.context import GuardSite, InputContext
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.file_sources import unread_fault, unread_part
 from resilient_train._input.reader import FileReader
 from resilient_train._tf import datasets, queues, tf
 from resilient_train._tf.attached import attach, attached, attached_or_new
-from resilient_train._tf.core import constant_value
+from resilient_train._tf.core import constant_value, outermost_graph
+from resilient_train._tf.function_defs import new_name
 from resilient_train._tf.functions import Layout, py_call
 from resilient_train._tf.graphs import OWN_PULL, in_control_flow, unfinalized
 
@@ -58,7 +62,9 @@ class QueueReader:
 
     def __init__(self, context: InputContext, stock_read: Any = None) -> None:
         self._context = context
-        self._files = FileReader(context, stock_read)
+        self._marker, graph = new_name("reader") + "_", stock_read.graph if stock_read else outermost_graph()
+        site = GuardSite(context, lambda: pairing.follow(graph, self._marker, getattr(stock_read, "name", "")), False)
+        self._files = FileReader(context, site)
         self._cursors: Dict[int, _Cursor] = {}
         self._numbers = itertools.count()
         self._sessions = datasets.once_per_session(self._new_cursor)
@@ -93,7 +99,7 @@ class QueueReader:
         return py_call(answer, [self._sessions.get_next()], Layout.scalars(tf.int64))[0]
 
     def _records(self, path: bytes) -> Iterator[Tuple[bytes, bytes]]:
-        for batch in self._files.batches(os.fsdecode(path)):
+        for batch in filter(None, self._files.batches(os.fsdecode(path))):
             for offset, record in zip(batch.offsets, batch.records):
                 yield b"%s:%d" % (path, offset), record
 
@@ -124,7 +130,7 @@ class QueueReader:
                 py_call(take, arguments, layout),
                 back_prop=False,
             )
-            keys, records = tf.identity_n([keys, records], name=OWN_PULL + self._files.place.marker)
+            keys, records = tf.identity_n([keys, records], name=OWN_PULL + self._marker)
             self.offer_directly(keys.op, queue, arguments[1], bool(shape))
             return queues.Read(keys, records)
 
@@ -161,3 +167,16 @@ def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
             reader.offer_directly(op, stock.queue, 1 if stock.up_to is None else stock.up_to, stock.up_to is not None)
     direct = attached(op, _Direct)
     return direct.read if direct else None
+
+
+def name_cut_files(context: InputContext, op: Any) -> None:
+    """A reader of fixed-length records says nothing of a file that ends inside a record."""
+    reader = op.inputs[0].op if op.type.startswith("ReaderRead") else None
+    if reader is None or not reader.type.startswith("FixedLengthRecordReader") or reader.get_attr("hop_bytes"):
+        return
+    sizes = [reader.get_attr(part + "_bytes") for part in ("header", "record", "footer")]
+    for path in queues.names_in(op.inputs[1]):
+        problem = unread_part(path, bool(reader.node_def.attr["encoding"].s), *sizes)
+        if problem:
+            context.budget.counted_late.add(0)
+            context.skip(unread_fault(path, problem), GuardSite(context, Downstream, in_order=False), 0, None)

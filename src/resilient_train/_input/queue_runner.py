@@ -4,6 +4,7 @@ The op runs in two halves: first all that takes from a reader, a queue or an ite
 what was taken. So a failure drops a whole tuple, its values are known, and it can be tried again.
 """
 
+import collections
 import contextlib
 import itertools
 import os
@@ -11,16 +12,22 @@ import threading
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 from resilient_train._diagnosis import Phase
-from resilient_train._input.bad_examples import BadExampleHandler
+from resilient_train._input import pairing
+from resilient_train._input.bad_examples import BadExampleHandler, EndOfData, batch_size_of
 from resilient_train._input.context import GuardSite, InputContext
-from resilient_train._input.provenance import DatasetInfo
-from resilient_train._input.queue_reader import direct_read
+from resilient_train._input.counted_queues import CountedQueues
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.provenance import Origin
+from resilient_train._input.queue_reader import direct_read, name_cut_files
+from resilient_train._input.reader import record_at
 from resilient_train._input.rerun import PythonErrors
-from resilient_train._tf import calls, datasets, graphs, sessions, tf
+from resilient_train._tf import calls, graphs, sessions, tf
 from resilient_train._tf.attached import attached_or_new, wrap_method
+from resilient_train._tf.dataset_graph import seeds_of
+from resilient_train._tf.functions import fits_py_func
 
 #: A queue runner's examples are counted apart from those of the readers and the dataset guards.
-_levels = itertools.count(1000)
+_levels = itertools.count(1000, 2)
 _PLUMBING = ("Const", "Identity", "NoOp", "QueueEnqueue", "FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue")
 _WRITES = ("Assign", "Apply", "Scatter", "Accumulator")
 
@@ -32,8 +39,9 @@ class _QueueClosed(BaseException):
 class _Work:
     """The second half of the op, in the form in which the handler takes a retry."""
 
-    def __init__(self, context: InputContext, op: Any, sources: List[Any], ops: List[Any]) -> None:
-        self._context = context
+    def __init__(self, context: InputContext, op: Any, sources: List[Any], draws: int, ops: List[Any]) -> None:
+        """The first ``draws`` of ``sources`` are random numbers, and no part of the example."""
+        self._context, self._draws = context, draws
         self.python = PythonErrors(op.graph, [each.node_def for each in ops], ends_on_stop=True)
         self.reads_files = any(each.type == "ReadFile" for each in ops)
         self.thread = threading.local()
@@ -45,7 +53,7 @@ class _Work:
         self.thread.session, self.thread.run = session, calls.runner(session, self._op, self._sources)
 
     def element_of(self, values: Sequence[Any]) -> Sequence[Any]:
-        return [value for value in values if not self._as_key(value)]
+        return [value for value in values[self._draws :] if not self._as_key(value)]
 
     def error_for(self, values: Sequence[Any]) -> Optional[BaseException]:
         error = calls.error_of(self.thread.run, *values)
@@ -53,16 +61,16 @@ class _Work:
             raise _QueueClosed() from error
         return self.python.behind(error)
 
-    def tag_of(self, values: Sequence[Any]) -> Tuple[Any, Any]:
+    def origin_of(self, values: Sequence[Any]) -> Origin:
         """A record's file and offset, or else the files that the work reads."""
-        for key in filter(None, map(self._as_key, values)):
-            return key
+        for name, offset in filter(None, map(self._as_key, values)):
+            return record_at(self._context, os.fsdecode(name), offset)
         session, paths = self.thread.session, []
         for path in self._paths:
             is_fed = any(path is source for source in self._sources)
             if is_fed or not calls.error_of(calls.runner(session, path.op, self._sources), *values):
                 paths.append(session.run(path, {tensor.name: value for tensor, value in zip(self._sources, values)}))
-        return b"\0".join(paths), -1
+        return Origin(texts=tuple(paths))
 
     def _as_key(self, value: Any) -> Optional[Tuple[bytes, int]]:
         """The file and the offset in a record reader's key, which may have come through other queues."""
@@ -77,16 +85,24 @@ class GuardedEnqueue:
     def __init__(self, context: InputContext, op: Any, pulls: List[Any], ops: List[Any]) -> None:
         direct = {pull: direct_read(context, pull) for pull in pulls}
         self._context, self._pulls = context, [pull for pull in pulls if not direct[pull]]
+        self._draws = _shared_draws(op, ops)
         self._reads = [read for read in direct.values() if read]
         in_order = self._pulls + [pull for pull in pulls if direct[pull]]
-        self._work = _Work(context, op, [tensor for pull in in_order for tensor in pull.outputs], ops)
+        self._work = _Work(
+            context, op, self._draws + [t for pull in in_order for t in pull.outputs], len(self._draws), ops
+        )
         batched = any(
             pull.type.startswith(("QueueDequeueMany", "QueueDequeueUpTo", "ReaderReadUpTo")) for pull in pulls
         )
         own = [pull for pull in pulls if direct[pull] or graphs.OWN_PULL in pull.name]
         batched |= any(pull.outputs[0].shape.ndims for pull in own)
-        info = DatasetInfo(level=next(_levels), batched=batched, raw_records=len(own) == len(pulls) == 1)
-        self._handler = BadExampleHandler(context, GuardSite(context, op), self._work, info, same_every_time=False)
+        self._is_batched = batched
+
+        def follow() -> Downstream:
+            return pairing.follow(op.graph, "", op.name)._replace(counted_in=CountedQueues.before(op))
+
+        site = GuardSite(context, follow, in_order=False)
+        self._handler = BadExampleHandler(context, site, self._work, next(_levels))
 
     @classmethod
     def of(cls, context: InputContext, op: Any) -> Optional["GuardedEnqueue"]:
@@ -94,10 +110,12 @@ class GuardedEnqueue:
         found = graphs.ops_before([op], graphs.is_pull)
         pulls = [each for each in found if graphs.is_pull(each)]
         ops = [each for each in found if not graphs.is_pull(each)]
+        for pull in pulls:
+            name_cut_files(context, pull)
         has_work = not all(each.type.startswith(_PLUMBING) for each in ops)
         if not (pulls and (has_work or any(direct_read(context, pull) for pull in pulls))):
             return None
-        can_feed = all(datasets.fits_py_func(tensor) for pull in pulls for tensor in pull.outputs)
+        can_feed = all(fits_py_func(tensor) for pull in pulls for tensor in pull.outputs)
         is_awaited = any(graphs.is_pull(before) for each in ops for before in each.control_inputs)
         if any(word in each.type for each in ops for word in _WRITES if not each.type.startswith("TensorArray")):
             why = "changes variables"
@@ -111,7 +129,7 @@ class GuardedEnqueue:
 
     def in_session(self, session: Any) -> Callable[[], None]:
         """What one thread calls again and again."""
-        tensors = [tensor for pull in self._pulls for tensor in pull.outputs]
+        tensors = self._draws + [tensor for pull in self._pulls for tensor in pull.outputs]
         take = session.make_callable(tensors) if tensors else list
         reads: List[Callable[[], List[Any]]] = []
 
@@ -121,10 +139,11 @@ class GuardedEnqueue:
                 reads[:] = [read(session) for read in self._reads]
             values = self._take(take) + [value for read in reads for value in read()]
             try:
-                serial = self._handler.admit(1)
+                self._context.check()
+                serial = self._handler.admit(1, batch_size_of(values) if self._is_batched else None)
                 if self._work.error_for(values) is not None:
                     self._deal_with(serial, values)
-            except StopIteration:
+            except EndOfData:
                 raise tf.errors.OutOfRangeError(None, None, "A py_func has ended the data.") from None
             except _QueueClosed as closed:
                 raise closed.__cause__ or closed from None
@@ -148,8 +167,24 @@ class GuardedEnqueue:
         return self._context.retrier().call(again, Phase.READ)
 
     def _deal_with(self, serial: int, values: List[Any]) -> None:
-        with contextlib.closing(self._handler.verdicts(serial, *self._work.tag_of(values), *values)) as verdicts:
+        if self._is_batched:
+            verdicts: Any = self._handler.batch_verdicts(serial, batch_size_of(values), None, values, False)
+        else:
+            verdicts = self._handler.verdicts(serial, [self._work.origin_of(values)], values)
+        with contextlib.closing(verdicts):
             next(verdicts, None)  # A retry that passes has enqueued the example.
+
+
+def _shared_draws(enqueue: Any, ops: List[Any]) -> List[Any]:
+    """The random numbers that have a twin with the same seeds. They are drawn first, so that a skip spends both."""
+    seeds = collections.Counter(seeds_of(op.node_def) for op in ops)
+    twins = [op for op in ops if seeds_of(op.node_def) and seeds[seeds_of(op.node_def)] > 1]
+    return [
+        op.outputs[0]
+        for op in twins
+        if enqueue.graph.is_feedable(op.outputs[0])
+        and not (graphs.in_control_flow(op) or any(map(graphs.is_pull, graphs.ops_before([op]))))
+    ]
 
 
 def guard_runner(context: InputContext, runner: Any) -> None:

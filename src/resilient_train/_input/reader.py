@@ -1,20 +1,23 @@
 """Reads record files for a pipeline, and reports their faults. The dataset and the queue reader share this."""
 
+import contextlib
 import os
-import shlex
 import threading
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from resilient_train._diagnosis import Phase
 from resilient_train._errors import DataError, ResilientTrainError
 from resilient_train._input.context import Fault, GuardSite, InputContext
-from resilient_train._input.header_scanner import HeaderScanner
+from resilient_train._input.provenance import Origin, Source
+from resilient_train._shell import command_line
 from resilient_train._text import describe_error, printable
 from resilient_train._tfrecord import Batch, Damage, FlakyRead, NotRecords, RecordFile, ScanItem
 from resilient_train._tfrecord.framing import OVERHEAD
 from resilient_train._user_files import file_system
 
 _BATCH_BYTES = 1 << 20
+#: A record further into a compressed file is not read again for its name.
+_MAX_COMPRESSED_LOOKUP = 64 << 20
 
 
 class NativeProgress(NamedTuple):
@@ -42,6 +45,26 @@ def open_records(context: InputContext, path: str) -> RecordFile:
     return RecordFile(file_system(path), path, context.policy.max_record_bytes, retry)
 
 
+def record_origin(context: InputContext, source: Source, index: int) -> Origin:
+    """A damaged range has one index, as a record does."""
+    at, offset = source.known_offset(index)
+    with contextlib.suppress(OSError, ResilientTrainError), open_records(context, source.name) as file:
+        for item in () if file.compressed and offset > _MAX_COMPRESSED_LOOKUP else file.scan(offset):
+            if isinstance(item, Batch) and index < at + len(item.records):
+                return Origin(source.name, item.offsets[index - at], index=index, content=item.records[index - at])
+            at += len(item.records) if isinstance(item, Batch) else isinstance(item, Damage)
+            if at > index:
+                break
+    return Origin(source.name, index=index)
+
+
+def record_at(context: InputContext, path: str, offset: int) -> Origin:
+    with contextlib.suppress(OSError, ResilientTrainError), open_records(context, path) as file:
+        if not (file.compressed and offset > _MAX_COMPRESSED_LOOKUP):
+            return Origin(path, offset, content=file.record_at(offset))
+    return Origin(path, offset)
+
+
 def _without_first(batch: Batch, count: int) -> Batch:
     return Batch(batch.offsets[count:], batch.records[count:]) if count else batch
 
@@ -49,49 +72,28 @@ def _without_first(batch: Batch, count: int) -> Batch:
 class FileReader:
     """The Python side of one reader in a graph."""
 
-    def __init__(self, context: InputContext, op: Any = None) -> None:
-        self.place = GuardSite(context, op)
-        self._context = context
-        context.fast_forward.add_reader(lambda: self.place.downstream)
-        self._record_counts: Dict[str, int] = {}
-        self._passed = False
+    def __init__(self, context: InputContext, site: GuardSite) -> None:
+        self._context, self._site = context, site
+        self._has_records: Dict[str, bool] = {}
         self._lock = threading.Lock()
         self._records = self._bytes = self._barren_reads = 0
 
-    def size(self) -> Optional[int]:
-        """The number of records in a pass, once there has been one."""
-        return sum(self._record_counts.values()) if self._passed else None
-
-    def scanner(self, path: str) -> HeaderScanner:
-        self._context.check()
-        self._context.open_file(path)
-        return HeaderScanner(path, self._context.policy.max_record_bytes)
-
-    def admit(self, count: int) -> bool:
-        """Counts records for TensorFlow's own reader, unless Python is to pass over them."""
-        if self._context.fast_forward.is_on:
-            return False
-        self._context.read(0, count)
-        return True
-
-    def batches(self, path: str, progress: NativeProgress = _NO_PROGRESS) -> Iterator[Batch]:
-        """The intact records after the native reader's progress."""
+    def batches(self, path: str, progress: NativeProgress = _NO_PROGRESS) -> Iterator[Optional[Batch]]:
+        """The intact records after the native reader's progress, and None for each damaged range."""
         context = self._context
         context.open_file(path)
         context.read(0, progress.delivered - progress.cleared)
-        count = progress.delivered
+        has_records = bool(progress.delivered or progress.last_start)
         try:
             for batch in self._salvage(path, progress):
-                count += len(batch.records)
-                drop = context.fast_forward.take(len(batch.records), self.size)
-                if drop < len(batch.records):
-                    yield _without_first(batch, drop)
+                has_records |= batch is not None
+                yield batch
         except ResilientTrainError as error:
-            context.stop(error)
+            context.stop(error, site=self._site)
         except OSError as error:
             message = "{} cannot be read ({}). Check the path and its permissions."
-            context.stop(DataError(message.format(printable(path), describe_error(error))), error)
-        self._finished(path, count)
+            context.stop(DataError(message.format(printable(path), describe_error(error))), error, self._site)
+        self._finished(path, has_records)
 
     def _items(self, file: RecordFile, progress: NativeProgress) -> Iterator[ScanItem]:
         """The scan begins at the last record that was delivered, since a resync goes by the record before it."""
@@ -113,7 +115,7 @@ class FileReader:
                 in_doubt = 0
             yield item
 
-    def _salvage(self, path: str, progress: NativeProgress) -> Iterator[Batch]:
+    def _salvage(self, path: str, progress: NativeProgress) -> Iterator[Optional[Batch]]:
         waiting: List[Damage] = []  # Its cost in records is known only once a record has been seen.
         with open_records(self._context, path) as file:
             for item in self._items(file, progress):
@@ -127,19 +129,19 @@ class FileReader:
                     waiting.append(item)
                     if self._records or item.is_one_record or len(waiting) > 3:
                         self._report_damage(path, waiting)
+                    yield None
                 elif isinstance(item, FlakyRead):
                     self._report_flaky(path, item)
                 else:
                     self._report_other_file(path, item)
             self._report_damage(path, waiting)
 
-    def _finished(self, path: str, count: int) -> None:
+    def _finished(self, path: str, has_records: bool) -> None:
         """Keeps a repeated list of files without a record from spinning."""
         with self._lock:
-            self._passed |= path in self._record_counts
-            self._record_counts[path] = count
+            self._has_records[path] = has_records
             self._barren_reads += 1
-            if self._barren_reads > 20 * len(self._record_counts) and not any(self._record_counts.values()):
+            if self._barren_reads > 20 * len(self._has_records) and not any(self._has_records.values()):
                 self._context.stop_if_nothing_read()
 
     def _report_damage(self, path: str, waiting: List[Damage]) -> None:
@@ -155,10 +157,10 @@ class FileReader:
                 dict(details, records_lost=lost, compressed=damage.compressed),
                 [(".damaged", damage.sample)],
                 "The file's intact records are in use. To write a clean copy: "
-                "resilient-train repair {} -o fixed/".format(printable(shlex.quote(path))),
+                "resilient-train repair {} -o fixed/".format(printable(command_line(path))),
             )
-            self._context.count_unread(lost)
-            self._context.skip(fault, self.place, 0, None, count=lost)
+            self._context.read(0, lost)
+            self._context.skip(fault, self._site, 0, None, holds_place=damage.is_one_record, count=lost)
 
     def _report_flaky(self, path: str, flaky: FlakyRead) -> None:
         problem = "a record from byte {:,} on was bad on the first read and sound on the second.".format(flaky.offset)
@@ -172,4 +174,4 @@ class FileReader:
         details = {"path": path, "what": found.what, "size": found.size}
         content = [os.fsencode(path), found.what.encode()]
         fault = Fault("not_records", printable(path), problem, content, details, advice=found.advice)
-        self._context.skip_file(fault, self.place if found.size else None)  # Stock reads nothing from an empty one too.
+        self._context.skip_file(fault, self._site, not found.size)

@@ -1,88 +1,123 @@
-"""The records of one file, as a stream.
+"""The records of one file, as rows.
 
 TensorFlow's own reader takes a local file as far as it is valid, and Python takes over at the exact byte where that
-one stops.
+one stops. Python also reads a file of which some records are to be left out, since it can seek.
 """
 
+import functools
 import itertools
-import os
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional
 
 import numpy as np
 
+from resilient_train._input.downstream import Downstream
 from resilient_train._input.header_scanner import HeaderScanner
-from resilient_train._input.reader import FileReader, NativeProgress
+from resilient_train._input.pipeline import Pipeline, Reading
+from resilient_train._input.provenance import Source
+from resilient_train._input.reader import FileReader, NativeProgress, record_origin
 from resilient_train._tf import tf
-from resilient_train._tf.functions import Layout, py_call
-from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, trace_stream
+from resilient_train._tf.functions import Layout, after, py_call
+from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, int64
 from resilient_train._tfrecord.framing import OVERHEAD
 
 _MAX_OPEN_FILES = 16384
+_PLACEHOLDERS_AT_ONCE = 4096
+
+
+class _OpenFile(NamedTuple):
+    source: Source
+    reading: Reading
+    #: None where TensorFlow's own reader is not used.
+    scanner: Optional[HeaderScanner]
 
 
 class RecordStream:
-    """Its functions are traced once, for a dataset and for its twin."""
+    """For one ``TFRecordDataset`` op."""
 
-    def __init__(self, reader: FileReader) -> None:
-        self._reader = reader
-        self._scanners: Dict[int, HeaderScanner] = {}
+    def __init__(self, pipeline: Pipeline, below: Downstream) -> None:
+        self._pipeline, self._context, self._holds = pipeline, pipeline.context, bool(below.held)
+        self._site = pipeline.add_site(functools.partial(record_origin, self._context), below)
+        self._reader = FileReader(self._context, pipeline.site_of(self._site))
+        self._files: Dict[int, _OpenFile] = {}
         self._numbers = itertools.count()
-        self._batches = trace_stream(self._batches_of, Layout.scalars(tf.string))
 
-    def of(self, path: Any, tagged: bool) -> Stream:
-        """Yields each intact record; if ``tagged``, behind the path and its offset."""
-        batches = Stream.single([path]).expand(self._batches)
-        if not tagged:
-            return batches.map(lambda _, records: [records]).unbatch()
-        return Stream.zip([Stream.single([path]).repeat(), batches.unbatch()])
-
-    def _batches_of(self, path: Any) -> Stream:
-        """Yields vectors of offsets and of records."""
-        self._reader.place.mark()
+    def of(self, path: Any) -> Stream:
+        """For the body of a function."""
+        number, first_tag, batch_size = py_call(self._open, [path], Layout.scalars(tf.int64, tf.int64, tf.int64))
         if not HAS_FAST_PATHS:
-            return self._from_python([path])
-        number, batch_size = py_call(self._start_scanner, [path], Layout.scalars(tf.int64, tf.int64))
+            return self._from_python(number, int64(0), int64(0)).unbatch()
         delivered, last_start, end = Counter(), Counter(), Counter()
 
-        def with_offsets(records: Any) -> List[Any]:
-            sizes = tf.cast(tf.strings.length(records), tf.int64) + OVERHEAD
-            offsets = end.add(tf.reduce_sum(sizes)) - tf.cumsum(sizes, reverse=True)
-            counts = [
-                delivered.add(tf.size(records, out_type=tf.int64)),
-                last_start.add(offsets[-1] - last_start.read()),
-            ]
-            with tf.control_dependencies(counts):
-                return [tf.identity(offsets), records]
+        def with_tags(records: Any) -> List[Any]:
+            sizes = int64(tf.strings.length(records)) + OVERHEAD
+            count = tf.size(records, out_type=tf.int64)
+            moved = last_start.add(end.add(tf.reduce_sum(sizes)) - sizes[-1] - last_start.read())
+            last = first_tag + delivered.add(count)
+            return [*after([moved], [tf.range(last - count, last)]), records, *[tf.fill([count], True)] * self._holds]
 
         # The turns also end the stream if the reader fails for ever, as it does on a file that has gone.
         turns = Stream.generate(self._turns, [number], Layout([tf.int64], [tf.TensorShape([None])])).unbatch()
-        native = (
-            Stream.native_records(path).batch(batch_size).paced_by(turns).ignore_errors().map_in_place(with_offsets)
-        )
-        return native.then(
-            Stream.range(0, 1).flat_map(
-                lambda _: self._from_python([path, number, delivered.read(), last_start.read()])
-            )
-        )
+        native = Stream.choose(turns, [Stream.native_records(path).batch(batch_size)]).ignore_errors()
+        rest = Stream.later(lambda: self._from_python(number, delivered.read(), last_start.read()))
+        return native.map_in_place(with_tags).as_layout(rest.layout).then(rest).unbatch()
 
-    def _start_scanner(self, path: bytes) -> List[Any]:
+    def _open(self, path: bytes) -> List[Any]:
+        source, reading = self._pipeline.open_file(self._site, path)
+        scanner = None
+        if HAS_FAST_PATHS and reading.wants_all:
+            scanner = HeaderScanner(source.name, self._context.policy.max_record_bytes, source.offsets)
+        self._context.open_file(source.name)
         number = next(self._numbers)
-        scanner = self._scanners[number] = self._reader.scanner(os.fsdecode(path))
-        self._scanners.pop(number - _MAX_OPEN_FILES, None)  # Of iterators that were dropped.
-        return [np.int64(number), np.int64(scanner.batch_size)]
+        self._files[number] = _OpenFile(source, reading, scanner)
+        self._files.pop(number - _MAX_OPEN_FILES, None)  # Of iterators that were dropped.
+        return [np.int64(value) for value in (number, reading.first_tag, scanner.batch_size if scanner else 1)]
 
     def _turns(self, number: int) -> Iterator[List[Any]]:
-        for count in self._scanners[number].strides(self._reader.admit):
+        scanner = self._files[number].scanner
+        for count in scanner.strides(functools.partial(self._context.read, 0)) if scanner else ():
             yield [np.zeros(count, np.int64)]
 
-    def _from_python(self, arguments: List[Any]) -> Stream:
-        def batches(path: bytes, number: int = -1, delivered: int = 0, last_start: int = 0) -> Iterator[List[Any]]:
-            scanner = self._scanners.pop(number, None)
-            cleared, batch_size = (scanner.cleared, scanner.batch_size) if scanner else (delivered, 1)
-            progress = NativeProgress(int(delivered), int(last_start), int(cleared), batch_size)
-            for batch in self._reader.batches(os.fsdecode(path), progress):
-                records = np.empty(len(batch.records), object)
-                records[:] = batch.records
-                yield [np.array(batch.offsets, np.int64), records]
+    def _from_python(self, *arguments: Any) -> Stream:
+        types = [tf.int64, tf.string] + [tf.bool] * self._holds
+        return Stream.generate(self._batches, arguments, Layout(types, [tf.TensorShape([None])] * len(types)))
 
-        return Stream.generate(batches, arguments, Layout([tf.int64, tf.string], [tf.TensorShape([None])] * 2))
+    def _batches(self, number: int, delivered: int, last_start: int) -> Iterator[List[Any]]:
+        source, reading, scanner = self._files.pop(number)
+        if reading.is_skipped:
+            return
+        if scanner:
+            index, progress = (
+                int(delivered),
+                NativeProgress(int(delivered), int(last_start), scanner.cleared, scanner.batch_size),
+            )
+            for wrong in [known for known in list(source.offsets) if known > index]:
+                del source.offsets[wrong]  # Past damage, a length may have misled the scanner.
+        else:
+            is_over = not reading.rest_is_wanted and source.count >= 0
+            index, offset = (
+                (source.count, 0) if is_over else source.known_offset(np.append(reading.wanted, True).argmax().item())
+            )
+            for start in range(0, index * self._holds, _PLACEHOLDERS_AT_ONCE):
+                yield from self._rows(reading, start, [b""] * min(_PLACEHOLDERS_AT_ONCE, index - start), False)
+            if is_over:
+                return
+            progress = NativeProgress(last_start=offset)
+        for batch in self._reader.batches(source.name, progress):
+            if batch:
+                source.offsets[index] = batch.offsets[0]
+            yield from self._rows(reading, index, batch.records if batch else [b""], bool(batch))
+            index += len(batch.records) if batch else 1
+        source.count = index
+
+    def _rows(self, reading: Reading, start: int, records: List[bytes], are_real: bool) -> Iterator[List[Any]]:
+        tags, values = (
+            reading.first_tag + np.arange(start, start + len(records), dtype=np.int64),
+            np.empty(len(records), object),
+        )
+        values[:] = records
+        wanted = reading.wants(start, len(records)) & are_real
+        if self._holds:
+            values[~wanted] = b""
+            yield [tags, values, wanted]
+        elif wanted.any():
+            yield [tags[wanted], values[wanted]]

@@ -1,244 +1,198 @@
-"""The guarded forms of ``tf.data``'s transformations. Each gets what stock TensorFlow built, and builds on it.
+"""Rebuilds the ops of a stock dataset on rows, each according to its row in ``dataset_ops``.
 
-The stock call has checked the arguments and traced the user's function, once, as it always does.
+The way up tells each op what lies below it. The way down builds the streams.
 """
 
-import functools
-import threading
-from typing import Any, Callable, Iterator, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 import numpy as np
 
-from resilient_train._errors import NoDataError
-from resilient_train._input.context import InputContext
-from resilient_train._input.guard import Guard, Segment
-from resilient_train._input.map_fn import (
-    Apply,
-    InputSlice,
-    Together,
-    UserFunction,
-    Work,
-    functions_of,
-    parallelism,
-    shifted,
-)
-from resilient_train._input.provenance import TAG_LENGTH, DatasetInfo, attach, info_of
-from resilient_train._input.reader import FileReader
+from resilient_train._input import caching, combining, expanding, mapping, sources
+from resilient_train._input.batching import Batcher
+from resilient_train._input.dataset_ops import Identity, Position, describe_op, row_of
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.file_sources import FileSource
+from resilient_train._input.outline import FILE_KINDS, is_unseeded
+from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.record_dataset import RecordStream
-from resilient_train._tf import datasets, tf
-from resilient_train._tf.functions import Layout, own_ops
-from resilient_train._tf.streams import INDEX, VARIANT, Stream
+from resilient_train._input.rows import Rows
+from resilient_train._tf import tf
+from resilient_train._tf.dataset_graph import Node, fused_shuffle_and_repeat
+from resilient_train._tf.datasets import Optimisations
+from resilient_train._tf.functions import Layout, py_call
+from resilient_train._tf.streams import INDEX, Stage, Stream, int64
 
-#: A function of only these, and of ops that make datasets, has no example to fail on.
-_PLUMBING = ("Const", "Identity", "Reshape", "Cast", "NoOp", "Dummy", "Anonymous", "StringJoin")
-_MIN_REJECTIONS = 10000
-_MIN_REJECTED_PASSES = 20
-
-
-def records(context: InputContext, stock: Any, num_parallel_reads: Any) -> Any:
-    """For a stock ``TFRecordDataset``."""
-    reader, names = FileReader(context), datasets.file_names_of(stock)
-    stream = RecordStream(reader)
-
-    def read(tagged: bool) -> Stream:
-        def one_file(path: Any) -> Any:
-            return datasets.flat_dataset(stream.of(path, tagged))
-
-        return datasets.to_stream(datasets.read_files(names, one_file, num_parallel_reads))
-
-    known = info_of(names)
-    context.expected_files.update(known.paths())
-    info = known._replace(with_origin=lambda: read(True), level=1, raw_records=True, size=reader.size, segment=None)
-    return attach(datasets.to_dataset(read(False), datasets.spec_of(stock), names, api_of=stock), info)
+_TURNS_BETWEEN_CHECKS = 64
+_UNKNOWN_BUFFER = 1 << 20
 
 
-def mapped(context: InputContext, source: Any, stock: Any) -> Any:
-    """For ``stock = source.map(...)``."""
-    spec = datasets.spec_of(stock)
-    function = datasets.function_of(stock, datasets.layout_of(spec))
-    user = UserFunction(
-        function, _layout(source), datasets.map_parallelism(stock), datasets.ends_on_out_of_range(stock)
-    )
-    segment = _extended(context, source, user)
-    return _guarded(context, segment, spec, stock) if segment else stock
+class Rewriter:
+    """Args:
+    pipeline: Is told of the sources and of what stands in the way of a resume.
+    optimisations: Those that TensorFlow would apply.
+    guards_all: If not, only the chosen ops get guards, and the ops are built in place and not in a function.
+    """
+
+    def __init__(self, pipeline: Pipeline, optimisations: Optimisations, guards_all: bool) -> None:
+        self.pipeline, self.optimisations, self.guards_all = pipeline, optimisations, guards_all
+        self.stages: List[Stage] = []
+        #: For the datasets that a function takes as arguments: their rows.
+        self.given: Dict[Any, Rows] = {}
+        self._shuffles = 0
+
+    def rows(self, node: Node, below: Downstream) -> Rows:
+        """They have placeholders exactly if ``below`` holds places."""
+        return self._rows(node, below).with_placeholders(bool(below.held))
+
+    def is_guarded(self, node: Node, below: Downstream) -> bool:
+        return self.guards_all or node.is_chosen or below.is_nested
+
+    def above(self, node: Node, below: Downstream) -> Downstream:
+        """What lies below the op's inputs."""
+        row = row_of(node.kind)
+        below = below if row.passes_placeholders else below.without_placeholders()
+        keeps_order = row.position is not Position.ORDER or self.pipeline.outline.is_deterministic
+        below = below.depending(row.position if keeps_order else None, describe_op(node.kind))
+        below = below if row.passes_placeholders else below.without_placeholders()
+        return below._replace(ends_early=below.ends_early or row.ends_early)
+
+    def _rows(self, node: Node, below: Downstream) -> Rows:
+        kind, row = node.kind, row_of(node.kind)
+        if not kind:
+            return self.given.get(id(node.variant)) or self.untouched(node, below)
+        is_wanted = any(self.is_guarded(each, below) for each in node.walk())
+        if not (is_wanted and node.layout) or row.identity is Identity.SEALS:
+            return self.untouched(node, below)
+        if row.is_annotation:
+            return self.rows(node.upstream[0], below)
+        if row.identity is Identity.STARTS:
+            return self._source(node, below)
+        build: Callable[..., Rows] = Rewriter._kept if row.identity is Identity.KEEPS else Rewriter.forgotten
+        return _BY_KIND.get(kind, build)(self, node, below)
+
+    def untouched(self, node: Node, below: Downstream) -> Rows:
+        """The stock dataset."""
+        if not (node.layout or below.layout):
+            raise TypeError("The elements of {} are not known.".format(node.op or "a dataset"))
+        self._lose_identity(node, below)
+        stream = Stream(node.stock(), node.layout or below.layout)
+        return Rows.untagged(stream)._replace(may_fail=True, shapes_may_differ=True, has_datasets=_has_windows(node))
+
+    def forgotten(self, node: Node, below: Downstream) -> Rows:
+        """The op as it is, on the user's elements."""
+        above = self.above(node, below).without_placeholders()
+        parts = [self.rows(each, above._replace(layout=None)) for each in node.upstream]
+        self._lose_identity(node, below)
+        assert node.layout
+        rows = Rows.untagged(node.stream([part.plain() for part in parts], node.layout)).after(parts)
+        has_datasets = node.kind == "Window" or (tf.variant in node.layout.types and any(p.has_datasets for p in parts))
+        return rows._replace(may_fail=True, shapes_may_differ=True, has_datasets=has_datasets)
+
+    def _lose_identity(self, node: Node, below: Downstream) -> None:
+        if below.is_counted:
+            self.pipeline.cannot_follow("examples are not followed through " + describe_op(node.kind or "Foreign"))
+
+    def _source(self, node: Node, below: Downstream) -> Rows:
+        if node.kind in FILE_KINDS:
+            return self._files(node, below)
+        if below.parent is not None:
+            tags = Stream.single([below.parent]).repeat()
+            may_fail = row_of(node.kind).may_fail
+            return Rows(Stream.zip([tags, node.as_stream()]), form=below.parent_form, may_fail=may_fail)
+        if node.kind == "Generator":
+            return sources.generated(self.pipeline, node, below)
+        if row_of(node.kind).may_fail:
+            return self.untouched(node, below)
+        is_one = node.kind == "Tensor" and not below.is_expanded
+        if is_one or below.is_nested or not below.is_named:
+            return Rows.untagged(node.as_stream())
+        return sources.in_memory(self.pipeline, node, below)
+
+    def _files(self, node: Node, below: Downstream) -> Rows:
+        names = node.inputs["filenames"][0]
+        paths = Stream.single([names]) if names.shape.ndims == 0 else Stream.slices([tf.reshape(names, [-1])])
+        if node.kind == "TFRecord":
+            return Rows(paths.flat_map(RecordStream(self.pipeline, below).of), bool(below.held))
+        source = FileSource(self.pipeline, node, below)
+        return Rows(paths.flat_map(source.of), bool(below.held), explainers=(source.explain,))
+
+    def _kept(self, node: Node, below: Downstream) -> Rows:
+        above = self.above(node, below)
+        if "buffer_size" in node.inputs:
+            size = node.value("buffer_size")
+            above = above._replace(wait=above.wait + 40 * int(_UNKNOWN_BUFFER if size is None else max(size, 0)))
+        rows = self.rows(node.upstream[0], above)._replace(requeue=None)
+        rows = rows._replace(may_fail=rows.may_fail or row_of(node.kind).may_fail)
+        if not (self.guards_all and below.parent is None):
+            return rows._replace(stream=node.stream([rows.stream], rows.stream.layout))
+        count = node.inputs["count"] if "Repeat" in node.kind else []
+        needs_seed = "seed" in node.inputs and is_unseeded(node) and below.needs_same_order
+        if needs_seed and below.is_nested:
+            self.pipeline.cannot_follow("an unseeded shuffle inside a function decides its split")
+        changed = {"count": py_call(self.pipeline.repeat_count, count, INDEX)} if count else {}
+        if not needs_seed or below.is_nested:
+            return rows._replace(stream=node.stream([rows.stream], rows.stream.layout, **changed))
+        self._shuffles += 1
+        changes = "reshuffle_each_iteration" not in node.attrs or node.attrs["reshuffle_each_iteration"].b
+        site = self._shuffles
+
+        def seeded() -> Stream:
+            seed = py_call(self.pipeline.shuffle_seed, [int64(site), tf.constant(changes)], INDEX)
+            return node.stream([rows.stream], rows.stream.layout, seed=seed, **changed)
+
+        return rows._replace(stream=Stream.later(seeded))
+
+    def repeated(self, node: Node, below: Downstream) -> Rows:
+        (source,) = node.upstream
+        fuses = self.optimisations.fuses_shuffle_and_repeat and source.kind == "Shuffle"
+        return self._kept((fuses and fused_shuffle_and_repeat(source, node)) or node, below)
+
+    def ignoring_errors(self, node: Node, below: Downstream) -> Rows:
+        """The user's own op would swallow the error that stops the run, again and again."""
+        context = self.pipeline.context
+        rows = self.rows(node.upstream[0], below.without_placeholders()._replace(errors_ignored=True))
+
+        def until_stopped(_: int) -> Any:
+            while context.failure is None:
+                yield [np.zeros(_TURNS_BETWEEN_CHECKS, np.int64)]
+
+        turns = Stream.generate(until_stopped, [int64(0)], Layout([tf.int64], [tf.TensorShape([None])])).unbatch()
+        stream = node.stream([Stream.choose(turns, [rows.stream])], rows.stream.layout).then_call(context.check)
+        return rows._replace(stream=stream, may_fail=False, explainers=(), requeue=None)
+
+    def batched(
+        self, node: Node, below: Downstream, takes_rows_back: bool = False, source: Optional[Node] = None
+    ) -> Rows:
+        source, size = source or node.upstream[0], node.value("batch_size")
+        is_fused = self.optimisations.fuses_map_and_batch and node.kind == "Batch" and source.kind in mapping.MAPS
+        reads_ahead = (is_fused or node.kind == "MapAndBatch") and not below.ends_early and not below.is_nested
+        above = self.above(node, below)._replace(spare_calls=int(size or 0) * reads_ahead, layout=None)
+        op = node.as_batch() if node.kind == "MapAndBatch" else node
+        rows = Batcher(self.pipeline, op, self.rows(source, above), below).batches(takes_rows_back)
+        return rows._replace(stream=rows.stream.prefetch(1)) if reads_ahead else rows
+
+    def mapped_and_batched(self, node: Node, below: Downstream) -> Rows:
+        return self.batched(node, below, source=node.as_map())
 
 
-def zipped(context: InputContext, parts: List[Any], stock: Any) -> Any:
-    """For ``Dataset.zip``. It moves the maps just before the zip behind it, so that a skip drops the whole tuple."""
-    if not any(info_of(part).segment for part in parts):
-        return stock
-    segments = [info_of(part).segment or _start(part) for part in parts]
-    if not all(datasets.can_densify(segment.spec) for segment in segments):
-        return stock
-    works: List[Work] = []
-    for index, segment in enumerate(segments):
-        works.append(shifted(segment.work, sum(len(earlier.source.layout.types) for earlier in segments[:index])))
-    sources, lineages = [segment.source for segment in segments], [segment.info for segment in segments]
-    with_origin = lineages[0].with_origin
-    info = lineages[0]._replace(
-        with_origin=with_origin and (lambda: Stream.zip([with_origin(), *sources[1:]], aligned=False)),
-        level=max(each.level for each in lineages),
-        can_read_ahead=all(each.can_read_ahead for each in lineages),
-        endless=all(each.endless for each in lineages),
-        raw_records=False,
-    )
-    whole = Segment(Stream.zip(sources, aligned=False), tuple(s.spec for s in segments), info, Together(works))
-    return _guarded(context, whole, datasets.spec_of(stock), stock)
+def _has_windows(node: Node) -> bool:
+    return bool(node.layout and tf.variant in node.layout.types and any(each.kind == "Window" for each in node.walk()))
 
 
-def filtered(context: InputContext, source: Any, stock: Any) -> Any:
-    """For ``stock = source.filter(...)``."""
-    user = UserFunction(datasets.function_of(stock, Layout.scalars(tf.bool)), _layout(source), None)
-    if not _can_guard(context, source, user):
-        return stock
-    start = _start(source)
-    has_kept = threading.Event()
-    work = Together([Apply(user, start.work), start.work])
-    guard = Guard(
-        context, start._replace(work=work), functools.partial(_stop_if_starved, context, start.info, has_kept)
-    )
-    on_first_kept = has_kept.set if start.info.endless else None
-
-    def kept(tagged: bool) -> Stream:
-        at = TAG_LENGTH * tagged
-        stream = guard.stream(tagged).filter(lambda *row: row[at])
-        if on_first_kept:
-            once = Stream.range(0, 1).take(0).then_call(on_first_kept).then(Stream.range(0, 1).repeat())
-            return Stream.zip([stream, once]).map(lambda *row: row[:at] + row[at + 1 : -1])
-        return stream.map(lambda *row: row[:at] + row[at + 1 :])
-
-    info = start.info._replace(with_origin=lambda: kept(True), level=start.info.level + 1, segment=None)
-    return attach(datasets.to_dataset(kept(False), start.spec, stock), info)
+def _each(kinds: Sequence[str], build: Callable[..., Rows]) -> Dict[str, Callable[..., Rows]]:
+    return dict.fromkeys(kinds, build)
 
 
-def _stop_if_starved(context: InputContext, info: DatasetInfo, has_kept: threading.Event, rejected: int) -> None:
-    """Stops an endless input whose filter keeps nothing."""
-    size = info.size() if info.endless and rejected > _MIN_REJECTIONS and not has_kept.is_set() else None
-    if size is not None and rejected > _MIN_REJECTED_PASSES * size:
-        message = "Dataset.filter has kept none of {:,} examples, in many passes over the data. Check its condition."
-        context.stop(NoDataError(message.format(rejected)))
-
-
-def expanded(context: InputContext, source: Any, function: Any, transform: Callable[[Any, Any], Any]) -> Any:
-    """For ``flat_map`` and the interleaves. ``transform(dataset, function)`` is the stock call."""
-    if not datasets.can_densify(datasets.spec_of(source)):  # Windows of examples that are guarded further up.
-        return transform(source, function)
-    inner: List[Any] = []
-
-    def with_tags(*args: Any) -> Any:
-        result = datasets.as_stock_would_call(function)(*args)
-        if not datasets.is_dataset(result):
-            return result
-        inner[:] = datasets.spec_of(result), info_of(result)
-        return datasets.flat_dataset(inner[1].with_origin()) if inner[1].with_origin else result
-
-    stock = transform(source, datasets.without_autograph(with_tags))
-    (spec, within), outer = inner, info_of(source)
-    traced = datasets.function_of(stock, VARIANT)
-    is_plumbing = all("Dataset" in op or op.startswith(_PLUMBING) for op in own_ops(traced))
-    segment = None
-    if outer.level or not is_plumbing:
-        segment = _extended(context, source, UserFunction(traced, _layout(source), None))
-    if within.raw_records:
-        context.expected_files.update(outer.paths())
-    info = within._replace(
-        level=max(within.level, segment.info.level + 1 if segment else outer.level),
-        can_read_ahead=within.can_read_ahead and outer.can_read_ahead,
-        endless=within.endless or outer.endless,
-        size=within.size if within.raw_records else (lambda: None),
-        paths=outer.paths if within.level else tuple,
-        segment=None,
-    )
-    if segment:
-        inner_layout = _layout(stock)
-
-        def opened(origin: Any, offset: Any, variant: Any) -> Any:
-            elements = Stream(lambda: variant, inner_layout)
-            tags = [] if within.with_origin else [Stream.single([origin, offset]).repeat()]
-            return datasets.flat_dataset(Stream.zip([*tags, elements]))
-
-        made = Guard(context, segment).stream(tagged=True)
-        with_origin = datasets.to_stream(
-            transform(datasets.flat_dataset(made, source), datasets.without_autograph(opened))
-        )
-    elif within.with_origin:
-        with_origin = datasets.to_stream(stock)
-    else:
-        return attach(stock, info)
-    plain = with_origin.map(lambda *row: row[TAG_LENGTH:])
-    return attach(datasets.to_dataset(plain, spec, stock), info._replace(with_origin=lambda: with_origin))
-
-
-def ignoring_errors(context: InputContext, source: Any, transform: Callable[[Any], Any]) -> Any:
-    """For the user's own ``ignore_errors``, which would swallow the error that stops the run, again and again."""
-    if not info_of(source).level:
-        return transform(source)
-
-    def until_stopped(_: int) -> Iterator[List[Any]]:
-        while context.failure is None:
-            yield [np.int64(0)]
-
-    zeros = Stream.range(0, 1).flat_map(lambda start: Stream.generate(until_stopped, [start], INDEX))
-    zeros = zeros.flat_map(lambda zero: Stream.single([zero]).repeat(64))
-    spec = datasets.spec_of(source)
-    stock = transform(datasets.to_dataset(datasets.to_stream(source).paced_by(zeros), spec, source))
-    return datasets.to_dataset(datasets.to_stream(stock).then_call(context.check), spec, stock)
-
-
-def with_budget_at_end(context: InputContext, dataset: Any) -> Any:
-    """The dataset of a whole input. When it ends, the budget is applied to all that was read."""
-    info = info_of(dataset)
-    if not info.level:
-        return dataset
-    context.fast_forward.is_endless = info.endless
-    stream = datasets.to_stream(dataset).then_call(context.end_of_input)
-    return datasets.as_own(datasets.to_dataset(stream, datasets.spec_of(dataset), dataset))
-
-
-def _layout(dataset: Any) -> Layout:
-    return datasets.layout_of(datasets.spec_of(dataset))
-
-
-def _start(dataset: Any) -> Segment:
-    stream = datasets.to_stream(dataset)
-    return Segment(stream, datasets.spec_of(dataset), info_of(dataset), InputSlice(0, len(stream.layout.types)))
-
-
-def _can_guard(context: InputContext, source: Any, user: UserFunction) -> bool:
-    if user.pulls_data:
-        why = "takes its data from a queue or an iterator"
-    elif not datasets.can_densify(datasets.spec_of(source)):
-        why = "takes values that cannot be handed to Python, such as datasets"
-    else:
-        return True
-    context.ledger.warn_once(
-        "A function of the input {}, so it is not guarded: an error in it stops the run.".format(why)
-    )
-    return False
-
-
-def _extended(context: InputContext, source: Any, user: UserFunction) -> Optional[Segment]:
-    """The segment that ends with ``user``. It joins the guard before it, unless that would cost parallel calls."""
-    if not _can_guard(context, source, user):
-        return None
-    previous: Optional[Segment] = info_of(source).segment
-    if previous:
-        work = Apply(user, previous.work)
-        if parallelism(work) or not any(function.parallel for function in functions_of(work)):
-            return previous._replace(work=work)
-    start = _start(source)
-    return start._replace(work=Apply(user, start.work))
-
-
-def _guarded(context: InputContext, segment: Segment, spec: Any, stock: Any) -> Any:
-    guard, before = Guard(context, segment), segment.info
-    info = before._replace(
-        with_origin=lambda: guard.stream(True),
-        level=before.level + 1,
-        can_read_ahead=before.can_read_ahead
-        and not any(function.has_python for function in functions_of(segment.work)),
-        raw_records=False,
-        paths=before.paths if before.level else tuple,
-        segment=segment,
-    )
-    return attach(datasets.to_dataset(guard.stream(False), spec, stock), info)
+_BY_KIND: Dict[str, Callable[..., Rows]] = {
+    **_each([*mapping.MAPS, *mapping.FILTERS], mapping.mapped),
+    **_each(["Batch", "PaddedBatch", "ParallelBatch"], Rewriter.batched),
+    **_each(["FlatMap", "Interleave", "ParallelInterleave", "LegacyParallelInterleave"], expanding.expanded),
+    **_each(["Concatenate", "DirectedInterleave"], combining.joined),
+    "MapAndBatch": Rewriter.mapped_and_batched,
+    "Unbatch": expanding.unbatched,
+    "GroupByWindow": expanding.grouped,
+    "Zip": combining.zipped,
+    "Cache": caching.cached,
+    "Repeat": Rewriter.repeated,
+    "IgnoreErrors": Rewriter.ignoring_errors,
+}

@@ -3,9 +3,7 @@
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input import transforms
 from resilient_train._input.context import InputContext
-from resilient_train._input.provenance import info_of
 from resilient_train._text import listed
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.datasets import nest
@@ -75,10 +73,9 @@ def before_cutting(context: InputContext, dataset: Any) -> Any:
     The parts may not have their final names here, and the mask may still be resized. So this stops no run: it checks
     what it can tell, and asks only for the same aspect ratio.
     """
-    if not _has_rules(context) or info_of(dataset).batched:
+    if not _has_rules(context) or datasets.is_batched(dataset):
         return dataset
-    spec = datasets.spec_of(dataset)
-    if not any(_has_channels(*part) for part in zip(*datasets.layout_of(spec))):
+    if not any(_has_channels(*part) for part in zip(*datasets.flat_layout(dataset))):
         return dataset
 
     def validate(*example: Any) -> List[Any]:
@@ -93,8 +90,7 @@ def before_cutting(context: InputContext, dataset: Any) -> Any:
             masks = [name for name in pictures if name not in images and pictures[name].shape.ndims == 3]
         return [_required(context, pictures, images[0], masks[0] if len(masks) == 1 else None, scaled=True)]
 
-    stock = dataset.map(datasets.without_autograph(checked(validate, type(spec) is tuple)))
-    return transforms.mapped(context, dataset, stock)
+    return dataset.map(datasets.without_autograph(checked(validate, datasets.yields_tuples(dataset))))
 
 
 def _has_rules(context: InputContext) -> bool:

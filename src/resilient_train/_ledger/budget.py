@@ -42,6 +42,9 @@ class Budget:
         self.switch = switch
         self.read: DefaultDict[int, int] = collections.defaultdict(int)
         self.lost: DefaultDict[int, int] = collections.defaultdict(int)
+        #: The levels whose examples are only counted at a fault. They have passed at least what was counted below.
+        self.counted_late: Set[int] = set()
+        self.delivered = 0
         #: Distinct bad examples or batches, and the examples in them.
         self.distinct = 0
         self.distinct_examples = 0
@@ -55,7 +58,7 @@ class Budget:
     def bad_fraction(self) -> float:
         kept = 1.0
         for level, lost in self.lost.items():
-            kept *= 1 - lost / max(self.read[level], lost, 1)
+            kept *= 1 - lost / self._seen(level)
         return 1 - kept
 
     @property
@@ -93,7 +96,7 @@ class Budget:
         unreadable = len(self.unreadable_files)
         if (self._pass_done or len(self.files) >= MIN_FILES_OPENED) and self.too_many_unreadable(len(self.files)):
             return self.unreadable_error(len(self.files))
-        is_enough_read = self._pass_done or max(self.read.values(), default=0) >= MIN_EXAMPLES_READ
+        is_enough_read = self._pass_done or any(self._seen(level) >= MIN_EXAMPLES_READ for level in self.lost)
         if is_enough_read and self.distinct > MIN_BAD_EXAMPLES and self.bad_fraction > self.max_bad_fraction:
             return DataBudgetError(
                 "{:.1%} of the examples read are bad ({:,} distinct{}), and the limit is {:.1%}. Mend the data, or "
@@ -123,7 +126,7 @@ class Budget:
     def end_of_input(self) -> Optional[DataError]:
         self._pass_done = True
         deepest = max(self.read, default=0)
-        if self._last_fault and self.read[deepest] <= self.lost[deepest]:
+        if self._last_fault and not self.delivered and self.read[deepest] <= self.lost.get(deepest, 0):
             return self.nothing_read()
         return self.verdict()
 
@@ -131,6 +134,10 @@ class Budget:
         if self.unreadable_files and not self.examples_read:
             return NoDataError("No file holds a record.\n" + "\n".join(list(self.unreadable_files.values())[:10]))
         return NoDataError("A whole pass over the input gave no good example. The last fault: " + self._last_fault)
+
+    def _seen(self, level: int) -> int:
+        further = max([self.delivered] + [count for other, count in self.read.items() if other > level])
+        return max(self.read.get(level, 0), self.lost[level] + further * (level in self.counted_late), 1)
 
     def _strict(self, fault: str) -> DataError:
         return DataBudgetError("{}\n{} allows no bad data, so the run stops.".format(fault, self.switch))

@@ -54,6 +54,7 @@ class Ledger:
         self._counted_at = clock()
         self._warned: List[str] = []
         started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(clock()))
+        self.role = role
         self.writer = "{}-{}-{}".format(started, re.sub(r"[^\w-]", "_", role), uuid.uuid4().hex[:8])
         self.model_dir: Optional[str] = None
         self._sink, self._on_first_write = sink, on_first_write

@@ -1,12 +1,12 @@
 """Puts the guards into the ``tf.data`` calls that the user's code makes."""
 
 import inspect
+import traceback
 from typing import Any, Callable, Dict, List, Optional
 
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input import transforms
 from resilient_train._input.context import InputContext, supported
-from resilient_train._input.provenance import attach, info_of
+from resilient_train._input.guarded_dataset import guarded
 from resilient_train._input.validation import before_cutting, checked, with_declared
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._tf import datasets, tf
@@ -42,23 +42,27 @@ class InputScope:
 
     def validated(self, dataset: Any) -> Any:
         validate = with_declared(self.context(), self.validate and datasets.as_stock_would_call(self.validate))
-        if validate is None or info_of(dataset).batched:
+        if validate is None or datasets.is_batched(dataset):
             return dataset
         self.has_validated = True
-        check = checked(validate, type(datasets.spec_of(dataset)) is tuple)
-        stock = dataset.map(datasets.without_autograph(check))
-        return transforms.mapped(self.context(), dataset, stock)
+        return dataset.map(datasets.without_autograph(checked(validate, datasets.yields_tuples(dataset))))
 
     def finished(self, dataset: Any) -> Any:
         """The dataset that an iterator is about to be made of."""
-        if datasets.is_own(dataset):
+        if datasets.is_own(dataset) or _is_predicting():
             return dataset
         is_checked = self.has_validated and self.validate  # A block's scope outlives one dataset.
-        return transforms.with_budget_at_end(self.context(), dataset if is_checked else self.validated(dataset))
+        return guarded(self.context(), dataset if is_checked else self.validated(dataset))
+
+
+def _is_predicting() -> bool:
+    """Outputs go with their inputs by position, so there nothing may be skipped."""
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+    return any(name.lstrip("_").startswith(("predict", "export_saved")) for name in names)
 
 
 def _called_by_user() -> bool:
-    """TensorFlow builds on its own ``map`` and ``zip`` in ways that a skip would break, and so do the guards."""
+    """TensorFlow also batches and expands for its own ends, where there is no example to check."""
     frame: Any = inspect.currentframe()
     frame = frame.f_back.f_back
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_WRAPPERS):
@@ -78,45 +82,12 @@ def _for_user(replacement: Original, any_caller: bool = False) -> Original:
     return choose
 
 
-def _map(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    return transforms.mapped(scope.context(), dataset, original(dataset, *args, **kwargs))
-
-
-def _filter(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    return transforms.filtered(scope.context(), dataset, original(dataset, *args, **kwargs))
-
-
-def _expand(scope: InputScope, original: Original, dataset: Any, map_func: Any, *args: Any, **kwargs: Any) -> Any:
-    def transform(source: Any, function: Any) -> Any:
-        return original(source, function, *args, **kwargs)
-
-    return transforms.expanded(scope.context(), before_cutting(scope.context(), dataset), map_func, transform)
-
-
-def _zip(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:
-    stock = original(*args, **kwargs)
-    return transforms.zipped(scope.context(), datasets.inputs_of(stock), stock)
+def _expand(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(before_cutting(scope.context(), dataset), *args, **kwargs)
 
 
 def _batch(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
     return original(scope.validated(dataset), *args, **kwargs)
-
-
-def _shard(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    """Carries the tags through a ``shard`` that TensorFlow 1.12 builds of other transformations."""
-    stock, before = original(dataset, *args, **kwargs), info_of(dataset)
-    with_origin = before.with_origin
-    if datasets.kind_of(stock) == "Shard" or with_origin is None:
-        return stock
-
-    def sharded() -> Any:
-        return datasets.to_stream(original(datasets.flat_dataset(with_origin()), *args, **kwargs))
-
-    return attach(stock, before._replace(with_origin=sharded, segment=None))
-
-
-def _ignore_errors(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-    return transforms.ignoring_errors(scope.context(), dataset, lambda source: original(source, *args, **kwargs))
 
 
 def _apply(scope: InputScope, original: Original, dataset: Any, transformation_func: Any) -> Any:
@@ -126,38 +97,28 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
         return original(dataset, transformation_func)
     given: Dict[str, Any] = dict(inspect.getclosurevars(transformation_func).nonlocals)
     if maker.startswith("map_and_batch"):
+        if with_declared(scope.context(), scope.validate) is None:
+            return original(dataset, transformation_func)
         method = dataset.map_with_legacy_function if "legacy" in maker else dataset.map
         calls = constant_value(tf.convert_to_tensor(given["num_parallel_calls"]))  # Its type differs by version.
-        stock = method(given["map_func"], _AUTOTUNE if calls is None else int(calls))
-        examples = scope.validated(transforms.mapped(scope.context(), dataset, stock))
+        examples = scope.validated(method(given["map_func"], _AUTOTUNE if calls is None else int(calls)))
         return examples.batch(given["batch_size"], given["drop_remainder"])
-    if maker == "parse_example_dataset":
+    if maker == "parse_example_dataset":  # Its own op cannot carry tags, nor be run again on a part of a batch.
         parse = datasets.without_autograph(lambda records: tf.parse_example(records, given["features"]))
-        return transforms.mapped(scope.context(), dataset, dataset.map(parse, given["num_parallel_calls"]))
-    if maker == "parallel_interleave":
-        function = given.pop("map_func")
-
-        def transform(source: Any, replacement: Any) -> Any:
-            return original(source, transformation_func.__globals__[maker](replacement, **given))
-
-        return transforms.expanded(scope.context(), dataset, function, transform)
-    if maker == "ignore_errors":
-        return _ignore_errors(scope, original, dataset, transformation_func)
-    if maker == "enumerate_dataset":
-        return _zip(scope, original, dataset, transformation_func)
+        return dataset.map(parse, given["num_parallel_calls"])
     is_batcher = ("batch" in maker and maker != "unbatch") or maker in _BATCHERS
     return original(scope.validated(dataset) if is_batcher else dataset, transformation_func)
 
 
-def _records(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> None:
-    original(reader, *args, **kwargs)
-    guarded = transforms.records(scope.context(), reader, datasets.parallel_reads_of(reader))
-    datasets.adopt(reader, guarded)
-    attach(reader, info_of(guarded))
-
-
 def _iterator(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
     return original(scope.finished(dataset), *args, **kwargs)
+
+
+def _consumer(scope: InputScope, original: Original, consumer: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a method whose first argument is the dataset that it reads."""
+    if args:
+        return original(consumer, scope.finished(args[0]), *args[1:], **kwargs)
+    return original(consumer, **{key: scope.finished(v) if datasets.is_dataset(v) else v for key, v in kwargs.items()})
 
 
 def _saveable(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -167,30 +128,18 @@ def _saveable(scope: InputScope, original: Original, *args: Any, **kwargs: Any) 
 
 
 def _replacements() -> List[Replacement]:
-    methods: Dict[str, Any] = {
-        "map": _map,
-        "map_with_legacy_function": _map,
-        "filter": _filter,
-        "filter_with_legacy_function": _filter,
-        "flat_map": _expand,
-        "interleave": _expand,
-        "zip": _zip,
-        "enumerate": _zip,
-        "shard": _shard,
-        "ignore_errors": _ignore_errors,
-        "apply": _apply,
-    }
-    methods.update(dict.fromkeys(_BATCHERS, _batch))
+    methods = {"flat_map": _expand, "interleave": _expand, "apply": _apply, **dict.fromkeys(_BATCHERS, _batch)}
     found = [
         Replacement(owner, name, _for_user(replacement))
         for owner in datasets.DATASET_CLASSES
         for name, replacement in methods.items()
         if name in vars(owner)
     ]
-    found.append(Replacement(datasets.record_reader_class(), "__init__", _for_user(_records, any_caller=True)))
     if datasets.SUPPORTED:
         found.append(Replacement(datasets.iterator_saveable_class(), "__init__", _saveable))
         found += [Replacement(*maker, _for_user(_iterator, any_caller=True)) for maker in datasets.iterator_makers()]
+        consumers = [datasets.iterator_initializer(), *datasets.device_copiers()]
+        found += [Replacement(*consumer, _for_user(_consumer, any_caller=True)) for consumer in consumers]
     return found
 
 

@@ -1,6 +1,5 @@
 """Reads checkpoints, their state file and their meta graphs."""
 
-import inspect
 import re
 from typing import Any, Dict, Iterator, List, NamedTuple, Sequence, Set, Tuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from google.protobuf import message, text_format
 
 from resilient_train._tf.core import internal, tf
-from resilient_train._tf.graphs import ops_before
+from resilient_train._tf.graphs import ops_before, primary
 
 #: What the reader raises for a damaged checkpoint. TensorFlow 2 turns some of its codes into Python's own errors.
 READ_ERRORS = (tf.errors.OpError, IndexError, ValueError, RuntimeError)
@@ -102,14 +101,6 @@ def roles_in_meta_graph(data: bytes) -> Roles:
 def roles_in_graph(graph: Any) -> Roles:
     trainable = [primary(variable).to_proto() for variable in graph.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES)]
     return _roles(trainable, lambda name: graph.get_operation_by_name(name).node_def)
-
-
-def primary(variable: Any) -> Any:
-    """One replica of a mirrored variable, or the variable itself."""
-    for name in ("_primary", "primary", "_primary_var"):
-        if inspect.getattr_static(variable, name, None) is not None:  # A mirror makes an op to look any other up.
-            return getattr(variable, name)
-    return variable
 
 
 def _roles(trainable: Sequence[Any], node_named: Any) -> Roles:

@@ -1,255 +1,185 @@
-"""Between ``tf.data.Dataset`` and ``Stream``."""
+"""Between ``tf.data.Dataset`` and the ops behind it."""
 
-import copy
 import functools
-from typing import Any, Callable, List, Optional, Sequence, Tuple
+from typing import Any, Callable, List, NamedTuple, Tuple
 
-from resilient_train._tf.attached import attached, attached_or_new
-from resilient_train._tf.core import VERSION, constant_value, internal, tf
-from resilient_train._tf.functions import Function, Layout, py_call
-from resilient_train._tf.streams import INDEX, Stream
+from resilient_train._tf.attached import attach, attached, attached_or_new
+from resilient_train._tf.core import internal, tf
+from resilient_train._tf.dataset_graph import StockVariant
+from resilient_train._tf.functions import Layout, py_call
+from resilient_train._tf.streams import INDEX
 
 _dataset_ops = internal("data.ops.dataset_ops")
+_iterator_ops = internal("data.ops.iterator_ops")
 nest = internal("data.util.nest")
 
-_HAS_SPECS = VERSION >= (1, 15)
-#: Whether the guards for ``tf.data`` can be built on this runtime.
-SUPPORTED = _HAS_SPECS or VERSION == (1, 12)
-_V2 = getattr(_dataset_ops, "DatasetV2", None)
-
+_V1 = getattr(_dataset_ops, "DatasetV1", None)
 #: The classes that define the methods of a dataset.
-DATASET_CLASSES: Any = (_V2, _dataset_ops.DatasetV1) if _HAS_SPECS else (_dataset_ops.Dataset,)
-
-_PY_FUNC_TYPES = frozenset(
-    "string bool half float16 float32 float64 int8 int16 int32 int64 uint8 uint16 complex64 complex128".split()
-)
+DATASET_CLASSES: Any = (_dataset_ops.DatasetV2, _V1) if _V1 else (_dataset_ops.Dataset,)
+_Base: Any = DATASET_CLASSES[0]
+#: Whether the guards for ``tf.data`` can be built on this runtime.
+SUPPORTED = hasattr(_Base, "_inputs") and hasattr(_Base, "window")
+#: Whether a dataset makes its ops when it is made. If not, it makes them anew for each use.
+_HAS_OWN_OPS = hasattr(_Base, "_variant_tensor")
+#: The names under which releases say what an element is, the oldest last.
+_STRUCTURE = [name for name in ("element_spec", "_element_structure") if hasattr(_Base, name)][:1] or [
+    "output_classes",
+    "output_types",
+    "output_shapes",
+]
 
 
 def is_dataset(value: Any) -> bool:
     return isinstance(value, DATASET_CLASSES)
 
 
-def fits_py_func(tensor: Any) -> bool:
-    return tensor.dtype.base_dtype.name in _PY_FUNC_TYPES
+def types_and_shapes(dataset: Any) -> Tuple[Any, Any]:
+    """Both are nests."""
+    if hasattr(_dataset_ops, "get_legacy_output_types"):
+        return _dataset_ops.get_legacy_output_types(dataset), _dataset_ops.get_legacy_output_shapes(dataset)
+    return dataset.output_types, dataset.output_shapes
 
 
-class _Leaf:
-    """What a type spec says, for TensorFlow 1.12, which has none."""
-
-    def __init__(self, kind: Any, dtype: Any, shape: Any) -> None:
-        self.kind, self.dtype, self.shape = kind, dtype, shape
+def yields_tuples(dataset: Any) -> bool:
+    """Whether a function gets the parts of an element as separate arguments."""
+    return type(types_and_shapes(dataset)[0]) is tuple
 
 
-def spec_of(dataset: Any) -> Any:
-    """The structure of an element, as a nest."""
-    if _HAS_SPECS:
-        return dataset.element_spec
-    parts = (dataset.output_classes, dataset.output_types, dataset.output_shapes)
-    return nest.pack_sequence_as(parts[0], [_Leaf(*leaf) for leaf in zip(*map(nest.flatten, parts))])
+def flat_layout(dataset: Any) -> Layout:
+    """Of the tensors that its ops pass on."""
+    attrs = dataset._flat_structure if hasattr(dataset, "_flat_structure") else _dataset_ops.flat_structure(dataset)
+    return Layout(list(attrs["output_types"]), list(map(tf.TensorShape, attrs["output_shapes"])))
 
 
-def tensor_specs(layout: Layout) -> Tuple[Any, ...]:
-    if _HAS_SPECS:
-        return tuple(tf.TensorSpec(shape, dtype) for dtype, shape in zip(*layout))
-    return tuple(_Leaf(tf.Tensor, dtype, shape) for dtype, shape in zip(*layout))
+def tensor_names(dataset: Any) -> List[str]:
+    """For each of those, its keys and positions in an element, as in "0/image"."""
+
+    def paths(value: Any) -> List[Tuple[str, ...]]:
+        if not nest.flatten(value) or (nest.flatten(value)[0] is value):
+            return [()] * len(nest.flatten(value))
+        keys = sorted(value) if hasattr(value, "keys") else getattr(value, "_fields", range(len(value)))
+        parts = [value[key] for key in keys] if hasattr(value, "keys") else value
+        return [(str(key), *path) for key, part in zip(keys, parts) for path in paths(part)]
+
+    return ["/".join(path) for path in paths(types_and_shapes(dataset)[0])]
 
 
-def layout_of(spec: Any) -> Layout:
-    if _HAS_SPECS:
-        structure = internal("data.util.structure")
-        return Layout(structure.get_flat_tensor_types(spec), structure.get_flat_tensor_shapes(spec))
-    leaves = nest.flatten(spec)
-    return Layout(
-        [leaf.dtype if leaf.kind is tf.Tensor else tf.variant for leaf in leaves],
-        [leaf.shape if leaf.kind is tf.Tensor else tf.TensorShape(None) for leaf in leaves],
+def is_batched(dataset: Any) -> bool:
+    """Whether a batch is made above, and not taken apart again."""
+    name = type(dataset).__name__
+    if "Unbatch" in name:
+        return False
+    inputs = [dataset._dataset] if name == "DatasetV1Adapter" else dataset._inputs()
+    return "Batch" in name or "GroupByWindow" in name or any(map(is_batched, inputs))
+
+
+class Optimisations(NamedTuple):
+    """What TensorFlow would do to a dataset. The guards do it themselves."""
+
+    fuses_shuffle_and_repeat: bool = False
+    fuses_map_and_batch: bool = False
+    runs_maps_in_parallel: bool = False
+    prefetches_at_end: bool = False
+
+
+def _options(dataset: Any) -> Any:
+    return dataset._options_attr if hasattr(dataset, "_options_attr") else dataset.options()
+
+
+def optimisations_of(dataset: Any) -> Optimisations:
+    options = _options(dataset)
+    chosen = getattr(options, "experimental_optimization", options)
+    by_default = chosen is not options and getattr(chosen, "apply_default_optimizations", None) is not False
+    if getattr(dataset, "_has_captured_ref", bool)():
+        return Optimisations()
+
+    def is_on(name: str, default: bool = True) -> bool:
+        value = getattr(chosen, name, False)
+        return by_default and default if value is None else value
+
+    tunes = hasattr(options, "autotune") and options.autotune.enabled is not False
+    return Optimisations(
+        is_on("shuffle_and_repeat_fusion"),
+        is_on("map_and_batch_fusion"),
+        tunes and is_on("map_parallelization"),
+        tunes and is_on("inject_prefetch"),
     )
 
 
-def can_densify(spec: Any) -> bool:
-    """Whether an element can be handed to Python, as ``densify`` leaves it."""
-    if _HAS_SPECS:
-        kinds = (tf.TensorSpec, tf.SparseTensorSpec, tf.RaggedTensorSpec)
-        return all(isinstance(s, kinds) and s._dtype.name in _PY_FUNC_TYPES for s in nest.flatten(spec))
-    return all(s.kind in (tf.Tensor, tf.SparseTensor) and s.dtype.name in _PY_FUNC_TYPES for s in nest.flatten(spec))
+def _without_rewrites(options: Any) -> Any:
+    """The same threads and tuning. TensorFlow's rewrites would fuse our ops, or let them deliver out of order."""
+    plain = tf.data.Options()
+    for name in ("experimental_autotune", "experimental_threading", "experimental_stats", "threading", "autotune"):
+        if name in dir(type(options)) and not ("threading" in dir(type(options)) and name.startswith("experimental")):
+            if getattr(options, name) is not None:
+                setattr(plain, name, getattr(options, name))
+    chosen = getattr(options, "experimental_optimization", None)
+    if chosen is not None:
+        plain.experimental_optimization = type(chosen)()
+        plain.experimental_optimization.apply_default_optimizations = False
+        if getattr(chosen, "autotune", None) is not None:
+            plain.experimental_optimization.autotune = chosen.autotune
+    return plain
 
 
-def densify(spec: Any, flat: Sequence[Any]) -> List[Any]:
-    """Unpacks the variants that hold an element's sparse and ragged tensors."""
-    if _HAS_SPECS:
-        element = internal("data.util.structure").from_compatible_tensor_list(spec, list(flat))
-        return tf.nest.flatten(nest.flatten(element), expand_composites=True)
-    dense: List[Any] = []
-    for leaf, tensor in zip(nest.flatten(spec), flat):
-        if leaf.kind is tf.Tensor:
-            dense.append(tensor)
-        else:
-            dense.extend(internal("ops.gen_sparse_ops").deserialize_sparse(tensor, leaf.dtype))
-    return dense
+def _init(self: Any, stock: Any, rewrite: Callable[[Any], Any], options: Any) -> None:
+    self.stock, self.rewrite, self.own_options = stock, rewrite, options
+    _Base.__init__(self, *[_variant(self)] if _HAS_OWN_OPS else [])
 
 
-def undensify(spec: Any, dense: Sequence[Any]) -> List[Any]:
-    if _HAS_SPECS:
-        specs = tuple(nest.flatten(spec))
-        element = tf.nest.pack_sequence_as(specs, list(dense), expand_composites=True)
-        return internal("data.util.structure").to_tensor_list(specs, element)
-    rest = iter(dense)
-    serialize = internal("ops.gen_sparse_ops").serialize_sparse
-    return [
-        next(rest) if leaf.kind is tf.Tensor else serialize(next(rest), next(rest), next(rest), out_type=tf.variant)
-        for leaf in nest.flatten(spec)
-    ]
+def _variant(self: Any) -> Any:
+    stock = self.stock._variant_tensor if _HAS_OWN_OPS else self.stock._as_variant_tensor()
+    with tf.device(stock.device), tf.control_dependencies(None):
+        variant = self.rewrite(stock)
+    if variant is not stock:
+        attach(variant.op, StockVariant, StockVariant(stock))
+    return variant
 
 
-def to_stream(dataset: Any) -> Stream:
-    layout = layout_of(spec_of(dataset))
-    return Stream((lambda: dataset._variant_tensor) if _HAS_SPECS else dataset._as_variant_tensor, layout)
+def _of_stock(name: str) -> Any:
+    return property(lambda self: getattr(self.stock, name))
 
 
-_Base: Any = DATASET_CLASSES[0]
+_Rewritten: Any = type(_Base)(
+    "GuardedDataset",
+    (_Base,),
+    {
+        "__init__": _init,
+        "_inputs": lambda self: [self.stock],
+        "options": lambda self: self.own_options,
+        **({} if _HAS_OWN_OPS else {"_as_variant_tensor": _variant}),
+        **{name: _of_stock(name) for name in _STRUCTURE},
+    },
+)
 
 
-class _FromStream(_Base):
-    def __init__(self, stream: Stream, spec: Any, stands_for: Optional[Any]) -> None:
-        self._stream, self._spec = stream, spec
-        self._stands_for = [] if stands_for is None else [stands_for]
-        super().__init__(*[stream.variant()] if _HAS_SPECS else [])
+def rewritten(stock: Any, rewrite: Callable[[Any], Any], is_final: bool) -> Any:
+    """A dataset with the elements' structure and the API of ``stock``, and ``rewrite`` of its variant.
 
-    def _inputs(self) -> List[Any]:
-        return self._stands_for
-
-    element_spec = property(lambda self: self._spec)
-
-    if not _HAS_SPECS:
-        output_classes = property(lambda self: nest.map_structure(lambda leaf: leaf.kind, self._spec))
-        output_types = property(lambda self: nest.map_structure(lambda leaf: leaf.dtype, self._spec))
-        output_shapes = property(lambda self: nest.map_structure(lambda leaf: leaf.shape, self._spec))
-
-        def _as_variant_tensor(self) -> Any:
-            return self._stream.variant()
+    TensorFlow does not optimise one that ``is_final``.
+    """
+    options = _without_rewrites(_options(stock)) if is_final else _options(stock)
+    dataset = _Rewritten(stock, rewrite, options)
+    if hasattr(stock, "_options_attr"):  # Here the options travel in ops, which do not reach out of a function.
+        dataset._options_attr = tf.data.Options()
+        dataset = dataset.with_options(options)
+        attach(dataset._variant_tensor.op, StockVariant, StockVariant(stock._variant_tensor))
+    return _dataset_ops.DatasetV1Adapter(dataset) if _V1 and isinstance(stock, _V1) else dataset
 
 
-def to_dataset(stream: Stream, spec: Any, stands_for: Optional[Any] = None, api_of: Optional[Any] = None) -> Any:
-    """A dataset with the options of the one that it ``stands_for``, and with its API version or that of ``api_of``."""
-    api_of = stands_for if api_of is None else api_of
-    dataset = _FromStream(stream, spec, stands_for)
-    if _HAS_SPECS and (api_of is None or isinstance(api_of, _dataset_ops.DatasetV1)):
-        return _dataset_ops.DatasetV1Adapter(dataset)
-    return dataset
-
-
-def flat_dataset(stream: Stream, stands_for: Optional[Any] = None) -> Any:
-    """A dataset of plain tuples."""
-    return to_dataset(stream, tensor_specs(stream.layout), stands_for)
-
-
-def adopt(dataset: Any, replacement: Any) -> None:
-    """Makes a ``TFRecordDataset`` that has just been made deliver ``replacement`` instead."""
-    if _HAS_SPECS:
-        dataset._variant_tensor_attr = replacement._variant_tensor
-    dataset._impl = replacement
-
-
-def unwrapped(dataset: Any) -> Any:
-    """The dataset inside the adapters for the version 1 API."""
-    while _HAS_SPECS and isinstance(dataset, _dataset_ops.DatasetV1Adapter):
-        dataset = dataset._dataset
-    return dataset
-
-
-def kind_of(dataset: Any) -> str:
-    """The name of a dataset's class, in the form that all runtimes share, as in "TensorSlice"."""
-    return type(unwrapped(dataset)).__name__.lstrip("_").partition("Dataset")[0]
-
-
-def inputs_of(dataset: Any) -> List[Any]:
-    return list(unwrapped(dataset)._inputs())
-
-
-def sliced_tensors(dataset: Any) -> List[Any]:
-    """The tensors of a ``from_tensor_slices`` dataset."""
-    tensors = unwrapped(dataset)._tensors
-    return list(tensors) if isinstance(tensors, list) else nest.flatten(tensors)
-
-
-def is_endless_repeat(dataset: Any) -> bool:
-    count = getattr(unwrapped(dataset), "_count", None) if "Repeat" in kind_of(dataset) else None
-    value = None if count is None else constant_value(count)
-    return value is not None and value < 0
-
-
-def caches_in_memory(dataset: Any) -> bool:
-    return constant_value(unwrapped(dataset)._filename) in (b"", "")
-
-
-def reapplied(dataset: Any, sources: Sequence[Stream], layout: Layout) -> Stream:
-    """The op of a stock dataset such as ``shuffle``, with its arguments and seeds, on other elements."""
-    if not _HAS_SPECS:
-        clone = copy.copy(dataset)
-        for name, source in zip(("_input_dataset", "_dataset_to_concatenate"), sources):
-            setattr(clone, name, flat_dataset(source))
-        if "_output_shapes" in vars(clone):
-            clone._output_shapes = tuple(layout.shapes)
-        return Stream(clone._as_variant_tensor, layout)
-
-    def variant() -> Any:
-        op = dataset._variant_tensor.op
-        attrs = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
-        lists = tf.AttrValue.ListValue
-        attrs["output_types"] = tf.AttrValue(list=lists(type=[dtype.as_datatype_enum for dtype in layout.types]))
-        attrs["output_shapes"] = tf.AttrValue(list=lists(shape=[shape.as_proto() for shape in layout.shapes]))
-        inputs = [source.variant() for source in sources] + list(op.inputs)[len(sources) :]
-        return tf.get_default_graph().create_op(op.type, inputs, [tf.variant], attrs=attrs).outputs[0]
-
-    return Stream(variant, layout)
-
-
-def function_of(dataset: Any, layout: Layout) -> Function:
-    """The function that a stock ``map``, ``filter``, ``flat_map`` or ``interleave`` has traced."""
-    attributes = vars(unwrapped(dataset))
-    traced = attributes.get("_map_func") or attributes["_predicate"]
-    handle = traced.function if _HAS_SPECS else traced
-    return Function(handle, list(handle.captured_inputs), layout)
-
-
-def map_parallelism(dataset: Any) -> Optional[Any]:
-    """The ``num_parallel_calls`` tensor of a stock ``map``."""
-    return getattr(unwrapped(dataset), "_num_parallel_calls", None)
-
-
-def ends_on_out_of_range(dataset: Any) -> bool:
-    """Whether a stock ``map`` takes ``OutOfRangeError`` from its function for the end of the data."""
-    return not getattr(unwrapped(dataset), "_preserve_cardinality", False)
-
-
-def record_reader_class() -> Any:
-    readers = internal("data.ops.readers")
-    return readers.TFRecordDatasetV2 if _HAS_SPECS else readers.TFRecordDataset
-
-
-def file_names_of(reader: Any) -> Any:
-    """The dataset of file names that a stock ``TFRecordDataset`` made of its first argument."""
-    return unwrapped(reader)._filenames
-
-
-def parallel_reads_of(reader: Any) -> Any:
-    return reader._num_parallel_reads
-
-
-def read_files(names: Any, read: Any, num_parallel_reads: Any) -> Any:
-    """Applies ``read`` to each name, and merges the results in the order that ``TFRecordDataset`` would."""
-    readers = internal("data.ops.readers")
-    if _HAS_SPECS:
-        return readers._create_dataset_reader(without_autograph(read), names, num_parallel_reads)
-    if num_parallel_reads is None:
-        return names.flat_map(read)
-    return readers.ParallelInterleaveDataset(names, read, num_parallel_reads, 1, False, None, None)
+def _autograph_contexts() -> Any:
+    """None where ``Dataset.map`` applies no AutoGraph."""
+    try:
+        return internal("autograph.core.ag_ctx") if _STRUCTURE == ["element_spec"] else None
+    except ImportError:
+        return None
 
 
 def without_autograph(function: Any) -> Any:
     """Keeps AutoGraph out of one of our functions, but not out of the user's functions that it passes on."""
-    if not _HAS_SPECS:
+    contexts = _autograph_contexts()
+    if not contexts:
         return function
-    contexts = internal("autograph.core.ag_ctx")
 
     @functools.wraps(function)
     def unconverted(*args: Any, **kwargs: Any) -> Any:
@@ -261,48 +191,48 @@ def without_autograph(function: Any) -> Any:
 
 def as_stock_would_call(function: Any) -> Any:
     """``function`` with AutoGraph applied as ``Dataset.map`` would apply it here."""
-    if not _HAS_SPECS:
-        return function
-    context = internal("autograph.core.ag_ctx").control_status_ctx()
-    return internal("autograph.impl.api").tf_convert(function, context)
+    contexts = _autograph_contexts()
+    return internal("autograph.impl.api").tf_convert(function, contexts.control_status_ctx()) if contexts else function
 
 
 def iterator_makers() -> List[Tuple[Any, str]]:
-    """The methods that every way to make an iterator of a dataset ends in."""
-    prefix = "_" if _HAS_SPECS else ""
-    return [(DATASET_CLASSES[-1], prefix + name) for name in ("make_one_shot_iterator", "make_initializable_iterator")]
+    """The methods of a dataset that make an iterator of it."""
+    owner = DATASET_CLASSES[-1]
+    names = ("make_one_shot_iterator", "make_initializable_iterator")
+    return [(owner, "_" + name if hasattr(owner, "_" + name) else name) for name in names]
+
+
+def iterator_initializer() -> Tuple[Any, str]:
+    """The method that binds an iterator to a dataset later."""
+    return _iterator_ops.Iterator, "make_initializer"
+
+
+def device_copiers() -> List[Tuple[Any, str]]:
+    """The constructors that take a dataset first, and read it ahead from another device."""
+    copies = internal("data.experimental.ops.prefetching_ops")
+    classes = [getattr(copies, name, None) for name in ("_CopyToDeviceDataset", "_PrefetchToDeviceDataset")]
+    classes.append(internal("data.ops.multi_device_iterator_ops").MultiDeviceIterator)
+    return [(owner, "__init__") for owner in classes if owner]
 
 
 def iterator_saveable_class() -> Any:
-    if VERSION >= (2, 0):
-        return internal("data.ops.iterator_ops")._IteratorSaveable
     module = internal("data.experimental.ops.iterator_ops")
-    return getattr(module, "_Saveable", None) or internal("data.ops.iterator_ops")._IteratorSaveable
-
-
-def lazy_iterator(dataset: Any) -> Any:
-    """An initializable iterator that never reads ahead, as TensorFlow 2's would."""
-    if not _HAS_SPECS:
-        return as_own(dataset).make_initializable_iterator()
-    options = tf.data.Options()
-    options.experimental_optimization.apply_default_optimizations = False
-    if VERSION >= (2, 0):
-        options.autotune.enabled = options.experimental_optimization.inject_prefetch = False
-    return tf.data.make_initializable_iterator(as_own(dataset.with_options(options)))
+    return getattr(module, "_Saveable", None) or _iterator_ops._IteratorSaveable
 
 
 class _Own:
-    """Is attached to a dataset of ours."""
+    """Is attached to a dataset to which no guard is to be added."""
 
 
 def as_own(dataset: Any) -> Any:
-    """Marks a dataset to which no guard is to be added."""
-    attached_or_new(unwrapped(dataset), _Own)
+    attached_or_new(dataset, _Own)
     return dataset
 
 
 def is_own(dataset: Any) -> bool:
-    return attached(unwrapped(dataset), _Own) is not None
+    """Also if it is built on such a one."""
+    inputs = [dataset._dataset] if type(dataset).__name__ == "DatasetV1Adapter" else dataset._inputs()
+    return attached(dataset, _Own) is not None or any(map(is_own, inputs))
 
 
 def once_per_session(make: Callable[[], Any]) -> Any:

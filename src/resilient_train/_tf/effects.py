@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Set, Tuple
 
 from resilient_train._tf.core import constant_value, tf
-from resilient_train._tf.graphs import ops_before, ops_of
+from resilient_train._tf.graphs import ops_before, ops_of, primary
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
@@ -32,6 +32,9 @@ class Effects(NamedTuple):
     #: Those that get a value which depends on their old one.
     updated: FrozenSet[str] = frozenset()
     assigned: Tuple[Assignment, ...] = ()
+    #: The queues that get elements, and those that are closed.
+    filled: FrozenSet[str] = frozenset()
+    closed: FrozenSet[str] = frozenset()
 
 
 class Variables:
@@ -58,6 +61,8 @@ class Variables:
                 frozenset().union(*(part.read for part in parts)),
                 frozenset().union(*(part.updated for part in parts)),
                 tuple(each for part in parts for each in part.assigned),
+                frozenset().union(*(part.filled for part in parts)),
+                frozenset().union(*(part.closed for part in parts)),
             )
         return self._by_fetches[key]
 
@@ -100,7 +105,11 @@ class Variables:
                 updated.update(_source(tensor).name for tensor in op.inputs if tensor.dtype == tf.resource)
         known = self.all.keys()
         return Effects(
-            frozenset(read & known), frozenset(updated & known), tuple(a for a in assigned if a.variable in known)
+            frozenset(read & known),
+            frozenset(updated & known),
+            tuple(a for a in assigned if a.variable in known),
+            _queues_of(ops, "QueueEnqueue"),
+            _queues_of(ops, "QueueClose"),
         )
 
     def _has_update(self, node: Any) -> bool:
@@ -113,6 +122,23 @@ class Variables:
         return False
 
 
+def written_by(op: Any) -> List[str]:
+    """The names of the variables that an op may change."""
+    if op.type.startswith(_ASSIGNMENTS + _UPDATES + _SCATTERS) and op.type != "ScatterNd" and len(op.inputs):
+        return [_source(op.inputs[0]).name]
+    if op.type in _CALLS and Variables(op.graph)._has_update(op.node_def):
+        return [_source(tensor).name for tensor in op.inputs if tensor.dtype == tf.resource]
+    return []
+
+
+def scales_loss(graph: Any) -> bool:
+    """Whether the optimizer tries scales for the loss, and skips each update that overflows."""
+    return any(
+        "loss_scale" in variable.op.name
+        for variable in map(primary, graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES))
+    )
+
+
 def leaves(nested: Any) -> List[Any]:
     """Of a run's fetches or results. ``nest`` sorts keys, so it fails on a ``MonitoredSession``'s, which are hooks."""
     if isinstance(nested, Mapping):
@@ -120,6 +146,10 @@ def leaves(nested: Any) -> List[Any]:
     elif hasattr(type(nested), "__attrs_attrs__"):
         nested = [getattr(nested, field.name) for field in nested.__attrs_attrs__]
     return [leaf for part in nested for leaf in leaves(part)] if isinstance(nested, (list, tuple)) else [nested]
+
+
+def _queues_of(ops: List[Any], kind: str) -> FrozenSet[str]:
+    return frozenset(_source(op.inputs[0]).name for op in ops if op.type.startswith(kind))
 
 
 def _by_name(variables: Iterable[Any]) -> Dict[str, Any]:

@@ -1,17 +1,18 @@
-"""Graph functions: our own, and the ones that TensorFlow has traced from the user's code."""
+"""Our own graph functions, and the calls of Python inside them."""
 
-import itertools
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+
+import numpy as np
 
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
-
-#: Starts the name of each of our functions.
-OWN = "resilient_train_"
+from resilient_train._tf.function_defs import edited, new_name
 
 PY_FUNC_OPS = frozenset(["PyFunc", "PyFuncStateless", "EagerPyFunc"])
 
-_numbers = itertools.count()
+_PY_FUNC_TYPES = frozenset(
+    "string bool half float16 float32 float64 int8 int16 int32 int64 uint8 uint16 complex64 complex128".split()
+)
 
 
 class KeptAlive(List[Any]):
@@ -45,6 +46,7 @@ class Layout(NamedTuple):
 class Function(NamedTuple):
     """A traced function from flat tensors to flat tensors."""
 
+    #: The function, or its name.
     handle: Any
     #: The tensors from outside that it uses.
     captures: List[Any]
@@ -63,80 +65,41 @@ def trace(body: Callable[..., Sequence[Any]], inputs: Layout, name: str = "step"
         return list(results)
 
     defun = internal("framework.function").Defun
-    handle = defun(*inputs.types, func_name="{}{}_{}".format(OWN, name, next(_numbers)))(
+    handle = defun(*inputs.types, func_name=new_name(name))(
         lambda *args: with_shapes(*args)
     )  # TensorFlow 1.12 refuses annotations.
+    # These spare it the graph optimiser, in the session and in each iterator. A resource may be on another device.
+    is_local = all(tensor.dtype != tf.resource for tensor in handle.captured_inputs)
+    marks = ["_tf_data_function"] + ["experimental_ints_on_device"] * (
+        is_local and VERSION >= (2, 10)
+    )  # Earlier ones warn.
+    handle._set_c_attrs({name: tf.AttrValue(b=True) for name in marks})
     handle.add_to_graph(tf.get_default_graph())
     return Function(handle, list(handle.captured_inputs), Layout.of(results))
 
 
-def with_lasting_state(function: Function, inputs: Layout) -> Function:
-    """The same function, with random ops that keep their state from one dataset to the next.
+def after(needed: Sequence[Any], tensors: Sequence[Any]) -> List[Any]:
+    """The tensors, once the ops or tensors ``needed`` have run."""
+    with tf.control_dependencies([getattr(each, "op", each) for each in needed]):
+        return [tf.identity(tensor) for tensor in tensors]
 
-    Before 1.13 each dataset makes its function's kernels anew, so a seeded op would repeat its first draw. The
-    kernels of a function that is called, rather than inlined, are made once.
-    """
-    if VERSION >= (1, 13):
-        return function
 
-    def call(*args: Any) -> List[Any]:
-        results = function.handle(*args, noinline=True)
-        return list(results) if isinstance(results, (tuple, list)) else [results]
+def as_results(values: Sequence[Any]) -> List[Any]:
+    """For a ``py_func`` to return. NumPy's own string type would lose the zeros at the end of a string."""
+    return [np.array(value, object) if isinstance(value, bytes) else value for value in values]
 
-    return trace(call, inputs, "call")._replace(layout=function.layout)
+
+def fits_py_func(tensor_or_type: Any) -> bool:
+    return getattr(tensor_or_type, "dtype", tensor_or_type).base_dtype.name in _PY_FUNC_TYPES
 
 
 def py_call(callback: Callable[..., Any], args: Sequence[Any], results: Layout, name: str = "py") -> List[Any]:
     scripts = internal("ops.script_ops")  # The public name logs a deprecation.
     tensors = getattr(scripts, "py_func_common", scripts.py_func)(callback, list(args), results.types, name=name)
+    attached_or_new(outermost_graph(), KeptAlive).append(callback)
     for tensor, shape in zip(tensors, results.shapes):
         tensor.set_shape(shape)
     return tensors
-
-
-def called_names(node: Any) -> Iterator[str]:
-    """The names that may be those of functions which a ``NodeDef`` calls."""
-    yield node.op
-    for attr in node.attr.values():
-        if attr.HasField("func"):
-            yield attr.func.name
-        elif attr.HasField("list"):
-            yield from (function.name for function in attr.list.func)
-
-
-def nodes_of(function: Function) -> List[Any]:
-    """The ``NodeDef`` of each op in a function, and in the functions that it calls."""
-    graphs = [tf.get_default_graph(), outermost_graph(), getattr(function.handle, "graph", None)]
-    library = {name: found for graph in graphs if graph for name, found in graph._functions.items()}
-    library.update(getattr(function.handle, "_sub_functions", {}))
-    nodes: List[Any] = []
-    pending, seen = [function.handle], {""}
-    while pending:
-        definition = _definition(pending.pop())
-        nodes.extend(definition.node_def)
-        for node in definition.node_def:
-            for name in set(called_names(node)) - seen:
-                seen.add(name)
-                pending.extend(library[key] for key in (name, name.encode()) if key in library)
-    return nodes
-
-
-def own_ops(function: Function) -> Set[str]:
-    """The ops of the function's own body."""
-    return {node.op for node in _definition(function.handle).node_def}
-
-
-def _definition(handle: Any) -> Any:
-    for name in ("function_def", "cached_definition", "definition"):
-        if hasattr(handle, name):
-            return getattr(handle, name)
-    return handle._inference_function.definition
-
-
-def stateful_ops(nodes: Sequence[Any]) -> Set[str]:
-    registry = internal("framework.op_def_registry")
-    lookup = registry.get if hasattr(registry, "get") else registry.get_registered_ops().get
-    return {op for op in {node.op for node in nodes} if getattr(lookup(op), "is_stateful", False)}
 
 
 def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseException], None]) -> None:
@@ -153,6 +116,17 @@ def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseExc
             else:
                 scripts._py_funcs._funcs[token] = watched = _watched(registered, on_error)
                 attached_or_new(graph, KeptAlive).append(watched)
+
+
+def with_py_funcs_wrapped(definition: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Any:
+    """A copy of a function whose ``py_func`` ops call ``wrap(their function)``."""
+    registry, copy = internal("ops.script_ops")._py_funcs, edited(definition)
+    for node in copy.node_def:
+        if node.op == "PyFunc":
+            wrapped = wrap(registry._funcs[node.attr["token"].s.decode()])
+            attached_or_new(outermost_graph(), KeptAlive).append(wrapped)
+            node.attr["token"].s = registry.insert(wrapped).encode()
+    return copy
 
 
 def _watched(function: Callable[..., Any], on_error: Callable[[BaseException], None]) -> Callable[..., Any]:

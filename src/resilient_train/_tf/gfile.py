@@ -129,6 +129,10 @@ class GFileSystem(FileSystem):
         with _as_os_error(source):
             _io.copy(source, target, True)
 
+    def remove(self, path: str) -> None:
+        with _as_os_error(path):
+            _io.delete_file(path)
+
     def remove_tree(self, path: str) -> None:
         with _as_os_error(path):
             _io.delete_recursively(path)

@@ -1,13 +1,15 @@
 """Looks at the ops of a graph."""
 
 import contextlib
+import inspect
 import os
-from typing import Any, Callable, Iterable, Iterator, List
+import re
+from typing import Any, Callable, Iterable, Iterator, List, Optional, Tuple
 
 import numpy as np
 
 from resilient_train._tf.core import constant_value, internal, tf
-from resilient_train._tf.functions import OWN
+from resilient_train._tf.function_defs import OWN
 
 #: The ops that take an element from an input, and so must run once for it.
 PULLS = ("IteratorGetNext", "QueueDequeue", "ReaderRead", "MultiDeviceIteratorGetNext")
@@ -41,9 +43,17 @@ def flat_fetches(fetches: Any) -> List[Any]:
     return internal("util.nest").flatten(fetches)
 
 
+def primary(variable: Any) -> Any:
+    """One replica of a mirrored variable, or the variable itself."""
+    for name in ("_primary", "primary", "_primary_var"):
+        if inspect.getattr_static(variable, name, None) is not None:  # A mirror makes an op to look any other up.
+            return getattr(variable, name)
+    return variable
+
+
 def ops_of(graph: Any, fetches: Iterable[Any]) -> List[Any]:
     ops = []
-    for fetch in fetches:
+    for fetch in map(primary, fetches):
         with contextlib.suppress(TypeError, ValueError, KeyError):
             element = graph.as_graph_element(getattr(fetch, "values", fetch) if hasattr(fetch, "indices") else fetch)
             ops.append(getattr(element, "op", element))
@@ -78,3 +88,13 @@ def file_names_behind(tensor: Any) -> List[str]:
         return internal("lib.io.file_io").get_matching_files(names) if is_pattern else names
     except tf.errors.OpError:
         return []
+
+
+def repeated_word(error: BaseException) -> Optional[Tuple[str, str]]:
+    """The file and the word, for the error of a table whose vocabulary has one twice."""
+    op = error.op if isinstance(error, tf.errors.FailedPreconditionError) else None
+    if op is None or not op.type.startswith("InitializeTableFromTextFile"):
+        return None
+    found = re.search(r"different value for same key\. Key (.*) has \S+ and trying", error.message)  # type: ignore[attr-defined]
+    paths = file_names_behind(op.inputs[1])
+    return (paths[0], found.group(1)) if found and paths else None

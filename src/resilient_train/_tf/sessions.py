@@ -8,9 +8,8 @@ import sys
 from typing import Any, Callable, Dict, List, Optional
 
 from resilient_train._tf.attached import attached_or_new, wrap_method
-from resilient_train._tf.checkpoints import primary
 from resilient_train._tf.core import internal, tf
-from resilient_train._tf.graphs import unfinalized
+from resilient_train._tf.graphs import primary, unfinalized
 
 monitored = internal("training.monitored_session")
 BaseSession = internal("client.session").BaseSession

@@ -4,65 +4,85 @@ The guards rearrange functions that TensorFlow has already traced, which ``tf.da
 """
 
 import itertools
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from resilient_train._tf.core import VERSION, internal, tf
-from resilient_train._tf.functions import OWN, Function, Layout, py_call, trace
+from resilient_train._tf.core import internal, tf
+from resilient_train._tf.function_defs import OWN, has_attr
+from resilient_train._tf.functions import Function, Layout, after, py_call, trace
 
 _ops = internal("ops.gen_dataset_ops")
 
-#: ``take_while`` exists, and a native reader that fails moves on instead of failing for ever.
-HAS_FAST_PATHS = VERSION >= (1, 15)
-
 INDEX = Layout.scalars(tf.int64)
-VARIANT = Layout.scalars(tf.variant)
+FOR_EVER = (1 << 63) - 1
 
 
 def _experimental(name: str) -> Any:
-    """An op of ``tf.data.experimental``. Releases differ in its module and in its prefix."""
-    module = internal("ops.gen_experimental_dataset_ops")
-    return getattr(_ops, name, None) or getattr(module, name, None) or getattr(module, "experimental_" + name)
+    """An op of ``tf.data.experimental``, or None. Releases differ in its module and in its prefix."""
+    try:
+        module = internal("ops.gen_experimental_dataset_ops")
+    except ImportError:
+        return None
+    return getattr(_ops, name, None) or getattr(module, name, None) or getattr(module, "experimental_" + name, None)
+
+
+#: ``take_while`` exists under its final name. From then on, a native reader that fails also moves on.
+HAS_FAST_PATHS = getattr(_experimental("take_while_dataset"), "__name__", "") == "take_while_dataset"
 
 
 def int64(value: Any) -> Any:
     return tf.cast(value, tf.int64) if isinstance(value, tf.Tensor) else tf.constant(value, tf.int64)
 
 
-class Stream:
-    """Its ops are made when ``variant`` is called, since TensorFlow 1.12 makes a dataset's ops anew for each use."""
-
-    def __init__(self, variant: Callable[[], Any], layout: Layout) -> None:
-        self.variant = variant
-        self.layout = layout
+class Stream(NamedTuple):
+    variant: Any
+    layout: Layout
 
     @classmethod
     def single(cls, tensors: Sequence[Any]) -> "Stream":
-        layout = Layout.of(tensors)
-        return cls(lambda: _ops.tensor_dataset(list(tensors), output_shapes=layout.shapes), layout)
+        """The op is not told their static shapes, which it would verify."""
+        return cls(
+            _ops.tensor_dataset(list(tensors), output_shapes=[tf.TensorShape(None)] * len(tensors)), Layout.of(tensors)
+        )
 
     @classmethod
     def slices(cls, tensors: Sequence[Any]) -> "Stream":
         layout = Layout([tensor.dtype for tensor in tensors], [tensor.shape[1:] for tensor in tensors])
-        return cls(lambda: _ops.tensor_slice_dataset(list(tensors), output_shapes=layout.shapes), layout)
+        return cls(_ops.tensor_slice_dataset(list(tensors), output_shapes=layout.shapes), layout)
 
     @classmethod
-    def range(cls, start: Any, stop: Any) -> "Stream":
-        return cls(lambda: _ops.range_dataset(int64(start), int64(stop), int64(1), **INDEX.attrs()), INDEX)
+    def range(cls, start: Any, stop: Any = FOR_EVER) -> "Stream":
+        return cls(_ops.range_dataset(int64(start), int64(stop), int64(1), **INDEX.attrs()), INDEX)
 
     @classmethod
-    def zip(cls, streams: Sequence["Stream"], aligned: bool = True) -> "Stream":
-        """``aligned`` says that no skip can put the streams out of step."""
+    def constant(cls, value: Any) -> "Stream":
+        """A scalar, for ever. Each turn of a ``repeat`` makes an iterator, so a turn is long."""
+        return cls.slices([tf.fill([1024], value)]).repeat()
+
+    @classmethod
+    def zip(cls, streams: Sequence["Stream"]) -> "Stream":
         layout = Layout([], [])
         for stream in streams:
             layout = layout.then(stream.layout)
-        name = OWN + "zip" if aligned else None
-        return cls(lambda: _ops.zip_dataset([s.variant() for s in streams], name=name, **layout.attrs()), layout)
+        return cls(_ops.zip_dataset([stream.variant for stream in streams], name=OWN + "zip", **layout.attrs()), layout)
+
+    @classmethod
+    def choose(cls, choices: "Stream", streams: Sequence["Stream"]) -> "Stream":
+        """Takes one choice for each element or error, and ends when those do.
+
+        TensorFlow 1 logs each choice of a stream that has ended while another has not.
+        """
+        op, layout = _experimental("directed_interleave_dataset"), streams[0].layout
+        return cls(op(choices.variant, [stream.variant for stream in streams], **layout.attrs()), layout)
 
     @classmethod
     def native_records(cls, path: Any) -> "Stream":
-        return cls(lambda: _ops.tf_record_dataset(path, "", int64(256 << 10)), Layout.scalars(tf.string))
+        return cls(_ops.tf_record_dataset(path, "", int64(256 << 10)), Layout.scalars(tf.string))
+
+    @classmethod
+    def gzip_lines(cls, path: Any) -> "Stream":
+        return cls(_ops.text_line_dataset(path, "GZIP", int64(256 << 10)), Layout.scalars(tf.string))
 
     @classmethod
     def generate(cls, generator: Callable[..., Iterator[Any]], args: Sequence[Any], layout: Layout) -> "Stream":
@@ -85,18 +105,39 @@ class Stream:
         step = trace(lambda number: py_call(lambda n: next(running[n]), [number], layout), INDEX, "next")
         last = trace(lambda number: py_call(finish, [number], INDEX), INDEX, "finish")
         functions = {"init_func": first.handle, "next_func": step.handle, "finalize_func": last.handle}
-        return cls(lambda: _ops.generator_dataset(list(args), [], [], **functions, **layout.attrs()), layout)
+        return cls(_ops.generator_dataset(list(args), [], [], **functions, **layout.attrs()), layout)
+
+    @classmethod
+    def later(cls, body: Callable[[], "Stream"], times: Any = 1) -> "Stream":
+        """A stream whose ops run each time that it is begun. ``times`` may be a bool."""
+        return cls.range(0, times).flat_map(lambda _: body())
+
+    @classmethod
+    def calling(cls, callback: Callable[..., None], arguments: Callable[[], Sequence[Any]], layout: Layout) -> "Stream":
+        """No elements. It calls Python each time that it is begun."""
+
+        def nothing(*values: Any) -> Any:
+            callback(*values)
+            return np.int64(0)
+
+        return cls.later(lambda: cls.range(0, py_call(nothing, arguments(), INDEX)[0])._replace(layout=layout))
 
     def _derive(self, op: Any, *args: Any, layout: Optional[Layout] = None, **attrs: Any) -> "Stream":
         result = layout or self.layout
-
-        def variant() -> Any:
-            return op(self.variant(), *[int64(a) if isinstance(a, int) else a for a in args], **attrs, **result.attrs())
-
-        return Stream(variant, result)
+        arguments = [int64(arg) if type(arg) is int else arg for arg in args]
+        return Stream(op(self.variant, *arguments, **attrs, **result.attrs()), result)
 
     def take(self, count: Any) -> "Stream":
         return self._derive(_ops.take_dataset, count)
+
+    def skip_all(self) -> "Stream":
+        """Nothing, after all has been read."""
+        return self._derive(_ops.skip_dataset, (1 << 31) - 1)  # TensorFlow 2 counts in an int.
+
+    def only_if(self, condition: Any) -> "Stream":
+        """All of it, or nothing: then it is not even begun."""
+        # TensorFlow 1.15 segfaults on a count that it has folded into a constant.
+        return self if condition is True else self.take(-int64(condition))
 
     def repeat(self, count: Any = -1) -> "Stream":
         return self._derive(_ops.repeat_dataset, count)
@@ -106,89 +147,106 @@ class Stream:
 
     def batch(self, size: Any) -> "Stream":
         shapes = [tf.TensorShape([None]).concatenate(shape) for shape in self.layout.shapes]
-
-        def batch(source: Any, length: Any, **attrs: Any) -> Any:
-            return _ops.batch_dataset_v2(source, length, False, **attrs)
-
-        return self._derive(batch, size, layout=Layout(self.layout.types, shapes))
+        return self._derive(_ops.batch_dataset_v2, size, False, layout=Layout(self.layout.types, shapes))
 
     def unbatch(self) -> "Stream":
         """Unlike ``slices``, this moves strings where it can, and does not copy them."""
         op = _experimental("unbatch_dataset")
         return self._derive(op, layout=Layout(self.layout.types, [shape[1:] for shape in self.layout.shapes]))
 
+    def window(self, size: Any, drop_remainder: Any) -> "Stream":
+        """Like ``batch``, but it copies nothing. ``of_window`` gives the elements back."""
+        layout = Layout.scalars(*[tf.variant] * len(self.layout.types))
+        return self._derive(_ops.window_dataset, size, size, 1, drop_remainder, layout=layout)
+
+    def of_window(self, variants: Sequence[Any]) -> "Stream":
+        parts = [Stream(variant, self.layout.part(index, index + 1)) for index, variant in enumerate(variants)]
+        return Stream.zip(parts) if parts[1:] else parts[0]
+
     def ignore_errors(self) -> "Stream":
         return self._derive(_experimental("ignore_errors_dataset"), name=OWN + "ignore_errors")
 
     def then(self, other: "Stream") -> "Stream":
-        attrs = self.layout.attrs()
-        return Stream(lambda: _ops.concatenate_dataset(self.variant(), other.variant(), **attrs), self.layout)
+        return Stream(_ops.concatenate_dataset(self.variant, other.variant, **self.layout.attrs()), self.layout)
 
-    def then_call(self, callback: Callable[[], None]) -> "Stream":
+    def then_call(self, callback: Callable[..., None], arguments: Callable[[], Sequence[Any]] = list) -> "Stream":
         """The same elements. After the last, ``callback`` is called, and what it raises is the stream's error."""
+        return self.then(Stream.calling(callback, arguments, self.layout))
 
-        def nothing() -> Any:
-            callback()
-            return np.int64(0)
-
-        empty = trace_stream(lambda _: Stream.range(0, py_call(nothing, [], INDEX)[0]), INDEX)
-        return self.then(Stream.range(0, 1).expand(empty._replace(layout=self.layout)))
-
-    def paced_by(self, zeros: "Stream") -> "Stream":
-        """Takes one of ``zeros`` for each element or error, and ends when those do."""
-        op = _experimental("directed_interleave_dataset")
-        return Stream(lambda: op(zeros.variant(), [self.variant()], **self.layout.attrs()), self.layout)
-
-    def apply(self, function: Function, parallel: int = 0) -> "Stream":
-        """``map``, for a function that is traced already."""
-        common = {"layout": function.layout, "f": function.handle}
-        if not parallel:
+    def apply(self, function: Function, parallel: Any = None, **attrs: Any) -> "Stream":
+        """``map``, for a function that is traced already. Of ``attrs``, those count that this release has."""
+        op = "MapDataset" if parallel is None else "ParallelMapDataset"
+        common = {name: value for name, value in attrs.items() if has_attr(op, name)}
+        common.update(layout=function.layout, f=function.handle)
+        if parallel is None:
             return self._derive(_ops.map_dataset, function.captures, **common)
+        return self._derive(_ops.parallel_map_dataset, function.captures, tf.cast(parallel, tf.int32), **common)
 
-        def parallel_map(source: Any, **attrs: Any) -> Any:
-            return _ops.parallel_map_dataset(source, function.captures, tf.constant(parallel, tf.int32), **attrs)
-
-        return self._derive(parallel_map, **common)
-
-    def map(self, body: Callable[..., Sequence[Any]], parallel: int = 0) -> "Stream":
-        return self.apply(trace(body, self.layout), parallel)
+    def map(self, body: Callable[..., Sequence[Any]]) -> "Stream":
+        return self.apply(trace(body, self.layout))
 
     def map_in_place(self, body: Callable[..., Sequence[Any]]) -> "Stream":
-        """``map`` in the consumer's own thread, for a few cheap ops. It needs ``HAS_FAST_PATHS``."""
-        return self.apply_in_place(trace(body, self.layout))
+        """``map`` in the consumer's own thread, for a few cheap ops with no ``cond``."""
+        return self.apply(trace(body, self.layout), use_inter_op_parallelism=not HAS_FAST_PATHS)
 
-    def apply_in_place(self, function: Function) -> "Stream":
-        attrs = {"layout": function.layout, "f": function.handle, "use_inter_op_parallelism": False}
-        return self._derive(_ops.map_dataset, function.captures, **attrs)
+    def where_last(self) -> "Stream":
+        """The elements whose last tensor is true, without it. A function that only picks arguments is not even run."""
+        last = trace(lambda *row: row[-1:], self.layout)
+        return self._derive(_ops.filter_dataset, [], predicate=last.handle).map(lambda *row: row[:-1])
 
-    def filter(self, body: Callable[..., Any]) -> "Stream":
-        function = trace(lambda *args: [body(*args)], self.layout)
-        return self._derive(_ops.filter_dataset, function.captures, predicate=function.handle)
+    def while_last(self) -> "Stream":
+        """Like ``where_last``, but it ends at the first that is false. It needs ``HAS_FAST_PATHS``."""
+        last = trace(lambda *row: row[-1:], self.layout)
+        return self._derive(_experimental("take_while_dataset"), [], predicate=last.handle).map(lambda *row: row[:-1])
 
-    def take_while(self, body: Callable[..., Any]) -> "Stream":
-        """``body`` runs in place, as a predicate cannot. One that only picks an argument is not run at all."""
-        flagged = self.map_in_place(lambda *row: [body(*row), *row])
-        first = trace(lambda flag, *_: [flag], flagged.layout)
-        taken = flagged._derive(_experimental("take_while_dataset"), first.captures, predicate=first.handle)
-        return taken.map(lambda _, *row: row)
+    def as_layout(self, layout: Layout, name: str = OWN + "take") -> "Stream":
+        """Under static shapes that need not be true."""
+        return self._derive(_ops.take_dataset, FOR_EVER, layout=layout, name=name)
 
-    def flat_map(self, body: Callable[..., "Stream"]) -> "Stream":
-        return self.expand(trace_stream(body, self.layout))
+    def with_substitutes(self, passed: Callable[..., Sequence[Any]], substitute: Callable[[Any], "Stream"]) -> "Stream":
+        """Puts something else in the place of each error. It needs ``HAS_FAST_PATHS``, and a function around it.
 
-    def expand(self, function: Function, parallel: int = 0) -> "Stream":
-        """``flat_map``, for a traced function. It expands up to ``parallel`` inputs at once, and keeps the order."""
+        Args:
+            passed: Maps the elements.
+            substitute: Gets the number of the failed element, from 0, and gives one row that ends in a bool: whether
+                to deliver the rest of it. If it fails too, the stream ends.
+        """
+        settled = Counter()  # The turns that have had their outcome: one for an element, two for an error.
+
+        def choice(turn: Any) -> List[Any]:
+            gap = turn - settled.read()
+            return [gap, gap < 2]
+
+        def counted(*row: Any) -> List[Any]:
+            results = passed(*row)
+            return after([settled.add(1)], results)
+
+        def counted_twice(*row: Any) -> List[Any]:
+            (is_kept,) = after([settled.add(2)], row[-1:])
+            return after([tf.Assert(is_kept, ["skipped"])], row[:-1])
+
+        elements = self.map_in_place(counted)
+        substitutes = Stream.range(0).flat_map(lambda errors: substitute(settled.read() - errors)).map(counted_twice)
+        choices = Stream.range(0).map_in_place(choice).while_last()
+        return Stream.choose(choices, [elements, substitutes.as_layout(elements.layout)]).ignore_errors()
+
+    def expand(self, function: Function) -> "Stream":
+        """``flat_map``, for a function that is traced already."""
+        return self._derive(_ops.flat_map_dataset, function.captures, layout=function.layout, f=function.handle)
+
+    def flat_map(self, body: Callable[..., "Stream"], parallel: int = 0) -> "Stream":
+        """It expands up to ``parallel`` inputs at once, and keeps the order."""
+        function = trace_stream(body, self.layout)
         common = {"layout": function.layout, "f": function.handle}
         if parallel < 2:
-            return self._derive(_ops.flat_map_dataset, function.captures, **common)
-
+            return self.expand(function)
         # Not the op behind Dataset.interleave. That makes more calls at once than it is told to, and on 1.15 its
         # threads outlive its iterator, which segfaults now and then when a session closes.
-        def windowed(source: Any, **attrs: Any) -> Any:
-            op = _experimental("parallel_interleave_dataset")
-            sizes = {"cycle_length": 1, "block_length": 1, "buffer_output_elements": 2}
-            return op(source, function.captures, sloppy=False, prefetch_input_elements=parallel - 1, **sizes, **attrs)
-
-        return self._derive(windowed, **common)
+        op = _experimental("parallel_interleave_dataset")
+        sizes: Dict[str, Any] = {"cycle_length": 1, "block_length": 1, "buffer_output_elements": 2}
+        return self._derive(
+            op, function.captures, sloppy=False, prefetch_input_elements=parallel - 1, **sizes, **common
+        )
 
 
 def trace_stream(body: Callable[..., Stream], inputs: Layout) -> Function:
@@ -197,9 +255,31 @@ def trace_stream(body: Callable[..., Stream], inputs: Layout) -> Function:
     def variant(*args: Any) -> List[Any]:
         inner = body(*args)
         layouts.append(inner.layout)
-        return [inner.variant()]
+        return [inner.variant]
 
     return trace(variant, inputs)._replace(layout=layouts[0])
+
+
+def blanks(layout: Layout) -> List[Any]:
+    """Tensors of these types, whose values nobody will look at. They are small, whatever shapes they claim."""
+
+    def blank(dtype: Any, shape: Any) -> Any:
+        if dtype == tf.variant:
+            value = Stream.range(0, 0).variant
+        elif dtype == tf.resource:
+            value = internal("ops.gen_resource_variable_ops").var_handle_op(dtype=tf.int64, shape=[])
+        else:
+            value = tf.constant([], dtype, [0])
+        return claimed(value, shape)
+
+    return [blank(dtype, shape) for dtype, shape in zip(*layout)]
+
+
+def claimed(tensor: Any, shape: Any) -> Any:
+    """The tensor, under a static shape that need not be true."""
+    value = tf.placeholder_with_default(tensor, None)
+    value.set_shape(shape)
+    return value
 
 
 class Counter:
@@ -210,8 +290,42 @@ class Counter:
         self._cell = self._inplace.empty([1], tf.int64, init=True)
 
     def read(self) -> Any:
-        return tf.reshape(self._cell, [])
+        """A copy, which a later change leaves alone."""
+        return tf.reshape(self._inplace.deep_copy(self._cell), [])
 
     def add(self, amount: Any) -> Any:
         """Returns the new value."""
-        return tf.reshape(self._inplace.inplace_add(self._cell, [0], tf.reshape(amount, [1])), [])
+        return tf.reshape(self._inplace.inplace_add(self._cell, [0], tf.reshape(int64(amount), [1])), [])
+
+    def reset(self) -> Any:
+        return self._inplace.inplace_update(self._cell, [0], int64([0]))
+
+
+class Stage:
+    """Holds rows of tensors by key, without a copy, for all functions of a session."""
+
+    def __init__(self, name: str, layout: Layout) -> None:
+        self._ops, self._layout = internal("ops.gen_data_flow_ops"), layout
+        self._indices = list(range(len(layout.types)))
+        self._attrs = {"dtypes": layout.types, "shared_name": name}
+
+    def put(self, key: Any, row: Sequence[Any]) -> Any:
+        """It leaves a row that is there already."""
+        return self._ops.map_stage(int64(key), self._indices, list(row), **self._attrs)
+
+    def take(self, key: Any) -> List[Any]:
+        """It waits for the row."""
+        row = self._ops.map_unstage(int64(key), self._indices, **self._attrs)
+        for tensor, shape in zip(row, self._layout.shapes):
+            tensor.set_shape(shape)
+        return list(row)
+
+    def peek(self, key: Any) -> List[Any]:
+        """It waits for the row, and leaves it there."""
+        return list(self._ops.map_peek(int64(key), self._indices, **self._attrs))
+
+    def size(self) -> Any:
+        return self._ops.map_size(**self._attrs)
+
+    def clear(self) -> Any:
+        return self._ops.map_clear(**self._attrs)

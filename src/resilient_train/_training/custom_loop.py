@@ -6,6 +6,7 @@ from typing import Any, Callable, Iterator, Optional, TypeVar
 
 from resilient_train._errors import NonFiniteError, RestartRequiredError
 from resilient_train._input.context import InputContext
+from resilient_train._input.counted_queues import CountedQueues
 from resilient_train._ledger.log import LOGGER
 from resilient_train._policy import Policy, changed_settings
 from resilient_train._text import listed, printable
@@ -76,6 +77,8 @@ class CustomLoopRun(Run):
                 "by it is never reached. Give it to the optimizer, as in minimize(loss, global_step=global_step).",
                 format(state.steps, ","),
             )
+        if effects.filled or effects.closed:
+            CountedQueues.note(session.graph, effects.filled, effects.closed)
         with attached_or_new(session.graph, InputContext).real_errors():
             if state.variables.trains(effects):
                 return self._step(session, state, effects, action)

@@ -30,6 +30,10 @@ class Divergence:
         else:  # A bad gradient shows only in the next loss, and bad weights may be found much later.
             self._suspects = range(batch - 1 if by_loss else 1, batch + 1)
 
+    def forget(self) -> None:
+        """The fault has been traced to an example."""
+        self._suspects = range(0)
+
     def is_cured(self, batch: int) -> bool:
         """True once, when training has got well past a skipped batch."""
         cured = self._cured_at is not None and batch >= self._cured_at

@@ -1,4 +1,7 @@
-"""Where in its input each checkpoint was taken, and the way back there. ``docs/ledger.md`` has the file's format."""
+"""Where in its input each checkpoint was taken, and the way back there.
+
+The examples that a checkpoint has trained on are left out. Where they are not known, the batches are taken again.
+"""
 
 import json
 import os
@@ -6,23 +9,20 @@ import random
 import time
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
-from resilient_train._files import join
 from resilient_train._input.context import InputContext
 from resilient_train._input.naming import identify
 from resilient_train._ledger import Ledger, content_key
-from resilient_train._ledger.events import DIRECTORY
-from resilient_train._text import counted, describe_error
+from resilient_train._text import counted
 from resilient_train._tf import graphs, tf
-from resilient_train._tf.datasets import fits_py_func
-from resilient_train._user_files import file_system
+from resilient_train._tf.functions import fits_py_func
+from resilient_train._training.position_files import PositionFiles
 
-_VERSION = 1
 _MAX_POSITIONS = 200
 _JITTER = random.Random()
 
 
 class InputPosition:
-    """Counts the batches that training takes. A new session starts its input anew, so as many are taken again."""
+    """Follows what training takes from its input. A new session starts that anew, and this moves it on."""
 
     def __init__(
         self, model_dir: str, ledger: Ledger, max_secs: float, clock: Callable[[], float] = time.monotonic
@@ -35,24 +35,30 @@ class InputPosition:
         self.is_exact = True
         #: Whether each run of the session is a training step. If not, ``advance`` works out which are.
         self.every_run_counts = True
-        self._fs, self._path = file_system(model_dir), join(model_dir, DIRECTORY, "position.json")
+        self._files = PositionFiles(model_dir, ledger)
         self._ledger, self._max_secs, self._clock = ledger, max_secs, clock
-        self._by_step: Dict[int, Tuple[int, int]] = {}  # The batches taken and the records read.
-        self._behind = self._records_wanted = self._records_at_start = 0
+        self._by_step: Dict[int, int] = {}
+        self._behind = 0
         self._context: Optional[InputContext] = None
         self._pulls: Dict[Tuple[int, ...], List[Any]] = {}
         self._input: Optional[List[Any]] = None
+        #: Those that the steps read. None before the first step of a session, and empty if they cannot be followed.
+        self._pipelines: Optional[List[Any]] = None
+        self._is_replay_slow = not max_secs
+        self._examples = 0
+        #: Stands for the files and the pipelines.
+        self._key = ""
 
     def start_session(self, context: InputContext, step: int, fell_back: bool) -> None:
         if self._context is None:
-            self._context = context
+            parts = {pipeline.outline.fingerprint for pipeline in context.pipelines} | context.expected_files
+            self._context, self._key = context, content_key(*sorted(map(os.fsencode, parts)))
             self._load(step, fell_back)
         self.is_exact = step in self._by_step
         if not self.is_exact:
             self._say("The input's position at step {:,} is not known, so it starts from its beginning.".format(step))
-        self.taken, self._records_wanted = self._by_step.setdefault(step, (0, 0))
-        self._behind, self._records_at_start = self.taken, context.records_read
-        self._step = step
+        self._behind = self.taken = self._by_step.setdefault(step, 0)
+        self._step, self._pipelines, self._examples = step, None, 0
 
     def advance(self, session: Any, fetches: Any, poll: Callable[[], None]) -> None:
         """Before a run of ``fetches``: brings the input to the batch that is due, and counts that."""
@@ -61,56 +67,91 @@ class InputPosition:
             self._input = self._input or pulls
             if not pulls or pulls != self._input:
                 return
-        if self._behind:
-            self._catch_up(session, self._pulls_of(session.graph, fetches), poll)
+        if self._pipelines is None:
+            self._move_on(session, self._pulls_of(session.graph, fetches), poll)
         while self.taken + 1 in self.skipped and self.is_exact:
             self._skip(session, self._pulls_of(session.graph, fetches))
         self.taken += 1
 
     def saving(self, step: int) -> None:
-        assert self._context
-        records = self._records_wanted if self._behind else self._context.records_read - self._records_at_start
+        """Is called before the checkpoint is written, so that a kill in between leaves none without its position."""
         earlier = sorted(item for item in self._by_step.items() if item[0] < step)[-_MAX_POSITIONS:]
-        self._by_step = dict(earlier + [(step, (self.taken, records))])
+        self._by_step = dict(earlier + [(step, self.taken)])
+        if self._pipelines is not None:
+            trained = [pipeline.trained() for pipeline in self._pipelines]
+            examples = self._examples + sum(pipeline.examples for pipeline in self._pipelines)
+            content = {"input": self._key, "batches": self.taken, "examples": examples, "pipelines": trained}
+            self._files.store_examples(step, dict(content, digest=_digest(content)))
         self._store(finished=False)
 
     def finish(self) -> None:
         """The next call starts its input from the beginning, as it does without this library."""
         if self._context:
             self._store(finished=True)
-        elif self._read():
-            self._write(dict(self._read(), finished=True))
+        elif self._files.counts():
+            self._files.store_counts(dict(self._files.counts(), finished=True))
 
     def _files_key(self) -> str:
         assert self._context
         return content_key(*sorted(os.fsencode(os.path.basename(path)) for path in self._context.expected_files))
 
-    def _read(self) -> Dict[str, Any]:
-        try:
-            stored = json.loads(self._fs.read(self._path).decode())
-        except (OSError, ValueError):
-            return {}
-        return stored if isinstance(stored, dict) and stored.get("v") == _VERSION else {}
-
     def _load(self, step: int, fell_back: bool) -> None:
-        stored = self._read()
-        self._by_step = {step: (0, 0)}
-        if step and stored.get("files") == self._files_key() and (fell_back or not stored.get("finished")):
+        stored = self._files.counts()
+        self._by_step = {step: 0}
+        if not step or (stored.get("finished") and not fell_back):
+            return
+        if not stored:
+            self._by_step = {} if self._files.has_counts() else self._by_step
+        elif stored["input"] != self._key if "input" in stored else stored.get("files") != self._files_key():
+            self._say("The input's position was stored for other files or another pipeline, so it is not applied.")
+        else:
             try:
-                self._by_step = {int(key): (int(a), int(b)) for key, (a, b) in stored["positions"].items()}
+                self._by_step = {int(key): int(batches) for key, (batches, _) in stored["positions"].items()}
                 self.skipped = {int(number) for number in stored["skipped"]}
             except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
                 self._by_step = {}
 
     def _store(self, finished: bool) -> None:
-        facts = {"files": self._files_key(), "positions": self._by_step, "skipped": sorted(self.skipped)}
-        self._write(dict(facts, v=_VERSION, finished=finished))
+        positions = {step: (batches, 0) for step, batches in self._by_step.items()}
+        keys = {"files": self._files_key(), "input": self._key}
+        self._files.store_counts(dict(keys, positions=positions, skipped=sorted(self.skipped), finished=finished))
 
-    def _write(self, content: Dict[str, Any]) -> None:
-        try:
-            self._fs.write(self._path, json.dumps(content).encode())
-        except OSError as error:
-            self._ledger.warn_once("The input's position cannot be stored. " + describe_error(error).split("'")[0])
+    def _move_on(self, session: Any, pulls: List[Any], poll: Callable[[], None]) -> None:
+        """Before the first step of a session."""
+        assert self._context
+        found = list(dict.fromkeys(map(self._context.pipeline_of, pulls)))
+        can_follow = all(each and not each.has_begun for each in found)
+        pipelines = self._pipelines = found if can_follow else []
+        behind, self._behind = self._behind, 0
+        stored = self._stored(behind, len(pipelines)) if behind else {}
+        states = stored.get("pipelines", [None] * len(pipelines))
+        obstacle = next(filter(None, (each.obstacle for each in pipelines)), "")
+        can_leave_out = bool(stored) and all(state["sources"] is not None for state in states) and not obstacle
+        keeps_batches = not any(each.prefers_replay for each in pipelines)
+        leaves_out = can_leave_out and (keeps_batches or self._is_replay_slow)
+        for pipeline, state in zip(pipelines, states):
+            pipeline.track(state, leaves_out, self._max_secs * keeps_batches)
+        if leaves_out:
+            self._examples = stored["examples"]
+            self.is_exact = keeps_batches and all(each.outline.is_deterministic for each in pipelines)
+            message = "The input goes on after batch {:,}, without the {} that were trained on."
+            facts = {"batches": behind, "exact": self.is_exact, "how": "left_out", "examples": self._examples}
+            self._ledger.record("input_resumed", message.format(behind, counted(self._examples, "example")), **facts)
+        elif behind:
+            if pipelines and not can_leave_out and not all(each.outline.is_deterministic for each in pipelines):
+                why = obstacle or "their list is missing or damaged"
+                self._say(
+                    "The examples that were trained on cannot be left out, since {}. As the input has no fixed order, "
+                    "some of this epoch's may come twice, and others not at all.".format(why)
+                )
+            self._catch_up(session, pulls, poll, behind, can_leave_out)
+
+    def _stored(self, batches: int, pipelines: int) -> Dict[str, Any]:
+        """The examples of the restored step. Empty unless they are whole, and belong to this input and position."""
+        stored = self._files.examples(self._step)
+        content = {key: stored.get(key) for key in ("input", "batches", "examples", "pipelines")}
+        fits = stored.get("digest") == _digest(content) and (stored["input"], stored["batches"]) == (self._key, batches)
+        return stored if fits and 0 < pipelines == len(stored["pipelines"]) else {}
 
     def _pulls_of(self, graph: Any, fetches: Any) -> List[Any]:
         ops = graphs.ops_of(graph, graphs.flat_fetches(fetches))
@@ -122,8 +163,9 @@ class InputPosition:
             self._pulls[key] = sorted(found, key=lambda op: op.name)
         return self._pulls[key]
 
-    def _catch_up(self, session: Any, pulls: List[Any], poll: Callable[[], None]) -> None:
-        behind, self._behind = self._behind, 0
+    def _catch_up(
+        self, session: Any, pulls: List[Any], poll: Callable[[], None], behind: int, can_leave_out: bool
+    ) -> None:
         if any(op.type == "DeserializeIterator" for op in session.graph.get_operations()):
             return  # The checkpoint has restored the iterator.
         is_fed = any(op.type.startswith("Placeholder") for op in graphs.ops_before(pulls))
@@ -150,41 +192,35 @@ class InputPosition:
         except tf.errors.OutOfRangeError as error:
             assert self._context
             self._context.check()
-            self._by_step, self.skipped = {self._step: (0, 0)}, set()
+            self._by_step, self.skipped = {self._step: 0}, set()
             message = "The input ended after {} of the {:,} that were trained on, so it has changed. It starts anew."
             raise tf.errors.AbortedError(
                 None, None, message.format(counted(done, "batch", "batches"), behind)
             ) from error
+        if done < behind and can_leave_out:
+            self._is_replay_slow = True
+            message = "The batches cannot be taken again within Policy.max_catch_up_secs, so random draws will differ."
+            raise tf.errors.AbortedError(None, None, message)
         self.is_exact = done == behind and not has_queue
-        self._report(done, behind, self._max_secs - (self._clock() - started))
+        self._report(done, behind)
 
-    def _report(self, done: int, behind: int, secs_left: float) -> None:
-        assert self._context
+    def _report(self, done: int, behind: int) -> None:
         if done == behind:
             how = "exactly" if self.is_exact else "roughly, since queues do not repeat their order"
             message = "The input goes on after batch {:,}: {}.".format(behind, how)
-            self._ledger.record("input_resumed", message, batches=behind, exact=self.is_exact)
+            self._ledger.record("input_resumed", message, batches=behind, exact=self.is_exact, how="replayed")
             return
-        missing = self._records_wanted - (self._context.records_read - self._records_at_start)
-        fast_forwards = self._context.start_fast_forward(missing, secs_left * _JITTER.uniform(0.3, 1))
-        self._records_at_start -= max(0, missing)
-        self._say(
+        message = (
             "The input's position cannot be restored within Policy.max_catch_up_secs ({:g} s): {:,} of {} were taken "
-            "again. {}".format(
-                self._max_secs,
-                done,
-                counted(behind, "batch", "batches"),
-                "Records are passed over unparsed to get near it."
-                if fast_forwards
-                else "It goes on from this random point.",
-            )
+            "again. It goes on from there, so the others are trained on again."
         )
+        self._say(message.format(self._max_secs, done, counted(behind, "batch", "batches")))
 
     def _skip(self, session: Any, pulls: List[Any]) -> None:
         values = session.run([pulls, [tensor for op in pulls for tensor in op.outputs if fits_py_func(tensor)]])[1]
         self.taken += 1
         title = "batch {:,} of the input".format(self.taken)
-        identity = identify(b"", -1, values, lambda path, offset: None, title, max_names=64)
+        identity = identify([], values, title, max_names=64)
         message = "{}: this made the model non-finite twice, so it is skipped."
         name = title if identity.name == title else "{} ({})".format(title, identity.name)
         key = content_key(b"skipped_batch", title.encode(), *identity.content)
@@ -192,3 +228,7 @@ class InputPosition:
 
     def _say(self, message: str) -> None:
         self._ledger.record("warning", message)
+
+
+def _digest(content: Dict[str, Any]) -> str:
+    return content_key(json.dumps(json.loads(json.dumps(content)), sort_keys=True).encode())

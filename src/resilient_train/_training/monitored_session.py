@@ -8,6 +8,7 @@ from resilient_train._checkpoints.selector import check_weights
 from resilient_train._checkpoints.weights import is_finite
 from resilient_train._errors import NonFiniteError
 from resilient_train._tf import graphs, sessions, tf
+from resilient_train._tf.effects import scales_loss
 from resilient_train._training import session_creation
 from resilient_train._training.run import Run
 from resilient_train._training.training_run import TrainingRun
@@ -15,9 +16,12 @@ from resilient_train._training.training_run import TrainingRun
 T = TypeVar("T")
 
 
-def check_loss(losses: List[Any]) -> None:
+def check_loss(losses: List[Any], session: Any) -> None:
+    """Under loss scaling an overflow is normal, as long as it does not reach the weights."""
     for loss in losses:
-        if not is_finite(loss):
+        if not is_finite(loss) and scales_loss(session.graph):
+            check_weights(session)
+        elif not is_finite(loss):
             raise NonFiniteError("The loss is {}.".format(loss))
 
 
@@ -44,7 +48,7 @@ class _FirstHook(tf.train.SessionRunHook):
         results = run_values.results or []
         if self._has_step:
             self._run.step = int(results[-1]) + 1
-        check_loss(results[: len(self.losses)])
+        check_loss(results[: len(self.losses)], self.session)
 
 
 class RecoveringSession(sessions.WrappedSession):

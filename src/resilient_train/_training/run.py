@@ -14,7 +14,9 @@ from resilient_train._policy import Policy
 from resilient_train._retry import Attempt, Retrier
 from resilient_train._supervisor import link
 from resilient_train._text import describe_error
+from resilient_train._tf import tf
 from resilient_train._tf.attached import attach, attached, attached_or_new
+from resilient_train._training.blame import Blamer, SessionSpent
 from resilient_train._user_files import file_system
 
 T = TypeVar("T")
@@ -32,6 +34,8 @@ class Run:
         self.mode = mode
         self.link = link.current()
         self.context: Optional[InputContext] = None
+        #: None where no search is safe.
+        self.blamer: Optional[Blamer] = None
         self.phase = Phase.CREATE
         #: The global step, as far as it is known, and the steps that this process has run.
         self.step: Optional[int] = None
@@ -50,6 +54,11 @@ class Run:
         attach(graph, Run, self)
         context = self.context = attached_or_new(graph, InputContext)
         context.join_run(self.ledger, self.policy, self.mode)
+        self.blamer = Blamer(context) if self.owns_its_variables() else None
+
+    def owns_its_variables(self) -> bool:
+        """Whether a session can be used for a search, and then be thrown away."""
+        return self.repeats_steps
 
     def detach(self, graph: Any) -> None:
         if self.of(graph) is self:
@@ -59,12 +68,18 @@ class Run:
         return diagnose(self._symptom(error))
 
     def will_retry(self, error: BaseException) -> bool:
-        return self.rule_for(error).verdict in self.retried
+        return isinstance(error, SessionSpent) or self.rule_for(error).verdict in self.retried
 
     def recover(self, attempt: Callable[[], T]) -> T:
         """Calls ``attempt`` until it works. A bug, or the end of the input, comes through as it is."""
+
+        def in_fresh_session() -> T:
+            while True:
+                with contextlib.suppress(SessionSpent):
+                    return attempt()
+
         try:
-            return self.retrier.call(attempt, self.phase, self._what, self._symptom)
+            return self.retrier.call(in_fresh_session, self.phase, self._what, self._symptom)
         except Exception as error:
             rule = self.rule_for(error)
             if rule.verdict is Verdict.RESTART:
@@ -84,6 +99,8 @@ class Run:
 
     def before_session(self) -> None:
         """Is called before each attempt to create a session."""
+        for pipeline in self.context.pipelines if self.context else ():
+            pipeline.start_session()
 
     def has_other_checkpoint(self, failed_path: str) -> bool:
         return False
@@ -91,9 +108,25 @@ class Run:
     def run_step(self, session: Any, fetches: Any, action: Callable[[], T]) -> T:
         self.phase = Phase.STEP
         self.poll()
-        result = self.with_real_error(action)
+        result = self.with_blame(session, fetches, action)
         self.steps_done += 1
         return result
+
+    def with_blame(self, session: Any, fetches: Any, action: Callable[[], T]) -> T:
+        """Runs a step. If one example makes it fail, that is left out, and the session is given up."""
+        try:
+            return self.with_real_error(action)
+        except Exception as error:
+            if self.blamer and self.repeats_steps and isinstance(error, tf.errors.InvalidArgumentError):
+                if self.rule_for(error).verdict is Verdict.STOP and self.blamer.after_error(
+                    session, fetches, self.step
+                ):
+                    self.on_blame()
+                    raise SessionSpent() from error
+            raise
+
+    def on_blame(self) -> None:
+        """Is called when a search has found an example."""
 
     def with_real_error(self, action: Callable[[], T]) -> T:
         with self.context.real_errors() if self.context else contextlib.ExitStack():

@@ -9,9 +9,10 @@ from typing import Any, Callable, Iterator, List, TypeVar
 
 from resilient_train._checkpoints.save_restore import explain
 from resilient_train._diagnosis import Phase, Verdict, add_context, context_of
-from resilient_train._errors import RestartRequiredError
+from resilient_train._errors import DataError, RestartRequiredError
 from resilient_train._text import describe_error, printable
 from resilient_train._tf import sessions, tf
+from resilient_train._tf.graphs import repeated_word
 from resilient_train._training.run import Run
 
 T = TypeVar("T")
@@ -54,6 +55,10 @@ def create(run: Run, make: Callable[[], T]) -> T:
 
 def _look_into(run: Run, error: Exception) -> None:
     """Returns if the session is worth another try right now."""
+    twice = repeated_word(error)
+    if twice:
+        message = "The vocabulary {} has the word {} twice, so its table cannot be filled. Remove one of the two."
+        raise DataError(message.format(*map(printable, twice))) from error
     failed = context_of(error).failed_restore
     if failed is None or run.rule_for(error).verdict is not Verdict.STOP:
         raise error

@@ -85,7 +85,7 @@ class SlimLoop:
         def step() -> Tuple[Any, bool]:
             loss, should_stop = self._step_fn(session, train_op, global_step, kwargs)
             run.step = (run.step or 0) + 1
-            check_loss([loss] if getattr(loss, "shape", None) == () or isinstance(loss, float) else [])
+            check_loss([loss] if getattr(loss, "shape", None) == () or isinstance(loss, float) else [], self._session)
             if should_stop or not run.position:
                 run.read_step(self._session)
             if should_stop:

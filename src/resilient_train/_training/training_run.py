@@ -15,6 +15,7 @@ from resilient_train._supervisor import link
 from resilient_train._supervisor.link import Plan
 from resilient_train._text import describe_error
 from resilient_train._tf import VERSION, sessions, tf
+from resilient_train._training.blame import SessionSpent
 from resilient_train._training.divergence import Divergence
 from resilient_train._training.input_position import InputPosition
 from resilient_train._training.run import Run
@@ -23,6 +24,7 @@ from resilient_train._training.summaries import write_summaries
 from resilient_train._user_files import file_system
 
 T = TypeVar("T")
+_BLAMES_TO_SAVE_EARLY = 3
 
 
 class TrainingRun(Run):
@@ -60,6 +62,8 @@ class TrainingRun(Run):
         self._rollback: Optional[str] = None
         self._best_saved = self._furthest = -1
         self._planned = False
+        #: The blames since the last checkpoint, and the step of a session after which to save one.
+        self._blames = self._early_save = 0
         self.global_step: Any = None
         self.steps_in_session = 0
 
@@ -143,6 +147,7 @@ class TrainingRun(Run):
         return "the input ended" if self.input_ended else ""
 
     def before_session(self) -> None:
+        super().before_session()
         self._signals.deferring = False
         self.poll()
         if self.selector:
@@ -156,6 +161,10 @@ class TrainingRun(Run):
             self.selector.outdate()
             if self.selector.resume and not self.selector.deep:
                 check_weights(session)
+        if self.blamer and self.blamer.after_restore(session, self.step):
+            self.on_blame()
+        if self.blamer and self.blamer.has_changed_session():
+            raise SessionSpent()
         reached = self.step
         if self.global_step is None:
             self.global_step = sessions.global_step(session.graph)
@@ -190,8 +199,9 @@ class TrainingRun(Run):
                 with self.link.activity("replaying"):
                     self.with_real_error(lambda: position.advance(session, fetches, self.poll))
             self._signals.deferring = True
-            result = self.with_real_error(action)
-            if position and self._divergence.is_suspect(position.taken):
+            result = self.with_blame(session, fetches, action)
+            is_suspect = self.blamer is not None and self.blamer.after_step(session, fetches)
+            if is_suspect or (position and self._divergence.is_suspect(position.taken)):
                 check_weights(session)
         except tf.errors.OutOfRangeError:
             self.input_ended = True
@@ -199,11 +209,28 @@ class TrainingRun(Run):
                 self.read_step(session)
                 check_weights(session)
             raise
+        except Exception as error:
+            if self.blamer and self.rule_for(error).verdict is Verdict.ROLL_BACK:
+                self.blamer.after_non_finite(session, fetches)
+            raise
         finally:
             self._step_lock.release()
         self._count_step()
+        if self.steps_in_session == self._early_save and self.save_now:
+            self.save_now(session, self.read_step(session) or 0)
         self._save_at_signal(session)
         return result
+
+    def owns_its_variables(self) -> bool:
+        return self.position is not None and self.selector is not None
+
+    def on_blame(self) -> None:
+        """Each blame costs the steps since the last checkpoint. Where they pile up, the next one is taken sooner."""
+        self.retrier.reset_attempts()
+        self._divergence.forget()
+        self._blames += 1
+        self._early_save = self.steps_in_session * 3 // 4 if self._blames >= _BLAMES_TO_SAVE_EARLY else 0
+        self._rollback = self._rollback or "A step has failed on a bad example, and may be half applied."
 
     def _count_step(self) -> None:
         self.steps_done += 1
@@ -251,6 +278,7 @@ class TrainingRun(Run):
     def _on_good_checkpoint(self, prefix: str, step: int) -> None:
         if step > self._best_saved >= 0:
             self.retrier.reset_attempts()
+            self._blames = self._early_save = 0
         self._best_saved = max(self._best_saved, step)
         self.report_checkpoint(prefix, step)
 
@@ -263,6 +291,8 @@ class TrainingRun(Run):
         if attempt.rule.verdict is not Verdict.ROLL_BACK:
             return
         self._rollback = describe_error(attempt.error)
+        if self.blamer and isinstance(attempt.error, PoisonedWeightsError):
+            self.blamer.watch()
         if self.position and self.position.is_exact and self.phase is Phase.STEP:
             by_loss = not isinstance(attempt.error, PoisonedWeightsError)
             self._divergence.blame(self.position.taken, by_loss, self.position.skipped)

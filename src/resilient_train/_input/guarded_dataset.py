@@ -1,0 +1,87 @@
+"""Gives a stock dataset its guards, and its ends: where an iterator starts, and where it delivers."""
+
+from typing import Any, Callable, List, Optional
+
+from resilient_train._input.context import InputContext
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.outline import FILE_KINDS, Outline
+from resilient_train._input.pipeline import Pipeline
+from resilient_train._input.rows import Rows
+from resilient_train._input.transforms import Rewriter
+from resilient_train._text import describe_error
+from resilient_train._tf import datasets, function_defs, tf
+from resilient_train._tf.dataset_graph import Node
+from resilient_train._tf.functions import after, py_call
+from resilient_train._tf.streams import INDEX, Stage, Stream, trace_stream
+
+
+def guarded(context: InputContext, stock: Any) -> Any:
+    """For a dataset of which an iterator is about to be made."""
+    optimisations, layout = datasets.optimisations_of(stock), datasets.flat_layout(stock)
+
+    def rewrite(root: Node) -> Optional[Stream]:
+        outline = Outline.of(root)
+        if not (context.managed or outline.has_functions or outline.kinds & FILE_KINDS):
+            return None
+        pipeline = Pipeline(context, outline)
+        pipeline.feature_names = datasets.tensor_names(stock)
+        rewriter = Rewriter(pipeline, optimisations, guards_all=True)
+
+        def whole() -> Stream:
+            rows = rewriter.rows(root, Downstream(layout=layout))
+            return _delivered(
+                pipeline, rows._replace(stream=rows.stream.prefetch(2)) if optimisations.prefetches_at_end else rows
+            )
+
+        def begin(_: Any) -> List[Any]:
+            return after([stage.clear() for stage in rewriter.stages], py_call(pipeline.begin, [], INDEX))
+
+        body = trace_stream(lambda _: whole(), INDEX)
+        stream = Stream.range(0, 1).map(begin).expand(body)
+        context.pipelines.append(pipeline)
+        return stream.then_call(context.end_of_input).as_layout(layout, pipeline.marker)
+
+    return datasets.as_own(_rewritten(context, stock, rewrite, is_final=True))
+
+
+def with_guard(context: InputContext, stock: Any) -> Any:
+    """Only the last op of ``stock`` gets a guard. Those above it keep theirs, and more ops may follow."""
+
+    def rewrite(root: Node) -> Optional[Stream]:
+        root = root._replace(is_chosen=True)
+        pipeline = Pipeline(context, Outline.of(root))
+        rows = Rewriter(pipeline, datasets.Optimisations(), guards_all=False).rows(root, Downstream(ends_early=True))
+        return rows.plain().as_layout(datasets.flat_layout(stock), pipeline.marker)
+
+    return _rewritten(context, stock, rewrite, is_final=False)
+
+
+def _rewritten(context: InputContext, stock: Any, rewrite: Callable[[Node], Optional[Stream]], is_final: bool) -> Any:
+    def variant(tensor: Any) -> Any:
+        try:
+            stream = rewrite(Node.of(tensor))
+        except (AssertionError, AttributeError, KeyError, TypeError, ValueError, tf.errors.OpError) as error:
+            message = (
+                "The input has a form that is not understood, so it is not guarded: a fault in it stops the run. {}"
+            )
+            context.ledger.warn_once(message.format(describe_error(error)))
+            return tensor
+        return tensor if stream is None else stream.variant
+
+    return datasets.rewritten(stock, variant, is_final)
+
+
+def _delivered(pipeline: Pipeline, rows: Rows) -> Stream:
+    """The user's elements. The pipeline is told of each, and the last one is kept in case its step fails."""
+    pipeline.form = rows.form
+    if rows.form is None:
+        pipeline.cannot_follow("its examples have no identity")
+    stage = pipeline.last_delivery = Stage(function_defs.new_name("delivery"), rows.stream.layout)
+    is_kept = not rows.has_datasets
+
+    def deliver(*row: Any) -> List[Any]:
+        with tf.control_dependencies([stage.clear()] if is_kept else []):
+            kept = [stage.put(0, row)] if is_kept else []
+        return after([*py_call(pipeline.deliver, row[:1], INDEX), *kept], row[1:])
+
+    return rows.stream.map_in_place(deliver)

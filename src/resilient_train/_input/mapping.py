@@ -1,0 +1,169 @@
+"""Maps and filters. Those that follow each other share one guard."""
+
+import threading
+from typing import Any, Sequence
+
+from resilient_train._errors import NoDataError
+from resilient_train._input import combining
+from resilient_train._input.dataset_ops import Position
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.guard import Guard
+from resilient_train._input.map_fn import UserFunction, calls_together, parallel_calls
+from resilient_train._input.rows import Rows
+from resilient_train._policy import core_count
+from resilient_train._tf import function_defs, tf
+from resilient_train._tf.captures import Captures
+from resilient_train._tf.dataset_graph import Node, seeds_of
+from resilient_train._tf.functions import Layout
+from resilient_train._tf.streams import INDEX, Stage, Stream
+
+MAPS = ("Map", "ParallelMap")
+FILTERS = ("Filter", "ParallelFilter")
+_MIN_REJECTIONS = 10000
+_MIN_REJECTED_PASSES = 20
+_SHARED_SEED = "random ops that share a seed"
+#: The graph's seed of an op that has only its own.
+_NO_GRAPH_SEED = 87654321
+
+
+def mapped(rewriter: Any, node: Node, below: Downstream) -> Rows:
+    if node.kind in FILTERS and combining.is_shard(node):
+        return combining.sharded(rewriter, node, below)
+    is_filter, has_kept = node.kind in FILTERS, threading.Event()
+    if is_filter:
+        below = below.without_placeholders()._replace(spare_calls=0)
+        if rewriter.pipeline.outline.is_endless:
+            below = below._replace(
+                on_pass=(*below.on_pass, lambda *facts: _stop_if_starved(rewriter, has_kept, *facts))
+            )
+    functions, source = [_function_of(rewriter, node, below)], node.upstream[0]
+    is_guarded = rewriter.is_guarded(node, below)
+    while is_guarded and source.kind in MAPS and rewriter.is_guarded(source, below):
+        longer = [_function_of(rewriter, source, below), *functions]
+        keeps_calls = calls_together(longer) or not any(function.parallel for function in longer)
+        if not keeps_calls or any(_obstacle(each) or each.makes_datasets or _twins(rewriter, each) for each in longer):
+            break
+        functions, source = longer, source.upstream[0]
+    rows = applied(rewriter, source, functions, below, is_guarded)
+    if not is_filter:
+        return rows
+    stream = rows.stream.where_last()
+    if below.on_pass and rewriter.pipeline.outline.is_endless:
+        once = Stream.calling(has_kept.set, list, INDEX).then(Stream.range(0))
+        stream = Stream.zip([stream, once]).map(lambda *row: row[:-1])
+    return rows._replace(stream=stream)
+
+
+def applied(
+    rewriter: Any, source: Node, functions: Sequence[UserFunction], below: Downstream, is_guarded: bool
+) -> Rows:
+    """The functions, one after the other, on the rows of ``source``."""
+    pipeline, draws, twins = rewriter.pipeline, None, _twins(rewriter, functions[0])
+    if twins and source.layout and not functions[0].keeps_input:
+        draws, rest = functions[0].with_draws_apart(twins, len(source.layout.types))
+        functions, below = [rest], _without_skips(rest, twins, below)
+    above = below._replace(spare_calls=0, layout=None).depending(Position.ORDER if draws else None, _SHARED_SEED)
+    if source.kind in ("Batch", "PaddedBatch") and is_guarded and not above.held:
+        rows = rewriter.batched(
+            source, above, takes_rows_back=pipeline.outline.is_endless or bool(source.value("drop_remainder"))
+        )
+    else:
+        rows = rewriter.rows(source, above)
+    if draws:
+        rows = _on_all(rows, draws).with_placeholders(bool(below.held))
+    obstacle = "takes datasets" if rows.has_datasets else next(filter(None, map(_obstacle, functions)), "")
+    is_trivial = all(function.is_trivial for function in functions)
+    if is_trivial or obstacle or not is_guarded:
+        if obstacle and is_guarded and not is_trivial:
+            message = "A function of the input {}, so it is not guarded: an error in it stops the run."
+            pipeline.context.ledger.warn_once(message.format(obstacle))
+        result = _unguarded(rows, functions, is_trivial)
+    else:
+        guard = Guard(pipeline, rows, functions, below)
+        if Guard.can_stream(rows, functions, below):
+            rewriter.stages.append(Stage(function_defs.new_name("stage"), Guard.staged_layout(rows)))
+            result = rows._replace(stream=guard.in_one_stream(rewriter.stages[-1], below.spare_calls), explainers=())
+        else:
+            result = rows._replace(stream=guard.one_by_one())
+        result = result._replace(level=guard.level)
+    form = result.form
+    if form and form.is_batched and not all(function.keeps_rows_in_place for function in functions):
+        form = form._replace(is_aligned=False)
+    return result._replace(
+        form=form,
+        requeue=None,
+        shapes_may_differ=rows.shapes_may_differ or not is_trivial,
+        has_datasets=functions[-1].makes_datasets or (rows.has_datasets and tf.variant in result.values.types),
+    )
+
+
+def _function_of(rewriter: Any, node: Node, below: Downstream) -> UserFunction:
+    is_filter = node.kind in FILTERS
+    assert node.layout
+    function = UserFunction(
+        node.definition("predicate" if is_filter else "f"),
+        node.inputs["other_arguments"],
+        Layout.scalars(tf.bool) if is_filter else node.layout,
+        parallel_calls(node.inputs.get("num_parallel_calls", [])),
+        keeps_input=is_filter,
+    )
+    keeps_count = "preserve_cardinality" in node.attrs and node.attrs["preserve_cardinality"].b
+    function = function._replace(ends_on_stop=not (is_filter or keeps_count) and function.has_python)
+    is_free = rewriter.optimisations.runs_maps_in_parallel and not (is_filter or below.is_nested or below.ends_early)
+    if is_free and not (function.parallel or function.is_quick or function.definition.signature.is_stateful):
+        return function._replace(parallel=core_count())
+    return function
+
+
+def _obstacle(function: UserFunction) -> str:
+    if function.pulls_data:
+        return "takes its data from a queue or an iterator"
+    return "" if Captures(function.captures).can_be_copied else "uses a resource that is no table and no variable"
+
+
+def _twins(rewriter: Any, function: UserFunction) -> Any:
+    return rewriter.pipeline.outline.shared_seeds.intersection(map(seeds_of, function.nodes))
+
+
+def _without_skips(function: UserFunction, twins: Any, below: Downstream) -> Downstream:
+    """Where a draw needs the example, a skip would leave its twin one draw ahead."""
+    left = [seeds for seeds in filter(None, map(seeds_of, function.nodes)) if seeds in twins]
+    is_paired = any(position is Position.PARTNER for position, _ in below.held)
+    if left and (is_paired or len(set(left)) < len(left) or any(seed == _NO_GRAPH_SEED for _, seed, _ in left)):
+        below = below.without_placeholders()
+        return below._replace(moved=((Position.PARTNER, _SHARED_SEED), *below.moved))
+    return below
+
+
+def _on_all(rows: Rows, function: UserFunction) -> Rows:
+    """Runs a function that cannot fail on placeholders too."""
+    if not rows.has_placeholders:
+        return rows._replace(stream=function.on(rows.stream, 1))
+    stream = function.on(rows.stream.map(lambda *row: [row[-1], *row[:-1]]), 2)
+    return rows._replace(stream=stream.map(lambda *row: [*row[1:], row[0]]))
+
+
+def _unguarded(rows: Rows, functions: Sequence[UserFunction], is_trivial: bool) -> Rows:
+    def on(stream: Stream, is_parallel: bool) -> Stream:
+        for function in functions:
+            stream = function.on(stream, 1, function.parallel * is_parallel, is_own=False)
+        return stream
+
+    if is_trivial:
+        for function in functions:
+            rows = _on_all(rows, function)
+        return rows
+    if not rows.has_placeholders:
+        return rows._replace(stream=on(rows.stream, True), may_fail=True)
+
+    def one(*row: Any) -> Stream:
+        return Guard.or_placeholder(on(Stream.single(row[:-1]).only_if(row[-1]), False), row[0])
+
+    return rows._replace(stream=rows.stream.flat_map(one), may_fail=True)
+
+
+def _stop_if_starved(rewriter: Any, has_kept: threading.Event, passes: int, length: int) -> None:
+    """Stops an endless input whose filter keeps nothing."""
+    if passes > _MIN_REJECTED_PASSES and passes * length > _MIN_REJECTIONS and not has_kept.is_set():
+        message = "Dataset.filter has kept none of {:,} examples, in many passes over the data. Check its condition."
+        rewriter.pipeline.context.stop(NoDataError(message.format(passes * length)))

@@ -1,0 +1,140 @@
+"""The sources whose data is in memory, and the numbering that all sources share."""
+
+import inspect
+import traceback
+from typing import Any, Callable, Dict, List, Sequence
+
+import numpy as np
+
+from resilient_train._input.context import Fault
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.naming import NamedExample
+from resilient_train._input.pipeline import Pipeline, Reading
+from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Origin, Source
+from resilient_train._input.rows import Rows
+from resilient_train._ledger import content_key
+from resilient_train._ledger.budget import Streak
+from resilient_train._text import describe_error
+from resilient_train._tf import function_defs, tf
+from resilient_train._tf.core import constant_value
+from resilient_train._tf.dataset_graph import Node
+from resilient_train._tf.functions import Layout, fits_py_func, py_call, with_py_funcs_wrapped
+from resilient_train._tf.streams import Stream, int64
+
+_READING = Layout([tf.int64, tf.bool, tf.bool, tf.bool], [tf.TensorShape(shape) for shape in ([], [None], [], [])])
+_SAMPLES = 256
+
+
+def numbered(
+    values: Stream, open_: Callable[..., Reading], args: Sequence[Any], holds: bool, has_flag: bool = False
+) -> Stream:
+    """Puts a number before each element, and leaves out those that are not wanted. It is for the body of a function.
+
+    Args:
+        values: One pass over a source, or the parts of one example.
+        open_: Is called with the values of ``args``.
+        args: See above.
+        holds: Whether to leave placeholders.
+        has_flag: Whether ``values`` has placeholders of its own.
+    """
+
+    def as_arrays(*given: Any) -> List[Any]:
+        reading = open_(*given)
+        return [
+            np.int64(reading.first_tag),
+            reading.wanted,
+            np.bool_(reading.rest_is_wanted),
+            np.bool_(reading.is_skipped),
+        ]
+
+    first, wanted, rest_is_wanted, is_skipped = py_call(as_arrays, args, _READING)
+    numbers = Stream.range(first, first + MAX_INDEX).then(Stream.constant(int64(UNKNOWN)))
+    stream = Stream.zip([numbers, values, Stream.slices([wanted]).then(Stream.constant(rest_is_wanted))])
+    if has_flag:
+        stream = stream.map_in_place(lambda *row: [*row[:-2], row[-2] & row[-1]])
+    return (stream if holds else stream.where_last()).only_if(~is_skipped)
+
+
+def in_memory(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
+    """For tensors, their slices and ranges. Such data goes by a digest of some of its values."""
+    tensors = [tensor for tensors in node.inputs.values() for tensor in tensors if fits_py_func(tensor)]
+    is_sliced = node.kind == "TensorSlice"
+    is_known = [constant_value(tensor) is not None if tensor.dtype == tf.string else True for tensor in tensors]
+    names = [
+        t for t, known in zip(tensors, is_known) if not known and t.shape.ndims in (None, is_sliced, is_sliced + 1)
+    ]
+    names_by_source: Dict[Source, Sequence[Any]] = {}
+    constants: List[Any] = []
+
+    def locate(source: Source, index: int) -> Origin:
+        constants[:] = constants or [constant_value(tensor) for tensor in tensors]
+        columns = [np.asarray(value) for value in [*constants, *names_by_source.get(source, ())] if value is not None]
+        row = [np.ravel(column[index : index + 1] if is_sliced else column) for column in columns]
+        texts = tuple(item for value in row if value.dtype.kind in "OS" for item in value[:8])
+        content = b"".join(value.tobytes() for value in row if value.dtype.kind not in "OS") + b"".join(texts)
+        return Origin(index=index, texts=texts, content=content if len(columns) == len(tensors) else None)
+
+    def open_(count: int, *values: Any) -> Reading:
+        samples = [repr(sample.tolist()).encode() for sample in values[: len(tensors)]]
+        source = pipeline.source(site, content_key(b"%d" % count, *samples).encode())
+        source.count, names_by_source[source] = int(count), [np.array(v, object) for v in values[len(tensors) :]]
+        source.is_range = node.kind == "Range"
+        return pipeline.open(source)
+
+    def one_pass() -> Stream:
+        flat = [tf.reshape(tensor, [-1]) for tensor in tensors]
+        samples = [each[:: tf.size(each) // _SAMPLES + 1] for each in flat]
+        return numbered(node.as_stream(), open_, [count_of(node), *samples, *names], bool(below.held))
+
+    site = pipeline.add_site(locate, below)
+    return Rows(Stream.later(one_pass), bool(below.held))
+
+
+def count_of(node: Node) -> Any:
+    """The number of a dataset's elements, as a tensor that is -1 if that is not plain."""
+    if node.kind == "TensorSlice":
+        return tf.shape(node.inputs["components"][0], out_type=tf.int64)[0]
+    if node.kind == "Range":
+        start, stop, step = (tf.cast(node.inputs[name][0], tf.float64) for name in ("start", "stop", "step"))
+        count = tf.maximum(tf.ceil((stop - start) / step), 0)
+        return int64(tf.where(count < MAX_INDEX, count, -tf.ones_like(count)))
+    return int64(1 if node.kind == "Tensor" else -1)
+
+
+def generated(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
+    """For ``from_generator``. An element that does not fit the declared types and shapes is skipped."""
+    pipeline.cannot_follow("a generator need not give the same examples again")
+    context, site, streak = pipeline.context, pipeline.guard_site(below), Streak()
+    counts: Dict[Any, int] = {}
+
+    def skipping(take_next: Callable[..., Any]) -> Callable[..., Any]:
+        def take(iterator: Any) -> Any:
+            while True:
+                count = counts[int(iterator)] = counts.get(int(iterator), 0) + 1
+                context.read(0, 1)
+                try:
+                    return take_next(iterator)
+                except StopIteration:
+                    context.read(0, -1)
+                    del counts[int(iterator)]
+                    raise
+                except (TypeError, ValueError) as error:
+                    if not _is_about_the_element(error):
+                        raise
+                    example = NamedExample(
+                        "element {:,} of the generator".format(count), [b"%d" % count], [], {"index": count - 1}
+                    )
+                    fault = Fault.of_example(example, describe_error(error, 600), "source")
+                    context.skip(fault, site, 0, None, error, False, in_a_row=streak.add(context.budget.read[0]))
+
+        return take
+
+    function = function_defs.add(with_py_funcs_wrapped(node.definition("next_func"), skipping))
+    return Rows.untagged(node.as_stream(next_func=function))._replace(may_fail=True)
+
+
+def _is_about_the_element(error: BaseException) -> bool:
+    """Whether TensorFlow has refused what the generator gave, as opposed to the generator having failed."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_generator = any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames)
+    return not in_generator and str(error).startswith("`generator` yielded")

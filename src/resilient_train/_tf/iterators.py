@@ -1,0 +1,31 @@
+"""Finds the dataset behind an iterator's ``get_next``."""
+
+from typing import Any, Callable, Iterator, List
+
+from resilient_train._tf import function_defs
+from resilient_train._tf.dataset_graph import kind_of
+
+
+def initializers_of(pull: Any) -> List[Any]:
+    return [op for op in pull.inputs[0].consumers() if op.type == "MakeIterator"]
+
+
+def datasets_behind(pull: Any, passes: Callable[[str], bool]) -> Iterator[str]:
+    """The names of the last ops of the one dataset that ``pull`` reads, up to one whose kind ``passes`` refuses."""
+    if pull.type not in ("IteratorGetNext", "IteratorGetNextSync"):
+        return
+    iterator, makers = pull.inputs[0].op, initializers_of(pull)
+    find: Callable[[str], Any]
+    if len(makers) == 1:
+        name, find = makers[0].inputs[0].op.name, lambda name: pull.graph.get_operation_by_name(name).node_def
+    elif iterator.type == "OneShotIterator":
+        factory = function_defs.find(iterator.node_def.attr["dataset_factory"].func.name, pull.graph)
+        name, find = function_defs.results_of(factory)[0][0], {node.name: node for node in factory.node_def}.__getitem__
+    else:
+        return
+    while True:
+        node = find(function_defs.node_name(name))
+        yield node.name
+        if not (node.op == "Identity" or passes(kind_of(node.op))):
+            return
+        name = node.input[0]
