@@ -91,6 +91,8 @@ def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: An
             notify(run)
         _mind_warm_start(run, estimator)
         plan = run.plan(steps, max_steps)
+        while scope.before_graph:
+            scope.before_graph.pop()(run)
         if not plan.done:
             if run.link.relaunched and steps is not None and plan.target is not None:
                 arguments.update(steps=None, max_steps=plan.target)
@@ -191,8 +193,15 @@ def _serve(scope: ProtectionScope, original: Original, executor: Any) -> Any:
 
 def _evaluate_in_turn(scope: ProtectionScope, original: Original, executor: Any) -> Any:
     estimator = estimators.estimator_of(executor)
-    trial.check_evaluation(estimator, estimators.evaluation_of(executor), lambda: scope.ledger_for(estimator))
-    return original(executor)
+    spec = estimators.evaluation_of(executor)
+    if original.__name__ == "run_evaluator":
+        trial.check_evaluation(estimator, spec, lambda: scope.ledger_for(estimator))
+    else:
+        scope.before_graph.append(lambda run: trial.check_evaluation(estimator, spec, lambda: run.ledger))
+    try:
+        return original(executor)
+    finally:
+        scope.before_graph.clear()
 
 
 def _replacements() -> List[Replacement]:

@@ -32,6 +32,8 @@ class ProtectionScope:
         self.reports: List[Report] = []
         #: Each gets the run, when a training call that has a model directory is about to begin.
         self.on_training: List[Callable[[Run], None]] = []
+        #: Each is called once, when a training call has passed the checks that need no graph.
+        self.before_graph: List[Callable[[Run], None]] = []
         #: Whether this is a parameter server or an evaluator, which leaves the checkpoints to the chief.
         self.is_serving = False
         self.record_iterators = RecordIterators()
