@@ -1,5 +1,7 @@
 """Runs a piece of a graph again and again, from many threads, with little overhead."""
 
+import functools
+import gc
 from typing import Any, Callable, List, Sequence, Tuple
 
 import numpy as np
@@ -85,4 +87,13 @@ def side_session(graph: Any) -> Any:
     """A CPU session with its own threads, since the caller may be holding one of the shared ones."""
     config = tf.ConfigProto(device_count={"GPU": 0}, use_per_session_threads=True, allow_soft_placement=True)
     config.inter_op_parallelism_threads = 2
+    config.gpu_options.visible_device_list = _visible_gpus()
     return tf.Session(graph=graph, config=config)
+
+
+@functools.lru_cache(None)
+def _visible_gpus() -> str:
+    """Those of the user's sessions. TensorFlow 1 opens each GPU that is not hidden, even for a CPU session."""
+    kind = internal("client.session").BaseSession
+    configs = [getattr(each, "_config", None) for each in gc.get_objects() if issubclass(type(each), kind)]
+    return next(filter(None, (config.gpu_options.visible_device_list for config in configs if config)), "")
