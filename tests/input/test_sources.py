@@ -119,3 +119,16 @@ def test_a_vocabulary_with_a_word_twice_is_named(tmp_path):
 
     with pytest.raises(rt.DataError, match="words.txt has the word one twice"):
         rt.train(estimator(tmp_path / "m"), input_fn)
+
+
+@pytest.mark.tf14
+def test_a_file_whose_name_is_dequeued_goes_by_that_name(tmp_path):
+    for name in ("1", "x", "3"):
+        (tmp_path / name).write_text(name)
+
+    def input_fn():
+        paths = tf.train.string_input_producer([str(tmp_path / name) for name in "1x3"], 1, shuffle=False)
+        return tf.train.batch([tf.string_to_number(tf.read_file(paths.dequeue()))], 1)
+
+    found, report = run(input_fn)
+    assert (found, names(report.bad_examples)) == ([[1], [3]], ["x"])

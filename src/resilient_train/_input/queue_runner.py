@@ -11,6 +11,8 @@ import os
 import threading
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
+import numpy as np
+
 from resilient_train._diagnosis import Phase
 from resilient_train._input import pairing
 from resilient_train._input.bad_examples import BadExampleHandler, EndOfData, batch_size_of
@@ -70,7 +72,7 @@ class _Work:
             is_fed = any(path is source for source in self._sources)
             if is_fed or not calls.error_of(calls.runner(session, path.op, self._sources), *values):
                 paths.append(session.run(path, {tensor.name: value for tensor, value in zip(self._sources, values)}))
-        return Origin(texts=tuple(paths))
+        return Origin(texts=tuple(np.asarray(path, object).item() for path in paths))
 
     def _as_key(self, value: Any) -> Optional[Tuple[bytes, int]]:
         """The file and the offset in a record reader's key, which may have come through other queues."""
