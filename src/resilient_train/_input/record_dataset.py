@@ -110,10 +110,8 @@ class RecordStream:
         source.count = index
 
     def _rows(self, reading: Reading, start: int, records: List[bytes], are_real: bool) -> Iterator[List[Any]]:
-        tags, values = (
-            reading.first_tag + np.arange(start, start + len(records), dtype=np.int64),
-            np.empty(len(records), object),
-        )
+        first = reading.first_tag + start  # Adding it to an array would give a type that TensorFlow 1.12 refuses.
+        tags, values = np.arange(first, first + len(records), dtype=np.int64), np.empty(len(records), object)
         values[:] = records
         wanted = reading.wants(start, len(records)) & are_real
         if self._holds:

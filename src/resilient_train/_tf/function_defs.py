@@ -22,6 +22,8 @@ def op_def(op: str) -> Any:
     registry = internal("framework.op_def_registry")
     if hasattr(registry, "get"):
         return registry.get(op)
+    if not hasattr(outermost_graph(), "_get_op_def"):
+        return registry.get_registered_ops().get(op)
     try:
         return outermost_graph()._get_op_def(op)
     except (KeyError, ValueError, tf.errors.OpError):
