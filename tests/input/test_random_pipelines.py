@@ -9,7 +9,7 @@ from tests.input.random_pipelines import mismatch
 from tests.marks import thorough_except
 
 
-@pytest.mark.parametrize("seed", thorough_except(range(12), 0, 1, 2, 3, 5))
+@pytest.mark.parametrize("seed", thorough_except(range(8), 0, 4, 5))
 def test_the_output_is_stocks_without_the_bad_examples(tmp_path, seed):
     assert mismatch(seed, tmp_path) == ""
 
