@@ -122,7 +122,7 @@ def _step(name, n, rows, feed):
         table = lookup.HashTable(lookup.KeyValueTensorInitializer(["2", "4"], np.int64([7, 9])), -1)
         return rows.map(_changed(lambda value: value + table.lookup(tf.as_string(value))))
     if name == "sparse":
-        wide = rows.map(_changed(lambda value: tf.SparseTensor([[1]], [value], [3])))
+        wide = rows.map(_changed(lambda value: tf.SparseTensor([[1]], tf.stack([value]), [3])))
         return wide.map(_changed(lambda sparse: tf.reduce_sum(sparse.values)), n)
     if name == "options":
         options = tf.data.Options()
