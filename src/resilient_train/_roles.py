@@ -49,8 +49,9 @@ class Role(NamedTuple):
 
     @classmethod
     def of_config(cls, config: Any) -> "Role":
-        """From an Estimator's ``RunConfig``."""
-        return cls(config.task_type if config.cluster_spec else "chief", str(config.task_id))
+        """From an Estimator's ``RunConfig``, which shows an evaluator no cluster."""
+        is_alone = not config.cluster_spec and config.task_type != "evaluator"
+        return cls("chief" if is_alone else config.task_type, str(config.task_id))
 
     @classmethod
     def in_cluster(cls, is_chief: bool, is_saving: bool) -> "Role":
