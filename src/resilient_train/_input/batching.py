@@ -4,8 +4,7 @@ The rows of a batch are first gathered in a window, which copies nothing. Python
 """
 
 import collections
-import itertools
-from typing import Any, Callable, Deque, Dict, Iterator, List, Sequence, Tuple
+from typing import Any, Callable, Deque, Iterator, List, Sequence, Tuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from resilient_train._input.naming import identify
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.provenance import TagForm
 from resilient_train._input.rows import Rows
+from resilient_train._input.states import States
 from resilient_train._ledger.budget import Streak
 from resilient_train._text import listed
 from resilient_train._tf import tf
@@ -46,8 +46,8 @@ class Batcher:
         self._size = node.inputs["batch_size"][0]
         self._level = rows.level + 2
         self._site = pipeline.guard_site(below.without_placeholders())
-        self._iterators: Dict[int, _Iterator] = {}
-        self._numbers, self._streak = itertools.count(), Streak()
+        self._iterators: States[_Iterator] = States(_MAX_ITERATORS)
+        self._streak = Streak()
         self._returned: Deque[Sequence[Any]] = collections.deque()
         pipeline.on_begin.append(self._returned.clear)
 
@@ -116,10 +116,7 @@ class Batcher:
         return rows.map(lambda *row: list(map(unpacked, row, layout.types))).as_layout(layout)
 
     def _open(self) -> Any:
-        number = next(self._numbers)
-        self._iterators[number] = _Iterator()
-        self._iterators.pop(number - _MAX_ITERATORS, None)
-        return np.int64(number)
+        return np.int64(self._iterators.add(_Iterator()))
 
     def _end(self, number: int) -> None:
         self._iterators[number].has_ended = True

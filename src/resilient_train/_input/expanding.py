@@ -25,10 +25,7 @@ _PARTS = TagForm(2, has_parts=True)
 def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     """For ``flat_map`` and the interleaves. Where the function opens files, the examples begin there."""
     (source,), pipeline = node.upstream, rewriter.pipeline
-    has_windows = (
-        any(each.kind == "Window" for each in source.walk()) and source.layout and tf.variant in source.layout.types
-    )
-    if has_windows or not rewriter.is_guarded(node, below):
+    if source.has_windows or not rewriter.is_guarded(node, below):
         return rewriter.forgotten(node, below)
     function, captures = DatasetFunction(node.definition("f")), node.inputs["other_arguments"]
     kinds = {kind_of(inner.op) for each in functions_of(node) for inner in each.node_def}
@@ -139,9 +136,8 @@ def unbatched(rewriter: Any, node: Node, below: Downstream) -> Rows:
 def grouped(rewriter: Any, node: Node, below: Downstream) -> Rows:
     """For ``group_by_window``, on which ``bucket_by_sequence_length`` is built."""
     reduce_ = DatasetFunction(node.definition("reduce_func"))
-    prefix = reduce_.prefix and UserFunction(reduce_.prefix, node.inputs["reduce_func_other_arguments"], Layout([], []))
     window = function_defs.arguments_of(node.definition("reduce_func"))[1][0]
-    if prefix and any(window in map(function_defs.node_name, each.input) for each in prefix.definition.node_def):
+    if reduce_.prefix and any(window in map(function_defs.node_name, each.input) for each in reduce_.prefix.node_def):
         return rewriter.forgotten(node, below)
     above = rewriter.above(node, below)._replace(wait=below.wait + (1 << 20), layout=None)
     rows: Rows = rewriter.rows(node.upstream[0], above)

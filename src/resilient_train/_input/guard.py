@@ -7,7 +7,6 @@ Elsewhere each row goes alone through ``ignore_errors``, which costs about 0.1 m
 never pass through that op, so they are not swallowed.
 """
 
-import itertools
 from typing import Any, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
@@ -18,6 +17,7 @@ from resilient_train._input.map_fn import UserFunction, calls_together
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.rerun import ExampleRerunner
 from resilient_train._input.rows import Rows
+from resilient_train._input.states import States
 from resilient_train._tf import tf
 from resilient_train._tf.captures import unpacked
 from resilient_train._tf.functions import Layout, after, as_results, py_call
@@ -26,6 +26,7 @@ from resilient_train._tf.streams import HAS_FAST_PATHS, INDEX, Stage, Stream, bl
 #: What a staged row is.
 _PLACEHOLDER, _EXAMPLE, _END, _MISSING = range(4)
 _SERIAL_BITS = 40
+_MAX_ITERATORS = 1 << 16
 
 
 class Guard:
@@ -44,9 +45,8 @@ class Guard:
         self._handler = BadExampleHandler(self._context, pipeline.guard_site(below), self._rerunner, self.level)
         self._results = rows.tag.then(_results(functions, rows.values))
         #: For each iterator that is at work on one stream: the rows that have been counted, and why it has stopped.
-        self._counted: Dict[int, int] = {}
+        self._counted: States[int] = States(_MAX_ITERATORS)
         self._outcomes: Dict[int, Optional[BaseException]] = {}
-        self._numbers = itertools.count()
         self._has_ended = False
 
     @staticmethod
@@ -175,9 +175,7 @@ class Guard:
 
     def _open(self) -> Any:
         self._context.check()
-        number = next(self._numbers)
-        self._counted[number] = 0
-        self._counted.pop(number - (1 << 16), None)  # Of iterators that were dropped.
+        number = self._counted.add(0)
         return np.int64(number % (1 << 62 - _SERIAL_BITS) << _SERIAL_BITS)
 
     def _in_stream(self, key: int, kind: int, tag: Any, *values: Any) -> Iterator[List[Any]]:

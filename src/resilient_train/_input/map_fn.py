@@ -13,19 +13,9 @@ from resilient_train._tf.streams import HAS_FAST_PATHS, Stream
 
 _MAX_PARALLEL_CALLS = 64
 #: Ops that TensorFlow calls stateful, but whose results do not depend on the order of the calls.
-_ORDER_FREE = (
-    *(
-        "Assert",
-        "If",
-        "While",
-        "Case",
-        "StatefulPartitionedCall",
-        "ReadFile",
-        "Print",
-        "ReadVariable",
-        "ResourceGather",
-    ),
-    *("TensorArray", "LookupTableFind", "LookupTableSize", "HashTable", "Stack"),
+_ORDER_FREE = tuple(
+    "Assert If While Case StatefulPartitionedCall ReadFile Print ReadVariable ResourceGather TensorArray "
+    "LookupTableFind LookupTableSize HashTable Stack".split()
 )
 #: Ops so quick that a function of nothing else is done sooner than it is handed to another thread.
 _QUICK = frozenset(

@@ -155,7 +155,6 @@ class Pipeline:
             reading, progress = Reading(source.first_tag(number)), below.is_counted and self._resumed.get(source.key)
         if progress and number < progress.passes_over:
             needs_places = below.holds_more_than_order or (bool(below.held) and time.monotonic() < self._deadline)
-            self.kept_order &= needs_places or not below.held
             return reading._replace(rest_is_wanted=False, is_skipped=not needs_places)
         for on_pass in below.on_pass:
             on_pass(number - (progress.passes_over if progress else 0), source.count)
@@ -250,8 +249,6 @@ class Pipeline:
         self._resumed = {key: SourceProgress.from_json(each) for key, each in stored.items()}
         self._progress = {key: SourceProgress.from_json(each) for key, each in stored.items()}
         self._deadline = time.monotonic() + secs
-        #: Whether the examples that are left come in the order that they would have had.
-        self.kept_order = True
         self._pending: List[Any] = []
         #: Those that have been delivered in this session.
         self.examples = self._pending_count = 0

@@ -4,7 +4,7 @@ import collections
 import itertools
 import os
 import threading
-from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Deque, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from resilient_train._input.context import GuardSite, InputContext
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.file_sources import unread_fault, unread_part
 from resilient_train._input.reader import FileReader
+from resilient_train._input.states import States
 from resilient_train._tf import datasets, queues, tf
 from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.core import constant_value, outermost_graph
@@ -65,8 +66,7 @@ class QueueReader:
         self._marker, graph = new_name("reader") + "_", stock_read.graph if stock_read else outermost_graph()
         site = GuardSite(context, lambda: pairing.follow(graph, self._marker, getattr(stock_read, "name", "")), False)
         self._files = FileReader(context, site)
-        self._cursors: Dict[int, _Cursor] = {}
-        self._numbers = itertools.count()
+        self._cursors: States[_Cursor] = States(_MAX_SESSIONS)
         self._sessions = datasets.once_per_session(self._new_cursor)
 
     def read(self, queue: Any, name: Optional[str] = None) -> Any:
@@ -87,10 +87,7 @@ class QueueReader:
         return self._ask(_Cursor.reset).op
 
     def _new_cursor(self) -> Any:
-        number = next(self._numbers)
-        self._cursors[number] = _Cursor()
-        self._cursors.pop(number - _MAX_SESSIONS, None)
-        return np.int64(number)
+        return np.int64(self._cursors.add(_Cursor()))
 
     def _ask(self, question: Any) -> Any:
         def answer(number: int) -> Any:

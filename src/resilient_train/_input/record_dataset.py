@@ -5,8 +5,7 @@ one stops. Python also reads a file of which some records are to be left out, si
 """
 
 import functools
-import itertools
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Iterator, List, NamedTuple, Optional
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from resilient_train._input.header_scanner import HeaderScanner
 from resilient_train._input.pipeline import Pipeline, Reading
 from resilient_train._input.provenance import Source
 from resilient_train._input.reader import FileReader, NativeProgress, record_origin
+from resilient_train._input.states import States
 from resilient_train._tf import tf
 from resilient_train._tf.functions import Layout, after, py_call
 from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, int64
@@ -38,8 +38,7 @@ class RecordStream:
         self._pipeline, self._context, self._holds = pipeline, pipeline.context, bool(below.held)
         self._site = pipeline.add_site(functools.partial(record_origin, self._context), below)
         self._reader = FileReader(self._context, pipeline.site_of(self._site))
-        self._files: Dict[int, _OpenFile] = {}
-        self._numbers = itertools.count()
+        self._files: States[_OpenFile] = States(_MAX_OPEN_FILES)
 
     def of(self, path: Any) -> Stream:
         """For the body of a function."""
@@ -67,9 +66,7 @@ class RecordStream:
         if HAS_FAST_PATHS and reading.wants_all:
             scanner = HeaderScanner(source.name, self._context.policy.max_record_bytes, source.offsets)
         self._context.open_file(source.name)
-        number = next(self._numbers)
-        self._files[number] = _OpenFile(source, reading, scanner)
-        self._files.pop(number - _MAX_OPEN_FILES, None)  # Of iterators that were dropped.
+        number = self._files.add(_OpenFile(source, reading, scanner))
         return [np.int64(value) for value in (number, reading.first_tag, scanner.batch_size if scanner else 1)]
 
     def _turns(self, number: int) -> Iterator[List[Any]]:

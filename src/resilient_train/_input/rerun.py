@@ -50,7 +50,6 @@ class ExampleRerunner:
             captured = values[len(self._inputs.types) :]
             if self._captured is None or not all(map(np.array_equal, captured, self._captured)):
                 self._captured = list(captured)
-                self._session.close()  # A table is filled once in a session.
                 self._open()
             error = calls.error_of(self._step)
             self._values = ()
@@ -77,9 +76,10 @@ class ExampleRerunner:
                     stream, 0, unseeded=True
                 )
             self._initializer, self._next = calls.iterate(stream.map(lambda *_: [0]))
-        self._session = calls.side_session(self._graph)
 
     def _open(self) -> None:
+        if self._session is not None:  # A table is filled once in a session.
+            self._session.close()
         self._session = calls.side_session(self._graph)
         self._session.run(self._initializer)  # It takes seconds for a large function.
         self._step = calls.runner(self._session, self._next[0].op)

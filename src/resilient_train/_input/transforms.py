@@ -50,7 +50,6 @@ class Rewriter:
     def above(self, node: Node, below: Downstream) -> Downstream:
         """What lies below the op's inputs."""
         row = row_of(node.kind)
-        below = below if row.passes_placeholders else below.without_placeholders()
         keeps_order = row.position is not Position.ORDER or self.pipeline.outline.is_deterministic
         below = below.depending(row.position if keeps_order else None, describe_op(node.kind))
         below = below if row.passes_placeholders else below.without_placeholders()
@@ -76,7 +75,7 @@ class Rewriter:
             raise TypeError("The elements of {} are not known.".format(node.op or "a dataset"))
         self._lose_identity(node, below)
         stream = Stream(node.stock(), node.layout or below.layout)
-        return Rows.untagged(stream)._replace(may_fail=True, shapes_may_differ=True, has_datasets=_has_windows(node))
+        return Rows.untagged(stream)._replace(may_fail=True, shapes_may_differ=True, has_datasets=node.has_windows)
 
     def forgotten(self, node: Node, below: Downstream) -> Rows:
         """The op as it is, on the user's elements."""
@@ -173,10 +172,6 @@ class Rewriter:
 
     def mapped_and_batched(self, node: Node, below: Downstream) -> Rows:
         return self.batched(node, below, source=node.as_map())
-
-
-def _has_windows(node: Node) -> bool:
-    return bool(node.layout and tf.variant in node.layout.types and any(each.kind == "Window" for each in node.walk()))
 
 
 def _each(kinds: Sequence[str], build: Callable[..., Rows]) -> Dict[str, Callable[..., Rows]]:

@@ -70,6 +70,11 @@ class Node(NamedTuple):
     def upstream(self) -> List["Node"]:
         return [each for values in self.inputs.values() for each in values if isinstance(each, Node)]
 
+    @property
+    def has_windows(self) -> bool:
+        """Whether its elements may hold the datasets that ``window`` makes."""
+        return bool(self.layout and tf.variant in self.layout.types and any(n.kind == "Window" for n in self.walk()))
+
     def walk(self) -> Iterator["Node"]:
         yield self
         for node in self.upstream:
