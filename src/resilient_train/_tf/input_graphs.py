@@ -7,6 +7,8 @@ from typing import Any, Dict, Iterator, List, Optional
 import numpy as np
 
 from resilient_train._tf.core import tf
+from resilient_train._tf.function_defs import node_name
+from resilient_train._tf.functions import PY_FUNC_OPS
 
 Nodes = Dict[str, Any]
 
@@ -20,15 +22,10 @@ _FOLLOWERS = re.compile(
 _KEEPERS = re.compile(r"(Identity|Reshape|RandomShuffle|(Shuffle|Repeat|Prefetch|Shard|Cache|Options)Dataset(V\d)?)$")
 #: Each opens the files in its first input.
 _OPENERS = re.compile(r"(TFRecord|TextLine|FixedLengthRecord|(Experimental)?CSV)Dataset(V\d)?$|ReadFile$")
-_PY_FUNCS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
-
-
-def _name(reference: str) -> str:
-    return reference.lstrip("^").partition(":")[0]
 
 
 def _constant(nodes: Nodes, reference: str) -> Any:
-    node = nodes.get(_name(reference))
+    node = nodes.get(node_name(reference))
     return tf.make_ndarray(node.attr["value"].tensor) if node is not None and node.op == "Const" else None
 
 
@@ -50,7 +47,7 @@ class InputGraph:
     @property
     def runs_python(self) -> bool:
         """Python code can end any input, by raising ``StopIteration``."""
-        return any(node.op in _PY_FUNCS for _, node in self._all())
+        return any(node.op in PY_FUNC_OPS for _, node in self._all())
 
     @property
     def may_be_endless(self) -> bool:
@@ -75,7 +72,9 @@ class InputGraph:
     def _is_endless(self, nodes: Nodes, node: Any) -> bool:
         if node is None or self._repeats_for_ever(nodes, node):
             return node is not None
-        inputs = (self._is_endless(nodes, nodes.get(_name(each))) for each in node.input if not each.startswith("^"))
+        inputs = (
+            self._is_endless(nodes, nodes.get(node_name(each))) for each in node.input if not each.startswith("^")
+        )
         if node.op in ("ZipDataset", "ConcatenateDataset"):
             return all(inputs) if node.op == "ZipDataset" else any(inputs)
         if node.op == "TakeDataset" and _constant(nodes, node.input[1]) != -1:
@@ -83,7 +82,9 @@ class InputGraph:
         if node.op == "OneShotIterator" or "FlatMap" in node.op or "Interleave" in node.op:
             for name in self._called(node):
                 body = self._bodies[name]
-                if any(self._is_endless(body, body.get(_name(each))) for each in self._functions[name].ret.values()):
+                if any(
+                    self._is_endless(body, body.get(node_name(each))) for each in self._functions[name].ret.values()
+                ):
                     return True
         return (node.op == "MakeIterator" or bool(_FOLLOWERS.match(node.op))) and next(inputs, False)
 
@@ -106,9 +107,9 @@ class InputGraph:
             elif node.op.startswith("InitializeTableFromTextFile"):
                 found += self._strings(nodes, node.input[1])
             elif node.op.startswith("ReaderRead"):
-                queue = _name(node.input[1])
+                queue = node_name(node.input[1])
                 for each in nodes.values():
-                    if each.op.startswith("QueueEnqueueMany") and _name(each.input[0]) == queue:
+                    if each.op.startswith("QueueEnqueueMany") and node_name(each.input[0]) == queue:
                         found += self._strings(nodes, each.input[1])
             elif "Dataset" in node.op:
                 for index in (index for name in self._called(node) for index in self._opened_arguments(name)):
@@ -122,14 +123,14 @@ class InputGraph:
             nested = [index for name in self._called(node) for index in self._opened_arguments(name)]
             for index in [0] if _OPENERS.match(node.op) else nested if "Dataset" in node.op else []:
                 source = self._source(body, node.input[0], index)
-                if source is not None and _name(source) in arguments:
-                    yield arguments.index(_name(source))
+                if source is not None and node_name(source) in arguments:
+                    yield arguments.index(node_name(source))
 
     @staticmethod
     def _source(nodes: Nodes, reference: str, index: int) -> Optional[str]:
         """The tensor whose values a tensor has, or one component of a dataset."""
-        while _name(reference) in nodes:
-            node = nodes[_name(reference)]
+        while node_name(reference) in nodes:
+            node = nodes[node_name(reference)]
             if node.op in ("TensorSliceDataset", "TensorDataset"):
                 if index >= len(node.input):
                     return None

@@ -297,9 +297,6 @@ class Counter:
         """Returns the new value."""
         return tf.reshape(self._inplace.inplace_add(self._cell, [0], tf.reshape(int64(amount), [1])), [])
 
-    def reset(self) -> Any:
-        return self._inplace.inplace_update(self._cell, [0], int64([0]))
-
 
 class Stage:
     """Holds rows of tensors by key, without a copy, for all functions of a session."""
