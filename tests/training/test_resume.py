@@ -146,12 +146,39 @@ def test_the_lock_of_a_cache_that_an_earlier_launch_left_is_removed(tmp_path):
 
 
 @pytest.mark.tf14
-def test_a_queue_goes_on_roughly_and_says_so(tmp_path):
+def test_a_queue_with_one_thread_goes_on_with_the_same_batches(tmp_path):
     input_fn = queue_input([write_records(tmp_path / "a.rec", range(40))], threads=1)
+    LOOPS["estimator"](Job(tmp_path / "clean", input_fn))
+    LOOPS["estimator"](Job(tmp_path, input_fn, save_every=2, after_step={5: unavailable()}))
+    (event,) = rt.load_report(tmp_path).of_kind("input_resumed")
+    assert (event.details["how"], event.details["exact"]) == ("left_out", True)
+    assert seen(tmp_path) == all_but(40)
+    assert stored(tmp_path, "weights").tobytes() == stored(tmp_path / "clean", "weights").tobytes()
+
+
+@pytest.mark.thorough
+def test_queues_whose_examples_have_no_identity_go_on_roughly_and_say_so(tmp_path):
+    def input_fn():
+        ids = [tf.train.range_input_producer(40, 1, shuffle=False).dequeue() for _ in range(2)]
+        return tf.train.batch({"id": tf.cast(ids[0], tf.int64), "mean": tf.cast(ids[1], tf.float32) / 40}, 4)
+
     LOOPS["estimator"](Job(tmp_path, input_fn, save_every=2, after_step={5: unavailable()}))
     (event,) = rt.load_report(tmp_path).of_kind("input_resumed")
     assert "roughly" in event.message
     assert seen(tmp_path) == all_but(40)
+
+
+@pytest.mark.thorough
+def test_a_resume_that_has_lost_the_order_does_not_claim_to_be_exact(tmp_path):
+    def input_fn():
+        return tf.data.Dataset.range(8).repeat(3).shuffle(5, seed=1).map(lambda n: {"id": n, "mean": 0.5}).batch(1)
+
+    job = Job(tmp_path, input_fn, save_every=2, after_step={21: unavailable()})
+    LOOPS["estimator"](job, FAST.replace(max_catch_up_secs=1e-9))
+    report = rt.load_report(tmp_path)
+    assert [event.details["exact"] for event in report.of_kind("input_resumed")] == [False]
+    assert "another order" in report.of_kind("warning")[0].message
+    assert seen(tmp_path) == sorted(3 * all_but(8))
 
 
 @pytest.mark.thorough

@@ -60,6 +60,7 @@ class BadExampleHandler:
         origins_of: Optional[Callable[[int], List[Origin]]],
         values: Sequence[Any],
         keeps: bool,
+        try_rows: Optional[Callable[[List[int]], Optional[BaseException]]] = None,
     ) -> Generator[None, None, List[int]]:
         """The same for work on a batch. Returns the rows that are sound, if it is known which.
 
@@ -69,12 +70,15 @@ class BadExampleHandler:
             origins_of: For a row. None if the batch cannot be run in parts.
             values: As ``error_for`` takes them.
             keeps: Whether the caller can make use of the sound rows.
+            try_rows: Runs the work on some rows, where the rerunner's own way would have an effect.
         """
         element = self.rerunner.element_of(values)
         batch = identify([], element, "batch {:,} of the input".format(serial + 1))
         error = yield from self._second_looks(batch, values)
 
         def error_with(rows: List[int]) -> Optional[BaseException]:
+            if try_rows:
+                return try_rows(rows)
             return self.rerunner.error_for([value[rows] for value in element] + list(values[len(element) :]))
 
         guilty = culprits(size, lambda rows: error_with(rows) is not None) if origins_of and size > 1 else []

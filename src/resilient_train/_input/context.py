@@ -99,6 +99,8 @@ class InputContext:
         self._has_own_policy = False
         #: One for each guarded dataset.
         self.pipelines: List[Any] = []
+        #: Is told of a session before each of its queue runners starts.
+        self.before_runner: Callable[[Any], None] = lambda session: None
         self.left_out = LeftOut(self, self._count_left_out)
         self._blamed: Set[str] = set()
         self.mode = "train"
@@ -153,7 +155,9 @@ class InputContext:
     def pipeline_of(self, pull: Any) -> Any:
         """The pipeline whose last delivery is what ``pull`` has given. None if a buffer is in between."""
         names = list(datasets_behind(pull, lambda kind: row_of(kind).is_annotation))
-        return next((each for each in self.pipelines if any(each.marker in name for name in names)), None)
+        return next(
+            (each for each in self.pipelines if not each.is_queued and any(each.marker in name for name in names)), None
+        )
 
     @property
     def last_stop(self) -> Optional[BaseException]:

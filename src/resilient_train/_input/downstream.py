@@ -6,6 +6,8 @@ from resilient_train._input.dataset_ops import Position
 
 #: What is decided by position, and where, as in ``(Position.SPLIT, "Dataset.take")``.
 Dependence = Tuple[Position, str]
+#: An example stays in a shuffle's buffer for so many times its size with a chance of one in 10 ** 17.
+WAIT_PER_PLACE = 40
 
 
 class Downstream(NamedTuple):

@@ -24,7 +24,7 @@ _QUICK = frozenset(
     "Sub".split()
 )
 #: Ops that leave each row of a batch where it is, as long as the batch keeps its length.
-_ROW_WISE = _QUICK.difference(["StridedSlice", "Pack"]) | frozenset(
+ROW_WISE = _QUICK.difference(["StridedSlice", "Pack"]) | frozenset(
     "Assert LookupTableFindV2 Log Maximum Minimum SerializeManySparse SerializeSparse DeserializeSparse SparseToDense "
     "StringToHashBucketFast".split()
 )
@@ -79,7 +79,7 @@ class UserFunction(NamedTuple):
 
     @property
     def keeps_rows_in_place(self) -> bool:
-        return self.ops <= _ROW_WISE or self.keeps_input
+        return self.ops <= ROW_WISE or self.keeps_input
 
     @property
     def makes_datasets(self) -> bool:

@@ -1,4 +1,4 @@
-"""The Python side of one guarded iterator: it opens each pass over a source, and sees each delivery."""
+"""The Python side of one iterator or chain of queues: it opens each pass over a source, and sees each delivery."""
 
 import collections
 import contextlib
@@ -6,19 +6,20 @@ import os
 import random
 import threading
 import time
-from typing import Any, Callable, Counter, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Counter, Deque, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from resilient_train._input import pairing
 from resilient_train._input.context import Fault, GuardSite, InputContext
 from resilient_train._input.dataset_ops import Position
-from resilient_train._input.downstream import Downstream
+from resilient_train._input.downstream import WAIT_PER_PLACE, Downstream
 from resilient_train._input.outline import Outline
 from resilient_train._input.provenance import MAX_INDEX, MAX_OPEN_PASSES, Origin, Source, TagForm, locate_tag
 from resilient_train._input.trained import SourceProgress
 from resilient_train._ledger import content_key
 from resilient_train._text import printable
+from resilient_train._tf.attached import attached
 from resilient_train._tf.core import outermost_graph
 from resilient_train._tf.function_defs import new_name
 from resilient_train._user_files import file_system
@@ -54,6 +55,24 @@ class Reading(NamedTuple):
         return np.append(known, np.full(count - len(known), self.rest_is_wanted))
 
 
+class Delivery(NamedTuple):
+    """Where a step takes its batch from a pipeline."""
+
+    pipeline: "Pipeline"
+    #: Holds the last batch behind its tags, if that can be kept.
+    stage: Any
+    device: str
+    feature_names: List[str]
+
+
+def delivery_at(context: InputContext, pull: Any) -> Optional[Delivery]:
+    """None if the examples that ``pull`` gives have no identity."""
+    pipeline = context.pipeline_of(pull)
+    if pipeline is None:
+        return attached(pull, Delivery)
+    return Delivery(pipeline, pipeline.last_delivery, pull.inputs[0].device or "/cpu:0", pipeline.feature_names)
+
+
 class Pipeline:
     def __init__(self, context: InputContext, outline: Outline) -> None:
         self.context, self.outline = context, outline
@@ -69,6 +88,10 @@ class Pipeline:
         self.form: Optional[TagForm] = None
         self.last_delivery: Any = None
         self.feature_names: List[str] = []
+        #: Whether it ends in queues. The tags that its iterator gives are then handed on to their runners.
+        self.is_queued = False
+        self.handed_on: Optional[Deque[Any]] = None
+        self._queued_wait = 0
         self.deliveries = self.largest_batch = 0
         #: Whether it has been started in this session.
         self.has_begun = False
@@ -80,6 +103,7 @@ class Pipeline:
         self._by_name: Dict[Tuple[int, str], Source] = {}
         self._seed = _SEEDS.getrandbits(62)
         self._is_tracked = False
+        self._on_late: Callable[[], None] = lambda: None
         self._reset({}, 0)
 
     def guard_site(self, below: Downstream) -> GuardSite:
@@ -92,6 +116,10 @@ class Pipeline:
 
     def cannot_follow(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
+
+    def go_through_queues(self, shuffled: int) -> None:
+        """``shuffled`` is the capacity of those that shuffle."""
+        self.is_queued, self._queued_wait = True, WAIT_PER_PLACE * shuffled
 
     def add_site(self, locate: Locate, below: Downstream) -> int:
         """For an op that numbers examples."""
@@ -155,6 +183,8 @@ class Pipeline:
             reading, progress = Reading(source.first_tag(number)), below.is_counted and self._resumed.get(source.key)
         if progress and number < progress.passes_over:
             needs_places = below.holds_more_than_order or (bool(below.held) and time.monotonic() < self._deadline)
+            if below.held and not needs_places:
+                self._on_late()
             return reading._replace(rest_is_wanted=False, is_skipped=not needs_places)
         for on_pass in below.on_pass:
             on_pass(number - (progress.passes_over if progress else 0), source.count)
@@ -178,6 +208,12 @@ class Pipeline:
         return Reading(0, _without(wanted, self.context.left_out.meet(source, index, self._sites[site][1])))
 
     def deliver(self, tags: Any) -> Any:
+        if self.handed_on is None:
+            return self.count(tags)
+        self.handed_on.append(np.array(tags))
+        return np.int64(0)
+
+    def count(self, tags: Any) -> Any:
         self.deliveries += 1
         count = len(tags) if self.form and self.form.is_batched else 1
         self.context.budget.delivered += count
@@ -218,13 +254,20 @@ class Pipeline:
             self.has_begun = self._is_tracked = False
             self._reset({}, 0)
 
-    def track(self, stored: Optional[Dict[str, Any]], leaves_out: bool, secs: float = 0) -> None:
+    def track(
+        self,
+        stored: Optional[Dict[str, Any]],
+        leaves_out: bool,
+        secs: float = 0,
+        on_late: Callable[[], None] = lambda: None,
+    ) -> None:
         """From now on, notes what is delivered. ``stored`` is from ``trained``.
 
-        With ``leaves_out``, what is stored is left out. Past ``secs``, no more places are held for the order's sake.
+        With ``leaves_out``, what is stored is left out. Past ``secs``, no more places are held for the order's sake,
+        and ``on_late`` is called.
         """
         with self._lock:
-            self._is_tracked = True
+            self._is_tracked, self._on_late = True, on_late
             if stored:
                 self._seed = int(stored["seed"])
             if stored and leaves_out:
@@ -276,7 +319,7 @@ class Pipeline:
             self.context.ledger.warn_once(message.format(printable(source.name) if progress else "The data in memory"))
 
     def _long_ago(self, source: Source) -> int:
-        return self._clocks[source.site] - self._sites[source.site][2].wait - _USUAL_WAIT
+        return self._clocks[source.site] - self._sites[source.site][2].wait - self._queued_wait - _USUAL_WAIT
 
     def _commit(self) -> None:
         if not (self._pending and self.form):

@@ -12,7 +12,9 @@ from resilient_train._input import pairing
 from resilient_train._input.context import GuardSite, InputContext
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.file_sources import unread_fault, unread_part
-from resilient_train._input.reader import FileReader
+from resilient_train._input.pipeline import Reading
+from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Source
+from resilient_train._input.reader import FileReader, NativeProgress
 from resilient_train._input.states import States
 from resilient_train._tf import datasets, queues, tf
 from resilient_train._tf.attached import attach, attached, attached_or_new
@@ -23,12 +25,16 @@ from resilient_train._tf.graphs import OWN_PULL, in_control_flow, unfinalized
 
 _MAX_SESSIONS = 16
 
-#: Gets a session, and gives what one thread calls for each read.
-DirectRead = Callable[[Any], Callable[[], List[Any]]]
+#: A key, a record and its tag.
+_Found = Tuple[bytes, bytes, int]
 
 
-class _Direct(NamedTuple):
-    read: DirectRead
+class DirectRead(NamedTuple):
+    #: Gets a session, and gives what one thread calls for the keys, the records and the tags of each read.
+    in_session: Callable[[Any], Callable[[], List[Any]]]
+    reader: "QueueReader"
+    file_queue: Any
+    as_vectors: bool
 
 
 class _Cursor:
@@ -36,7 +42,7 @@ class _Cursor:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.files: Deque[Iterator[Tuple[bytes, bytes]]] = collections.deque()
+        self.files: Deque[Iterator[_Found]] = collections.deque()
         self.records_produced = self.files_completed = 0
 
     def reset(self) -> int:
@@ -45,8 +51,8 @@ class _Cursor:
             self.records_produced = self.files_completed = 0
         return 0
 
-    def take(self, count: int) -> List[Tuple[bytes, bytes]]:
-        """Up to ``count`` keys and records of one file. Nothing means that it needs a further file."""
+    def take(self, count: int) -> List[_Found]:
+        """Up to ``count`` records of one file. Nothing means that it needs a further file."""
         with self.lock:
             while self.files:
                 found = list(itertools.islice(self.files[0], count))
@@ -67,6 +73,8 @@ class QueueReader:
         site = GuardSite(context, lambda: pairing.follow(graph, self._marker, getattr(stock_read, "name", "")), False)
         self._files = FileReader(context, site)
         self._cursors: States[_Cursor] = States(_MAX_SESSIONS)
+        #: Is set if a pipeline numbers the records.
+        self.open_file: Optional[Callable[[bytes], Tuple[Source, Reading]]] = None
         self._sessions = datasets.once_per_session(self._new_cursor)
 
     def read(self, queue: Any, name: Optional[str] = None) -> Any:
@@ -95,27 +103,37 @@ class QueueReader:
 
         return py_call(answer, [self._sessions.get_next()], Layout.scalars(tf.int64))[0]
 
-    def _records(self, path: bytes) -> Iterator[Tuple[bytes, bytes]]:
-        for batch in filter(None, self._files.batches(os.fsdecode(path))):
-            for offset, record in zip(batch.offsets, batch.records):
-                yield b"%s:%d" % (path, offset), record
+    def _records(self, path: bytes) -> Iterator[_Found]:
+        source, reading = self.open_file(path) if self.open_file else (None, Reading(-2 * MAX_INDEX))
+        if not reading.rest_is_wanted:
+            return
+        index, offset = source.known_offset(np.append(reading.wanted, True).argmax().item()) if source else (0, 0)
+        for batch in self._files.batches(os.fsdecode(path), NativeProgress(last_start=offset)):
+            if batch and source:
+                source.offsets[index] = batch.offsets[0]
+            for row in np.flatnonzero(reading.wants(index, len(batch.records))).tolist() if batch else ():
+                assert batch
+                yield b"%s:%d" % (path, batch.offsets[row]), batch.records[row], reading.first_tag + index + row
+            index += len(batch.records) if batch else 1
+        if source:
+            source.count = index
 
     def _take(self, number: int, wanted: int, as_vectors: bool, path: Optional[bytes] = None) -> List[Any]:
-        """Whether a further file is needed, the keys and the records."""
+        """Whether a further file is needed, the keys, the records and their tags."""
         self._context.check()
         cursor = self._cursors[number]
         if path is not None:
             cursor.files.append(self._records(path))
         found = cursor.take(int(wanted))
         if not as_vectors:
-            return [not found, *(found[0] if found else (b"", b""))]
-        table = np.empty((2, len(found)), object)
+            return [not found, *(found[0] if found else (b"", b"", UNKNOWN))]
+        table = np.empty((3, len(found)), object)
         table[:] = list(zip(*found)) if found else b""
-        return [not found, *table]
+        return [not found, table[0], table[1], table[2].astype(np.int64)]
 
     def _read(self, queue: Any, count: Any, shape: List[None], name: Optional[str]) -> Any:
         def take(number: int, wanted: int, *path: bytes) -> List[Any]:
-            needs_file, *values = self._take(number, wanted, bool(shape), *path)
+            needs_file, *values, _ = self._take(number, wanted, bool(shape), *path)
             return [np.bool_(needs_file)] + [np.array(value, object) for value in values]
 
         layout = Layout([tf.bool, tf.string, tf.string], [tf.TensorShape(s) for s in ([], shape, shape)])
@@ -149,7 +167,7 @@ class QueueReader:
 
             return read
 
-        attach(op, _Direct, _Direct(in_session))
+        attach(op, DirectRead, DirectRead(in_session, self, getattr(queue, "queue_ref", queue), as_vectors))
 
 
 def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
@@ -158,12 +176,11 @@ def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
     That saves a queue runner one of its two runs, and gets a stock reader in a finished graph its salvage.
     """
     stock = queues.stock_record_read(op)
-    if stock and not attached(op, _Direct):
+    if stock and not attached(op, DirectRead):
         with unfinalized(op.graph), op.graph.as_default(), tf.device(op.device):
             reader = attached_or_new(stock.reader, QueueReader, lambda: QueueReader(context, op))
             reader.offer_directly(op, stock.queue, 1 if stock.up_to is None else stock.up_to, stock.up_to is not None)
-    direct = attached(op, _Direct)
-    return direct.read if direct else None
+    return attached(op, DirectRead)
 
 
 def name_cut_files(context: InputContext, op: Any) -> None:

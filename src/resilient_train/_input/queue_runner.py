@@ -4,12 +4,12 @@ The op runs in two halves: first all that takes from a reader, a queue or an ite
 what was taken. So a failure drops a whole tuple, its values are known, and it can be tried again.
 """
 
-import collections
 import contextlib
+import functools
 import itertools
 import os
 import threading
-from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -19,31 +19,39 @@ from resilient_train._input.bad_examples import BadExampleHandler, EndOfData, ba
 from resilient_train._input.context import GuardSite, InputContext
 from resilient_train._input.counted_queues import CountedQueues
 from resilient_train._input.downstream import Downstream
+from resilient_train._input.halves import Halves
 from resilient_train._input.provenance import Origin
 from resilient_train._input.queue_reader import direct_read, name_cut_files
 from resilient_train._input.reader import record_at
 from resilient_train._input.rerun import PythonErrors
-from resilient_train._tf import calls, graphs, sessions, tf
-from resilient_train._tf.attached import attached_or_new, wrap_method
-from resilient_train._tf.dataset_graph import seeds_of
-from resilient_train._tf.functions import fits_py_func
+from resilient_train._tf import calls, graphs, queues, sessions, tf
+from resilient_train._tf.attached import attached, attached_or_new, wrap_method
+from resilient_train._tf.tagged_queues import takes_many
 
 #: A queue runner's examples are counted apart from those of the readers and the dataset guards.
 _levels = itertools.count(1000, 2)
-_PLUMBING = ("Const", "Identity", "NoOp", "QueueEnqueue", "FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue")
-_WRITES = ("Assign", "Apply", "Scatter", "Accumulator")
 
 
 class _QueueClosed(BaseException):
     """Gets TensorFlow's error for the end of a session past the handler."""
 
 
+class Tagging(NamedTuple):
+    """Is attached to an enqueue op whose examples have an identity."""
+
+    #: A ``QueueSource``, and the tensor that takes its tags.
+    source: Any
+    tags: Any
+    #: Of the op whose place it has taken.
+    halves: Halves
+
+
 class _Work:
     """The second half of the op, in the form in which the handler takes a retry."""
 
-    def __init__(self, context: InputContext, op: Any, sources: List[Any], draws: int, ops: List[Any]) -> None:
-        """The first ``draws`` of ``sources`` are random numbers, and no part of the example."""
-        self._context, self._draws = context, draws
+    def __init__(self, context: InputContext, op: Any, sources: List[Any], length: int, ops: List[Any]) -> None:
+        """The first ``length`` of ``sources`` are the example. Its tags and random numbers may follow."""
+        self._context, self._length = context, length
         self.python = PythonErrors(op.graph, [each.node_def for each in ops], ends_on_stop=True)
         self.reads_files = any(each.type == "ReadFile" for each in ops)
         self.thread = threading.local()
@@ -54,8 +62,19 @@ class _Work:
         """Is called by each thread, before it does any work."""
         self.thread.session, self.thread.run = session, calls.runner(session, self._op, self._sources)
 
+    @contextlib.contextmanager
+    def without_enqueue(self) -> Iterator[None]:
+        """For this thread."""
+        run, goals = self.thread.run, [tensor for tensor in list(self._op.inputs)[1:] if tensor not in self._sources]
+        runs = [calls.runner(self.thread.session, tensor.op, self._sources) for tensor in goals]
+        self.thread.run = lambda *values: [each(*values) for each in runs]
+        try:
+            yield
+        finally:
+            self.thread.run = run
+
     def element_of(self, values: Sequence[Any]) -> Sequence[Any]:
-        return [value for value in values[self._draws :] if not self._as_key(value)]
+        return [value for value in values[: self._length] if not self._as_key(value)]
 
     def error_for(self, values: Sequence[Any]) -> Optional[BaseException]:
         error = calls.error_of(self.thread.run, *values)
@@ -84,21 +103,22 @@ class _Work:
 class GuardedEnqueue:
     """One enqueue op, for all its threads and sessions."""
 
-    def __init__(self, context: InputContext, op: Any, pulls: List[Any], ops: List[Any]) -> None:
-        direct = {pull: direct_read(context, pull) for pull in pulls}
-        self._context, self._pulls = context, [pull for pull in pulls if not direct[pull]]
-        self._draws = _shared_draws(op, ops)
-        self._reads = [read for read in direct.values() if read]
-        in_order = self._pulls + [pull for pull in pulls if direct[pull]]
+    def __init__(self, context: InputContext, op: Any, halves: Halves) -> None:
+        tagging, pulls = attached(op, Tagging), halves.pulls
+        self._context, self._op, self._source = context, op, tagging and tagging.source
+        self._draws = halves.shared_draws()
+        self._direct = {pull: read for pull in pulls for read in [direct_read(context, pull)] if read}
+        self._pulls = [pull for pull in pulls if pull not in self._direct]
+        taken = [tensor for pull in self._pulls + list(self._direct) for tensor in pull.outputs]
+        self._length = len(taken)
         self._work = _Work(
-            context, op, self._draws + [t for pull in in_order for t in pull.outputs], len(self._draws), ops
+            context, op, taken + ([tagging.tags] if tagging else []) + self._draws, len(taken), halves.ops
         )
-        batched = any(
-            pull.type.startswith(("QueueDequeueMany", "QueueDequeueUpTo", "ReaderReadUpTo")) for pull in pulls
-        )
-        own = [pull for pull in pulls if direct[pull] or graphs.OWN_PULL in pull.name]
-        batched |= any(pull.outputs[0].shape.ndims for pull in own)
-        self._is_batched = batched
+        own = [pull for pull in pulls if pull in self._direct or graphs.OWN_PULL in pull.name]
+        self._is_batched = any(map(takes_many, pulls)) or any(pull.outputs[0].shape.ndims for pull in own)
+
+        self._takes_any_length = not any(tensor.shape[:1].is_fully_defined() for tensor in taken)
+        self._rows_can_wait = all(tensor.shape[1:].is_fully_defined() for tensor in taken if tensor.shape.ndims != 0)
 
         def follow() -> Downstream:
             return pairing.follow(op.graph, "", op.name)._replace(counted_in=CountedQueues.before(op))
@@ -109,40 +129,36 @@ class GuardedEnqueue:
     @classmethod
     def of(cls, context: InputContext, op: Any) -> Optional["GuardedEnqueue"]:
         """None for an op that has no example to fail on, or cannot be cut in two."""
-        found = graphs.ops_before([op], graphs.is_pull)
-        pulls = [each for each in found if graphs.is_pull(each)]
-        ops = [each for each in found if not graphs.is_pull(each)]
-        for pull in pulls:
+        tagging = attached(op, Tagging)
+        halves = tagging.halves if tagging else Halves.of(op)
+        for pull in halves.pulls:
             name_cut_files(context, pull)
-        has_work = not all(each.type.startswith(_PLUMBING) for each in ops)
-        if not (pulls and (has_work or any(direct_read(context, pull) for pull in pulls))):
+        is_read_here = any(
+            direct_read(context, pull) or (tagging and not pull.type.startswith("QueueDequeue"))
+            for pull in halves.pulls
+        )
+        if not (halves.pulls and (halves.has_work or is_read_here)):
             return None
-        can_feed = all(fits_py_func(tensor) for pull in pulls for tensor in pull.outputs)
-        is_awaited = any(graphs.is_pull(before) for each in ops for before in each.control_inputs)
-        if any(word in each.type for each in ops for word in _WRITES if not each.type.startswith("TensorArray")):
-            why = "changes variables"
-        elif is_awaited or not can_feed or any(map(graphs.in_control_flow, pulls)):
-            why = "reads under a condition or in a loop, or reads values that cannot be fed"
-        else:
-            return cls(context, op, pulls, ops)
+        why = halves.why_not_cut()
+        if not why:
+            return cls(context, op, halves)
         message = "The queue runner of {} {}, so it is not guarded: an error in it stops the run."
         context.ledger.warn_once(message.format(op.name, why))
         return None
 
     def in_session(self, session: Any) -> Callable[[], None]:
         """What one thread calls again and again."""
-        tensors = self._draws + [tensor for pull in self._pulls for tensor in pull.outputs]
-        take = session.make_callable(tensors) if tensors else list
-        reads: List[Callable[[], List[Any]]] = []
+        takes: List[Callable[[], List[Any]]] = []
 
         def enqueue() -> None:
             if getattr(self._work.thread, "session", None) is not session:
                 self._work.enter(session)
-                reads[:] = [read(session) for read in self._reads]
-            values = self._take(take) + [value for read in reads for value in read()]
+                takes[:] = self._takes(session)
+                self._work.thread.waiting = []
+            values = self._after_waiting(takes)
             try:
                 self._context.check()
-                serial = self._handler.admit(1, batch_size_of(values) if self._is_batched else None)
+                serial = self._handler.admit(1, batch_size_of(values[: self._length]) if self._is_batched else None)
                 if self._work.error_for(values) is not None:
                     self._deal_with(serial, values)
             except EndOfData:
@@ -152,12 +168,38 @@ class GuardedEnqueue:
 
         return enqueue
 
+    def _takes(self, session: Any) -> List[Callable[[], List[Any]]]:
+        draw = [session.make_callable(self._draws)] if self._draws else []
+        if self._source:
+            return [functools.partial(self._take, self._source.in_session(session)), *draw]
+        tensors = [tensor for pull in self._pulls for tensor in pull.outputs]
+        takes: List[Any] = [functools.partial(self._take, session.make_callable(tensors))] if tensors else []
+        reads = [direct.in_session(session) for direct in self._direct.values()]
+        return takes + [functools.partial(lambda read: read()[:2], read) for read in reads] + draw
+
+    def _after_waiting(self, takes: List[Callable[[], List[Any]]]) -> List[Any]:
+        """The sound rows of a batch that has failed come first in the next."""
+        thread = self._work.thread
+        waiting, thread.waiting = thread.waiting, []
+        try:
+            values = [value for take in takes for value in take()]
+        except tf.errors.OutOfRangeError:
+            if waiting and self._takes_any_length:
+                return waiting
+            raise
+        if not waiting:
+            return values
+        count, size = self._length + bool(self._source), len(values[0])
+        rows = [np.concatenate(pair) for pair in zip(waiting, values[:count])]
+        thread.waiting = [each[size:] for each in rows] + values[count:]
+        return [each[:size] for each in rows] + values[count:]
+
     def _take(self, take: Callable[[], List[Any]]) -> List[Any]:
         try:
             return take()
         except tf.errors.OpError as error:
             self._context.check()
-            if len(self._pulls) > 1 or not self._pulls[0].type.startswith("ReaderRead"):
+            if len(self._pulls) != 1 or not self._pulls[0].type.startswith("ReaderRead"):
                 raise
             pending = [error]
 
@@ -170,34 +212,83 @@ class GuardedEnqueue:
 
     def _deal_with(self, serial: int, values: List[Any]) -> None:
         if self._is_batched:
-            verdicts: Any = self._handler.batch_verdicts(serial, batch_size_of(values), None, values, False)
-        else:
-            verdicts = self._handler.verdicts(serial, [self._work.origin_of(values)], values)
+            return self._deal_with_batch(serial, values)
+        origins = self._origins(values[self._length]) if self._source and not self._source.form.is_batched else []
+        is_telling = any(origin.path or origin.texts for origin in origins)
+        verdicts = self._handler.verdicts(serial, origins if is_telling else [self._work.origin_of(values)], values)
         with contextlib.closing(verdicts):
             next(verdicts, None)  # A retry that passes has enqueued the example.
 
+    def _deal_with_batch(self, serial: int, values: List[Any]) -> None:
+        """Its sound rows are enqueued at once if the queue takes any number of them, and otherwise with the next."""
+        count, size = self._length + bool(self._source), batch_size_of(values[: self._length])
+        is_plain = self._op.type.startswith("QueueEnqueue") and all(np.shape(v)[:1] == (size,) for v in values[:count])
 
-def _shared_draws(enqueue: Any, ops: List[Any]) -> List[Any]:
-    """The random numbers that have a twin with the same seeds. They are drawn first, so that a skip spends both."""
-    seeds = collections.Counter(seeds_of(op.node_def) for op in ops)
-    twins = [op for op in ops if seeds_of(op.node_def) and seeds[seeds_of(op.node_def)] > 1]
-    return [
-        op.outputs[0]
-        for op in twins
-        if enqueue.graph.is_feedable(op.outputs[0])
-        and not (graphs.in_control_flow(op) or any(map(graphs.is_pull, graphs.ops_before([op]))))
-    ]
+        def origins_of(row: int) -> List[Origin]:
+            return self._origins(values[self._length][row]) if self._source else []
+
+        def error_with(rows: List[int]) -> Optional[BaseException]:
+            with self._work.without_enqueue():
+                return self._work.error_for([value[rows] for value in values[:count]] + values[count:])
+
+        is_at_once = takes_many(self._op) and self._takes_any_length
+        keeps = is_at_once or self._rows_can_wait
+        verdicts = self._handler.batch_verdicts(
+            serial, size, origins_of if is_plain else None, values, keeps, error_with
+        )
+        try:
+            next(verdicts)
+            verdicts.close()
+        except StopIteration as end:
+            sound = [value[end.value] for value in values[:count]] + values[count:] if end.value else []
+            thread = self._work.thread
+            if sound and not is_at_once:
+                rows = [np.concatenate(pair) for pair in zip(sound[:count], thread.waiting)] or sound[:count]
+                thread.waiting = rows + values[count:]
+            elif sound and self._work.error_for(sound) is not None:
+                self._deal_with_batch(serial, sound)
+
+    def _origins(self, tags: Any) -> List[Origin]:
+        return self._source.pipeline.origins(self._source.form, tags) if self._source else []
+
+
+def _only_numbered(tagging: Tagging, op: Any, session: Any) -> Callable[[], None]:
+    """For a runner that takes nothing, and so has no example to fail on."""
+    take = tagging.source.in_session(session)
+    run = calls.runner(session, op, [*tagging.source.tensors, tagging.tags])
+
+    def enqueue() -> None:
+        run(*take())
+
+    return enqueue
+
+
+def _feed_anew(tagging: Tagging, session: Any) -> None:
+    take, tensors = tagging.source.in_session(session), [*tagging.source.tensors, tagging.tags]
+    tagging.source.feed.replace(lambda: dict(zip(tensors, take())))
+
+
+def is_guarded(runner: Any) -> bool:
+    return attached(runner, _Guards) is not None
+
+
+class _Guards(Dict[Any, Optional[GuardedEnqueue]]):
+    """Of one runner, by op."""
 
 
 def guard_runner(context: InputContext, runner: Any) -> None:
     """Changes this one runner, so the guard lasts as long as its graph does."""
-    guards: Dict[Any, Optional[GuardedEnqueue]] = {}
+    guards = attached_or_new(runner, _Guards)
 
     def create_threads(
         sess: Any, coord: Any = None, daemon: bool = False, start: bool = False
     ) -> List[threading.Thread]:
+        context.before_runner(sess)
         for op in runner.enqueue_ops:
-            if op not in guards and isinstance(op, tf.Operation):
+            tagging = attached(op, Tagging)
+            if tagging and queues.is_feeding(runner):
+                _feed_anew(tagging, sess)
+            elif op not in guards and isinstance(op, tf.Operation):
                 guards[op] = GuardedEnqueue.of(context, op)
         # The runner tells sessions apart by their identity.
         views = attached_or_new(sess, _SessionViews)
@@ -218,9 +309,7 @@ class _SessionViews(Dict[int, "_SessionView"]):
 class _SessionView:
     """A session whose ``make_callable`` gives the guarded form of an enqueue op."""
 
-    def __init__(
-        self, context: InputContext, runner: Any, session: Any, guards: Dict[Any, Optional[GuardedEnqueue]]
-    ) -> None:
+    def __init__(self, context: InputContext, runner: Any, session: Any, guards: _Guards) -> None:
         self._context, self._runner, self._session, self._guards = context, runner, session, guards
         #: Is held until ``has_coordinator`` is true to the threads that have been started.
         self.starting = threading.Lock()
@@ -230,8 +319,13 @@ class _SessionView:
         return getattr(self._session, name)
 
     def make_callable(self, op: Any) -> Callable[[], None]:
-        guard = self._guards.get(op)
-        enqueue = guard.in_session(self._session) if guard else self._session.make_callable(op)
+        guard, tagging = self._guards.get(op), attached(op, Tagging)
+        if guard:
+            enqueue = guard.in_session(self._session)
+        elif tagging and not tagging.halves.pulls:
+            enqueue = _only_numbered(tagging, op, self._session)
+        else:
+            enqueue = self._session.make_callable(op)
 
         def run() -> None:
             try:

@@ -69,10 +69,8 @@ def in_memory(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
     def locate(source: Source, index: int) -> Origin:
         constants[:] = constants or [constant_value(tensor) for tensor in tensors]
         columns = [np.asarray(value) for value in [*constants, *names_by_source.get(source, ())] if value is not None]
-        row = [np.ravel(column[index : index + 1] if is_sliced else column) for column in columns]
-        texts = tuple(item for value in row if value.dtype.kind in "OS" for item in value[:8])
-        content = b"".join(value.tobytes() for value in row if value.dtype.kind not in "OS") + b"".join(texts)
-        return Origin(index=index, texts=texts, content=content if len(columns) == len(tensors) else None)
+        row = [column[index : index + 1] if is_sliced else column for column in columns]
+        return row_origin(index, row, len(columns) == len(tensors))
 
     def open_(count: int, *values: Any) -> Reading:
         samples = [repr(sample.tolist()).encode() for sample in values[: len(tensors)]]
@@ -88,6 +86,14 @@ def in_memory(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
 
     site = pipeline.add_site(locate, below)
     return Rows(Stream.later(one_pass), bool(below.held))
+
+
+def row_origin(index: int, row: Sequence[Any], is_whole: bool) -> Origin:
+    """For the arrays of an example in memory. ``is_whole`` says that it has no others."""
+    items = [item for value in row if value.dtype.kind in "OSU" for item in np.ravel(value)[:8]]
+    texts = tuple(item if isinstance(item, bytes) else str(item).encode(errors="replace") for item in items)
+    content = b"".join(value.tobytes() for value in row if value.dtype.kind not in "OSU") + b"".join(texts)
+    return Origin(index=index, texts=texts, content=content if is_whole else None)
 
 
 def count_of(node: Node) -> Any:

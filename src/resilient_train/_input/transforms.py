@@ -10,7 +10,7 @@ import numpy as np
 from resilient_train._input import caching, combining, expanding, mapping, sources
 from resilient_train._input.batching import Batcher
 from resilient_train._input.dataset_ops import Identity, Position, describe_op, row_of
-from resilient_train._input.downstream import Downstream
+from resilient_train._input.downstream import WAIT_PER_PLACE, Downstream
 from resilient_train._input.file_sources import FileSource
 from resilient_train._input.outline import FILE_KINDS, is_unseeded
 from resilient_train._input.pipeline import Pipeline
@@ -119,7 +119,9 @@ class Rewriter:
         above = self.above(node, below)
         if "buffer_size" in node.inputs:
             size = node.value("buffer_size")
-            above = above._replace(wait=above.wait + 40 * int(_UNKNOWN_BUFFER if size is None else max(size, 0)))
+            above = above._replace(
+                wait=above.wait + WAIT_PER_PLACE * int(_UNKNOWN_BUFFER if size is None else max(size, 0))
+            )
         rows = self.rows(node.upstream[0], above)._replace(requeue=None)
         rows = rows._replace(may_fail=rows.may_fail or row_of(node.kind).may_fail)
         if not (self.guards_all and below.parent is None):

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import os
 import re
-from typing import Any, Callable, Iterable, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -21,6 +21,11 @@ def is_pull(op: Any) -> bool:
     return op.type.startswith(PULLS) or op.name.rpartition("/")[2].startswith(OWN_PULL)
 
 
+def is_free_pull(op: Any) -> bool:
+    """Whether it waits for none of the user's ops, so that it can be run alone."""
+    return is_pull(op) and all(OWN in before.name for before in op.control_inputs)
+
+
 def ops_before(ops: Iterable[Any], stop_at: Callable[[Any], bool] = lambda op: False) -> List[Any]:
     """The ops, and all that they need, up to and with those that ``stop_at`` accepts."""
     found = dict.fromkeys(ops)
@@ -32,6 +37,20 @@ def ops_before(ops: Iterable[Any], stop_at: Callable[[Any], bool] = lambda op: F
                 found[source] = None
                 pending.append(source)
     return list(found)
+
+
+def ops_after(ops: Sequence[Any], first: Sequence[Any]) -> Set[Any]:
+    """``first``, and those of ``ops`` that need any of them."""
+    followers: Dict[Any, List[Any]] = {}
+    for op in ops:
+        for source in [tensor.op for tensor in op.inputs] + list(op.control_inputs):
+            followers.setdefault(source, []).append(op)
+    found, pending = set(first), list(first)
+    while pending:
+        fresh = set(followers.get(pending.pop(), ())) - found
+        found |= fresh
+        pending.extend(fresh)
+    return found
 
 
 def in_control_flow(op: Any) -> bool:

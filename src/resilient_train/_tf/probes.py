@@ -1,6 +1,6 @@
 """Runs a step on a batch that is fed, up to where it would change the weights."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -34,11 +34,10 @@ class Column(NamedTuple):
 class LastDelivery:
     """Reads back what an iterator has given last. ``stage`` holds that, behind its tags."""
 
-    def __init__(self, pull: Any, stage: Stage) -> None:
+    def __init__(self, pull: Any, stage: Stage, device: str) -> None:
         self._tensors: List[List[Any]] = []
         self._fetches: List[List[Any]] = []
         self.is_whole = True
-        device = pull.inputs[0].device or "/cpu:0"
         with graphs.unfinalized(pull.graph), pull.graph.as_default(), tf.control_dependencies(None), tf.device(device):
             self._size = stage.size()
             self._tags, *staged = stage.peek(0)
@@ -77,10 +76,10 @@ class Probe:
         kept.add(variables.global_step)
         wanted = graphs.ops_of(pull.graph, fetches)
         step = graphs.ops_before(wanted, graphs.is_pull)
-        barred = _after(
+        barred = graphs.ops_after(
             step, [op for op in step if op.type.startswith(_ENQUEUES) or not kept.isdisjoint(written_by(op))]
         )
-        live = _after(step, [pull]) - barred - {pull}
+        live = graphs.ops_after(step, [pull]) - barred - {pull}
         live = {op for op in live if op.type != "DeserializeSparse" and not graphs.in_control_flow(op)}
         self._ops = [op for op in live if pull.graph.is_fetchable(op) and not op.type.endswith(("Switch", "Enter"))]
         self._numbers = [
@@ -97,17 +96,3 @@ class Probe:
     def run(self, session: Any, feeds: Dict[Any, Any], wants_numbers: bool) -> List[Any]:
         """Returns the losses and the gradients, if they are wanted."""
         return list(session.run([self._ops, self._numbers * wants_numbers], feeds)[1])
-
-
-def _after(ops: Sequence[Any], first: Sequence[Any]) -> Set[Any]:
-    """``first``, and those of ``ops`` that need any of them."""
-    followers: Dict[Any, List[Any]] = {}
-    for op in ops:
-        for source in [tensor.op for tensor in op.inputs] + list(op.control_inputs):
-            followers.setdefault(source, []).append(op)
-    found, pending = set(first), list(first)
-    while pending:
-        fresh = set(followers.get(pending.pop(), ())) - found
-        found |= fresh
-        pending.extend(fresh)
-    return found

@@ -1,7 +1,9 @@
 """Queues of file names, and readers."""
 
 import collections
-from typing import Any, List, NamedTuple, Optional, Tuple
+import contextlib
+import copy
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from resilient_train._tf.core import internal, tf
 from resilient_train._tf.graphs import file_names_behind
@@ -49,3 +51,57 @@ def batchers() -> List[Tuple[Any, str]]:
         (internal("training.input"), name)
         for name in ("_batch", "_shuffle_batch", "_batch_join", "_shuffle_batch_join")
     ]
+
+
+class ArrayFeed:
+    """The function with which ``numpy_input_fn`` or ``pandas_input_fn`` feeds one thread of its runner."""
+
+    def __init__(self, runner: Any, thread: int) -> None:
+        self._runner, self._thread = runner, thread
+        self._unused = copy.copy(runner._feed_fns[thread])
+        self.length, self.start, self.is_endless = self._unused._max, self._unused._trav, not self._unused._num_epochs
+        columns = getattr(self._unused, "_ordered_dict_of_arrays", getattr(self._unused, "_dataframe", None))
+        #: Of the queue's components, of which the first is an index.
+        self.names = [] if columns is None else ["index", *map(str, columns)]
+
+    @classmethod
+    def of(cls, runner: Any, op: Any) -> Optional["ArrayFeed"]:
+        thread = runner.enqueue_ops.index(op)
+        is_known = type(runner._feed_fns[thread]).__name__ in ("_OrderedDictNumpyFeedFn", "_PandasFeedFn")
+        return cls(runner, thread) if is_known and runner.enqueue_ops.count(op) == 1 else None
+
+    def from_start(self) -> Callable[[], Dict[Any, Any]]:
+        """Each call gives the next rows, which go round from ``start`` on."""
+        return copy.copy(self._unused)
+
+    def row(self, index: int) -> Dict[Any, Any]:
+        feed = copy.copy(self._unused)
+        feed._trav, feed._batch_size, feed._num_epochs = index, 1, None
+        return feed()
+
+    def replace(self, feed: Callable[[], Dict[Any, Any]]) -> None:
+        """For the threads that are made from now on."""
+        self._runner._feed_fns[self._thread] = feed
+
+
+def is_feeding(runner: Any) -> bool:
+    return hasattr(runner, "_feed_fns")
+
+
+def reset_reader(reader: Any) -> Any:
+    """The op that has a stock reader give up its file."""
+    return internal("ops.gen_io_ops").reader_reset_v2(reader.outputs[0])
+
+
+@contextlib.contextmanager
+def runners_at_work(session: Any) -> Iterator[bool]:
+    """Gives whether it had to start any. Their queues are closed afterwards."""
+    coordinator = tf.train.Coordinator()
+    runners = session.graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS)
+    threads = [thread for each in runners for thread in each.create_threads(session, coordinator, True, True)]
+    try:
+        yield bool(threads)
+    finally:
+        coordinator.request_stop()
+        for thread in threads:
+            thread.join(1)

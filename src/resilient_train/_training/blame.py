@@ -7,8 +7,9 @@ from resilient_train._errors import DataError
 from resilient_train._input.bisection import culprits
 from resilient_train._input.context import Fault, InputContext
 from resilient_train._input.naming import identify
+from resilient_train._input.pipeline import Delivery, delivery_at
 from resilient_train._text import describe_error, printable
-from resilient_train._tf import graphs, tf
+from resilient_train._tf import graphs, queues, tf
 from resilient_train._tf.iterators import initializers_of
 from resilient_train._tf.probes import Column, LastDelivery, Probe
 
@@ -29,14 +30,14 @@ class Blame:
     """For one input of one step.
 
     Args:
-        context: Of the graph.
         pull: The op that takes the step's batch from a guarded pipeline.
+        delivery: What is known of that.
         fetches: Those of the step.
     """
 
-    def __init__(self, context: InputContext, pull: Any, fetches: Sequence[Any]) -> None:
-        self._context, self._pull, self._pipeline = context, pull, context.pipeline_of(pull)
-        self._delivery = LastDelivery(pull, self._pipeline.last_delivery)
+    def __init__(self, pull: Any, delivery: Delivery, fetches: Sequence[Any]) -> None:
+        self._pull, self._pipeline, self._names = pull, delivery.pipeline, delivery.feature_names
+        self._delivery = LastDelivery(pull, delivery.stage, delivery.device)
         self._probe = Probe(pull, fetches)
         #: Whether a search has changed its session.
         self.has_changed_session = False
@@ -45,26 +46,30 @@ class Blame:
     def of_step(cls, context: InputContext, graph: Any, fetches: Any) -> List["Blame"]:
         flat = graphs.flat_fetches(fetches)
         pulls = [op for op in graphs.ops_before(graphs.ops_of(graph, flat), graphs.is_pull) if graphs.is_pull(op)]
-        pipelines = [context.pipeline_of(pull) for pull in pulls]
+        deliveries = [delivery_at(context, pull) for pull in pulls]
+        stages = [delivery and delivery.stage for delivery in deliveries]
         return [
-            cls(context, pull, flat)
-            for pull, pipeline in zip(pulls, pipelines)
-            if pipeline and pipelines.count(pipeline) == 1 and not graphs.in_control_flow(pull)
+            cls(pull, delivery, flat)
+            for pull, delivery, stage in zip(pulls, deliveries, stages)
+            if delivery and stage and stages.count(stage) == 1 and not graphs.in_control_flow(pull)
         ]
 
     def last_batch(self, session: Any) -> Optional[Batch]:
         found = self._delivery.read(session)
         return found and Batch(*found)
 
-    def search(self, session: Any, batch: Batch, by_numbers: bool, step: Optional[int]) -> bool:
-        """Whether it has found an example. ``by_numbers`` makes a loss or a gradient that is not finite a failure."""
+    def search(self, session: Any, batch: Batch, others: Dict[Any, Any], by_numbers: bool, step: Optional[int]) -> bool:
+        """Whether it has found an example.
+
+        ``others`` feeds the step's other inputs. With ``by_numbers``, a loss or a gradient has to be finite.
+        """
         form, usual = self._pipeline.form, self._pipeline.largest_batch
         is_batched = bool(form and form.is_batched)
         count = len(batch.tags) if is_batched else 1
-        self.has_changed_session = self._probe.changes_state
+        self.has_changed_session |= self._probe.changes_state or self._pipeline.is_queued
 
         def problem_with(rows: Sequence[int]) -> str:
-            feeds: Dict[Any, Any] = {}
+            feeds = dict(others)
             for column in batch.columns:
                 feeds.update(zip(column.tensors, column.rows(rows, count) if is_batched else column.values))
             return self._problem(session, feeds, by_numbers)
@@ -77,13 +82,13 @@ class Blame:
                 "sound. Batch with drop_remainder=True, or let the model take batches of any size.".format(count, usual)
             )
             return False
-        if count > 1 and not form.is_aligned:
+        if count > 1 and form and not form.is_aligned:
             self._say("No example can be blamed: a function of the input takes whole batches, and may move their rows.")
             return False
         if count > 1:
             guilty = culprits(count, lambda rows: bool(problem_with(rows)))
         else:
-            guilty = [0] if self._others_pass(session, by_numbers) and problem_with([0]) else []
+            guilty = [0] if self._others_pass(session, others, by_numbers) and problem_with([0]) else []
         for row in guilty:
             parts = [column.rows([row], count) if is_batched else column.values for column in batch.columns]
             self._leave_out(batch.tags[row] if is_batched else batch.tags, parts, problem_with([row] * count), step)
@@ -97,14 +102,14 @@ class Blame:
             return describe_error(error, 600)
         return "" if all(map(is_finite, numbers)) else "it makes the loss or a gradient NaN or infinite."
 
-    def _others_pass(self, session: Any, by_numbers: bool) -> bool:
+    def _others_pass(self, session: Any, others: Dict[Any, Any], by_numbers: bool) -> bool:
         self.has_changed_session = True
         passed: List[bool] = []
-        if not self._pipeline.has_begun:
+        if not (self._pipeline.has_begun or self._pipeline.is_queued):
             session.run(initializers_of(self._pull))
         try:
             while len(passed) < _CONTROLS:
-                passed.append(not self._problem(session, {}, by_numbers))
+                passed.append(not self._problem(session, others, by_numbers))
         except tf.errors.OutOfRangeError:
             passed += [True] * (self._pipeline.deliveries > len(passed) + 1)  # Those before it have passed.
         return 2 * sum(passed) > len(passed)
@@ -112,7 +117,7 @@ class Blame:
     def _leave_out(self, tags: Any, parts: Sequence[Sequence[Any]], problem: str, step: Optional[int]) -> None:
         pipeline = self._pipeline
         details: Dict[str, Any] = {}
-        names = [name for name, values in zip(pipeline.feature_names, parts) if not all(map(is_finite, values))]
+        names = [name for name, values in zip(self._names, parts) if not all(map(is_finite, values))]
         if names:
             details["feature"] = printable(names[0] or "0")
             problem = "its feature {} holds NaN or infinity, and {}".format(details["feature"], problem)
@@ -128,7 +133,7 @@ class Blame:
             )
 
     def _say(self, message: str) -> None:
-        self._context.ledger.warn_once(message)
+        self._pipeline.context.ledger.warn_once(message)
 
 
 class Blamer:
@@ -139,7 +144,7 @@ class Blamer:
         self._inputs: Optional[List[Blame]] = None
         #: The last batch of each input, and the one before it. They are kept only after a NaN that nothing explains.
         self._recent: List[List[Optional[Batch]]] = []
-        self._is_watching = self._is_due = False
+        self._is_watching = self._is_due = self._has_started_runners = False
 
     def after_error(self, session: Any, fetches: Any, step: Optional[int]) -> bool:
         self._recent = [self._last_batches(session, fetches)]
@@ -162,7 +167,11 @@ class Blamer:
     def after_restore(self, session: Any, step: Optional[int]) -> bool:
         """Whether an example is to blame for the rollback. A bad gradient shows only in the next step's loss."""
         is_due, self._is_due = self._is_due, False
-        found = is_due and self._search(session, True, step)
+        found = False
+        if is_due and any(map(any, self._recent)):
+            with queues.runners_at_work(session) as have_started:  # The step may take from any queue.
+                found = self._search(session, True, step)
+            self._has_started_runners = have_started
         self._is_watching |= is_due and not found
         return found
 
@@ -175,7 +184,8 @@ class Blamer:
         changed = [each for each in self._inputs or () if each.has_changed_session]
         for each in changed:
             each.has_changed_session = False
-        return bool(changed)
+        has_started, self._has_started_runners = self._has_started_runners, False
+        return has_started or bool(changed)
 
     def _last_batches(self, session: Any, fetches: Any) -> List[Optional[Batch]]:
         if self._inputs is None:
@@ -187,8 +197,16 @@ class Blamer:
 
     def _search(self, session: Any, by_numbers: bool, step: Optional[int]) -> bool:
         recent, self._recent = self._recent, []
-        pairs = [pair for batches in recent for pair in zip(self._inputs or (), batches)]
         try:
-            return any(batch and blame.search(session, batch, by_numbers, step) for blame, batch in pairs)
+            return any(
+                batch and blame.search(session, batch, _feeds(batches, batch), by_numbers, step)
+                for batches in recent
+                for blame, batch in zip(self._inputs or (), batches)
+            )
         except tf.errors.OpError:  # Not the kind of failure that an example causes.
             return False
+
+
+def _feeds(batches: Sequence[Optional[Batch]], without: Batch) -> Dict[Any, Any]:
+    columns = [column for batch in batches if batch and batch is not without for column in batch.columns]
+    return {tensor: value for column in columns for tensor, value in zip(column.tensors, column.values)}

@@ -11,6 +11,7 @@ from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from resilient_train._input.context import InputContext
 from resilient_train._input.naming import identify
+from resilient_train._input.pipeline import delivery_at
 from resilient_train._ledger import Ledger, content_key
 from resilient_train._text import counted
 from resilient_train._tf import graphs, tf
@@ -45,6 +46,11 @@ class InputPosition:
         #: Those that the steps read. None before the first step of a session, and empty if they cannot be followed.
         self._pipelines: Optional[List[Any]] = None
         self._is_replay_slow = not max_secs
+        #: Those that end in queues. They are moved on before their runners start, if that is still possible.
+        self._queued: List[Any] = []
+        self._followed: List[Any] = []
+        self._can_leave_out = False
+        self._resumed: Optional[Tuple[str, Dict[str, Any]]] = None
         self._examples = 0
         #: Stands for the files and the pipelines.
         self._key = ""
@@ -59,6 +65,14 @@ class InputPosition:
             self._say("The input's position at step {:,} is not known, so it starts from its beginning.".format(step))
         self._behind = self.taken = self._by_step.setdefault(step, 0)
         self._step, self._pipelines, self._examples = step, None, 0
+        self._queued = [each for each in context.pipelines if each.is_queued]
+        self._followed = [each for each in self._queued if not each.has_begun]
+        for pipeline in self._followed:
+            pipeline.track(None, False)
+        stored = self._stored(self._behind) if self._behind and self._followed == self._queued else {}
+        self._can_leave_out, self._resumed = False, None
+        if stored.get("queues"):
+            self._leave_out([self._queued[number] for number in stored["queues"]], stored)
 
     def advance(self, session: Any, fetches: Any, poll: Callable[[], None]) -> None:
         """Before a run of ``fetches``: brings the input to the batch that is due, and counts that."""
@@ -81,6 +95,7 @@ class InputPosition:
             trained = [pipeline.trained() for pipeline in self._pipelines]
             examples = self._examples + sum(pipeline.examples for pipeline in self._pipelines)
             content = {"input": self._key, "batches": self.taken, "examples": examples, "pipelines": trained}
+            content["queues"] = [self._queued.index(each) for each in self._pipelines if each.is_queued]
             self._files.store_examples(step, dict(content, digest=_digest(content)))
         self._store(finished=False)
 
@@ -119,53 +134,70 @@ class InputPosition:
     def _move_on(self, session: Any, pulls: List[Any], poll: Callable[[], None]) -> None:
         """Before the first step of a session."""
         assert self._context
-        found = list(dict.fromkeys(map(self._context.pipeline_of, pulls)))
-        can_follow = all(each and not each.has_begun for each in found)
+        deliveries = [delivery_at(self._context, pull) for pull in pulls]
+        found = list(dict.fromkeys(each.pipeline for each in deliveries if each))
+        are_queued = all(each in self._followed for each in found)
+        can_follow = all(deliveries) and (are_queued or not any(each.has_begun or each.is_queued for each in found))
         pipelines = self._pipelines = found if can_follow else []
+        if not are_queued:
+            stored = self._stored(self._behind) if self._behind else {}
+            self._leave_out(pipelines, stored if len(stored.get("pipelines", ())) == len(pipelines) > 0 else {})
         behind, self._behind = self._behind, 0
-        stored = self._stored(behind, len(pipelines)) if behind else {}
-        states = stored.get("pipelines", [None] * len(pipelines))
-        obstacle = next(filter(None, (each.obstacle for each in pipelines)), "")
-        can_leave_out = bool(stored) and all(state["sources"] is not None for state in states) and not obstacle
-        keeps_batches = not any(each.prefers_replay for each in pipelines)
-        leaves_out = can_leave_out and (keeps_batches or self._is_replay_slow)
-        for pipeline, state in zip(pipelines, states):
-            pipeline.track(state, leaves_out, self._max_secs * keeps_batches)
-        if leaves_out:
-            self._examples = stored["examples"]
-            self.is_exact = keeps_batches and all(each.outline.is_deterministic for each in pipelines)
-            message = "The input goes on after batch {:,}, without the {} that were trained on."
-            facts = {"batches": behind, "exact": self.is_exact, "how": "left_out", "examples": self._examples}
-            self._ledger.record("input_resumed", message.format(behind, counted(self._examples, "example")), **facts)
-        elif behind:
-            if pipelines and not can_leave_out and not all(each.outline.is_deterministic for each in pipelines):
-                why = obstacle or "their list is missing or damaged"
+        if behind:
+            if pipelines and not self._can_leave_out and not all(each.outline.is_deterministic for each in pipelines):
+                why = next(filter(None, (each.obstacle for each in pipelines)), "their list is missing or damaged")
                 self._say(
                     "The examples that were trained on cannot be left out, since {}. As the input has no fixed order, "
                     "some of this epoch's may come twice, and others not at all.".format(why)
                 )
-            self._catch_up(session, pulls, poll, behind, can_leave_out)
+            self._catch_up(session, pulls, poll, behind)
 
-    def _stored(self, batches: int, pipelines: int) -> Dict[str, Any]:
+    def _leave_out(self, pipelines: List[Any], stored: Dict[str, Any]) -> None:
+        """Has the pipelines followed. Unless a replay is better or the only way, no batches are behind afterwards."""
+        states = stored.get("pipelines", [None] * len(pipelines))
+        is_known = bool(stored) and all(state["sources"] is not None for state in states)
+        self._can_leave_out = is_known and not any(each.obstacle for each in pipelines)
+        keeps_batches = not any(each.prefers_replay for each in pipelines)
+        leaves_out = self._can_leave_out and (keeps_batches or self._is_replay_slow)
+        for pipeline, state in zip(pipelines, states):
+            pipeline.track(state, leaves_out, self._max_secs * keeps_batches, self._on_order_lost)
+        if leaves_out:
+            behind, self._behind, self._examples = self._behind, 0, stored["examples"]
+            self.is_exact = keeps_batches and all(each.outline.is_deterministic for each in pipelines)
+            message = "The input goes on after batch {:,}, without the {} that were trained on."
+            facts = {"batches": behind, "how": "left_out", "examples": self._examples}
+            self._resumed = message.format(behind, counted(self._examples, "example")), facts
+
+    def _on_order_lost(self) -> None:
+        if self.is_exact:
+            self.is_exact = False
+            self._say(
+                "The epochs that are over cannot pass the input's shuffle within Policy.max_catch_up_secs. Each "
+                "example is still trained on once an epoch, but in another order than without the fault."
+            )
+
+    def after_step(self) -> None:
+        """Only when a batch has come is it known whether the order was kept."""
+        if self._resumed:
+            (message, facts), self._resumed = self._resumed, None
+            self._ledger.record("input_resumed", message, exact=self.is_exact, **facts)
+
+    def _stored(self, batches: int) -> Dict[str, Any]:
         """The examples of the restored step. Empty unless they are whole, and belong to this input and position."""
         stored = self._files.examples(self._step)
-        content = {key: stored.get(key) for key in ("input", "batches", "examples", "pipelines")}
+        content = {key: stored.get(key) for key in ("input", "batches", "examples", "pipelines", "queues")}
         fits = stored.get("digest") == _digest(content) and (stored["input"], stored["batches"]) == (self._key, batches)
-        return stored if fits and 0 < pipelines == len(stored["pipelines"]) else {}
+        return stored if fits and all(number < len(self._queued) for number in stored["queues"]) else {}
 
     def _pulls_of(self, graph: Any, fetches: Any) -> List[Any]:
         ops = graphs.ops_of(graph, graphs.flat_fetches(fetches))
         key = tuple(map(id, ops))
         if key not in self._pulls:
-            found = [
-                op for op in graphs.ops_before(ops, graphs.is_pull) if graphs.is_pull(op) and not op.control_inputs
-            ]
+            found = [op for op in graphs.ops_before(ops, graphs.is_pull) if graphs.is_free_pull(op)]
             self._pulls[key] = sorted(found, key=lambda op: op.name)
         return self._pulls[key]
 
-    def _catch_up(
-        self, session: Any, pulls: List[Any], poll: Callable[[], None], behind: int, can_leave_out: bool
-    ) -> None:
+    def _catch_up(self, session: Any, pulls: List[Any], poll: Callable[[], None], behind: int) -> None:
         if any(op.type == "DeserializeIterator" for op in session.graph.get_operations()):
             return  # The checkpoint has restored the iterator.
         is_fed = any(op.type.startswith("Placeholder") for op in graphs.ops_before(pulls))
@@ -197,11 +229,12 @@ class InputPosition:
             raise tf.errors.AbortedError(
                 None, None, message.format(counted(done, "batch", "batches"), behind)
             ) from error
-        if done < behind and can_leave_out:
+        if done < behind and self._can_leave_out:
             self._is_replay_slow = True
             message = "The batches cannot be taken again within Policy.max_catch_up_secs, so random draws will differ."
             raise tf.errors.AbortedError(None, None, message)
-        self.is_exact = done == behind and not has_queue
+        keeps_order = bool(self._pipelines) and all(each.outline.is_deterministic for each in self._pipelines or ())
+        self.is_exact = done == behind and (keeps_order or not has_queue)
         self._report(done, behind)
 
     def _report(self, done: int, behind: int) -> None:

@@ -9,6 +9,7 @@ from resilient_train._checkpoints.save_restore import save_with_retries
 from resilient_train._diagnosis import Phase, Rule, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError, RestartRequiredError
 from resilient_train._input.context import InputContext
+from resilient_train._input.queue_pipeline import tag_queues
 from resilient_train._ledger import Ledger
 from resilient_train._policy import Policy
 from resilient_train._retry import Attempt, Retrier
@@ -52,16 +53,29 @@ class Run:
 
     def attach(self, graph: Any) -> None:
         attach(graph, Run, self)
+        self._graph = graph
         context = self.context = attached_or_new(graph, InputContext)
         context.join_run(self.ledger, self.policy, self.mode)
+        context.before_runner = self.before_runner
         self.blamer = Blamer(context) if self.owns_its_variables() else None
 
     def owns_its_variables(self) -> bool:
         """Whether a session can be used for a search, and then be thrown away."""
         return self.repeats_steps
 
+    def follows_examples(self) -> bool:
+        return self.blamer is not None
+
+    def before_runner(self, session: Any) -> None:
+        """Is called before each queue runner of a session starts."""
+
     def detach(self, graph: Any) -> None:
         if self.of(graph) is self:
+            assert self.context
+            self.context.before_runner = lambda session: None
+            for pipeline in self.context.pipelines:
+                if pipeline.is_queued:
+                    pipeline.start_session()
             attach(graph, Run, None)
 
     def rule_for(self, error: BaseException) -> Rule:
@@ -99,6 +113,8 @@ class Run:
 
     def before_session(self) -> None:
         """Is called before each attempt to create a session."""
+        if self.context and self.follows_examples():
+            tag_queues(self.context, self._graph)
         for pipeline in self.context.pipelines if self.context else ():
             pipeline.start_session()
 

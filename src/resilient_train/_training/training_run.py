@@ -62,6 +62,8 @@ class TrainingRun(Run):
         self._rollback: Optional[str] = None
         self._best_saved = self._furthest = -1
         self._planned = False
+        #: The step for which the input of this session has been started.
+        self._input_step: Optional[int] = None
         #: The blames since the last checkpoint, and the step of a session after which to save one.
         self._blames = self._early_save = 0
         self.global_step: Any = None
@@ -148,7 +150,7 @@ class TrainingRun(Run):
 
     def before_session(self) -> None:
         super().before_session()
-        self._signals.deferring = False
+        self._signals.deferring, self._input_step = False, None
         self.poll()
         if self.selector:
             self.selector.choose(deep=self._rollback is not None)
@@ -178,10 +180,24 @@ class TrainingRun(Run):
         self.ledger.record(
             "resumed", "Training {} at step {:,}.".format("resumes" if step else "starts", step), step=step
         )
-        if self.position and self.context:
-            self.position.start_session(self.context, step, bool(self.selector and self.selector.fell_back))
+        self._start_input(step)
         while self.on_first_session:
             self.on_first_session.pop(0)()
+
+    def before_runner(self, session: Any) -> None:
+        """A runner reads ahead at once, and may start before ``session_ready``."""
+        queued = [each for each in self.context.pipelines if each.is_queued] if self.context else []
+        step = self.global_step if self.global_step is not None else sessions.global_step(session.graph)
+        if self._input_step is None and queued and step is not None:
+            with contextlib.suppress(tf.errors.FailedPreconditionError):
+                self._start_input(int(session.run(step)))
+        for pipeline in queued:
+            pipeline.has_begun |= pipeline.handed_on is None  # An iterator says so itself.
+
+    def _start_input(self, step: int) -> None:
+        if self.position and self.context and step != self._input_step:
+            self._input_step = step
+            self.position.start_session(self.context, step, bool(self.selector and self.selector.fell_back))
 
     def read_step(self, session: Any) -> Optional[int]:
         if self.global_step is not None:
@@ -199,7 +215,11 @@ class TrainingRun(Run):
                 with self.link.activity("replaying"):
                     self.with_real_error(lambda: position.advance(session, fetches, self.poll))
             self._signals.deferring = True
-            result = self.with_blame(session, fetches, action)
+            try:
+                result = self.with_blame(session, fetches, action)
+            finally:
+                if position:
+                    position.after_step()
             is_suspect = self.blamer is not None and self.blamer.after_step(session, fetches)
             if is_suspect or (position and self._divergence.is_suspect(position.taken)):
                 check_weights(session)

@@ -1,0 +1,53 @@
+"""A queue runner's op, cut in two: all that takes from a reader, a queue or an iterator, and the user's work."""
+
+import collections
+from typing import Any, List, NamedTuple
+
+from resilient_train._tf import graphs
+from resilient_train._tf.dataset_graph import seeds_of
+from resilient_train._tf.functions import fits_py_func
+
+_PLUMBING = ("Const", "Identity", "NoOp", "QueueEnqueue", "FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue")
+_WRITES = ("Assign", "Apply", "Scatter", "Accumulator")
+
+
+class Halves(NamedTuple):
+    pulls: List[Any]
+    ops: List[Any]
+
+    @classmethod
+    def of(cls, op: Any) -> "Halves":
+        found = graphs.ops_before([op], graphs.is_pull)
+        return cls(
+            [each for each in found if graphs.is_pull(each)], [each for each in found if not graphs.is_pull(each)]
+        )
+
+    @property
+    def has_work(self) -> bool:
+        return not all(op.type.startswith(_PLUMBING) for op in self.ops)
+
+    def on_examples(self) -> List[Any]:
+        """The ops that work on what is taken, without the enqueue."""
+        reached = graphs.ops_after(self.ops, self.pulls)
+        return [op for op in self.ops if op in reached and not op.type.startswith("QueueEnqueue")]
+
+    def why_not_cut(self) -> str:
+        """Empty if the halves can run apart."""
+        if any(word in op.type for op in self.ops for word in _WRITES if not op.type.startswith("TensorArray")):
+            return "changes variables"
+        can_feed = all(fits_py_func(tensor) for pull in self.pulls for tensor in pull.outputs)
+        is_awaited = any(graphs.is_pull(before) for op in self.ops for before in op.control_inputs)
+        if is_awaited or not can_feed or any(map(graphs.in_control_flow, self.pulls)):
+            return "reads under a condition or in a loop, or reads values that cannot be fed"
+        return ""
+
+    def shared_draws(self) -> List[Any]:
+        """The random numbers that have a twin with the same seeds. They are drawn first, so that a skip spends both."""
+        seeds = collections.Counter(seeds_of(op.node_def) for op in self.ops)
+        twins = [op for op in self.ops if seeds_of(op.node_def) and seeds[seeds_of(op.node_def)] > 1]
+        return [
+            op.outputs[0]
+            for op in twins
+            if op.graph.is_feedable(op.outputs[0])
+            and not (graphs.in_control_flow(op) or any(map(graphs.is_pull, graphs.ops_before([op]))))
+        ]

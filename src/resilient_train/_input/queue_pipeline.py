@@ -1,0 +1,239 @@
+"""Gives the examples in a finished graph's queues their identity.
+
+Queues that are joined by their runners make one pipeline. It is changed only if all of it is understood.
+"""
+
+from typing import Any, Dict, List, Optional, Set, Tuple
+
+from resilient_train._input import queue_sources
+from resilient_train._input.context import InputContext
+from resilient_train._input.halves import Halves
+from resilient_train._input.map_fn import ROW_WISE
+from resilient_train._input.outline import Outline
+from resilient_train._input.pipeline import Delivery, Pipeline
+from resilient_train._input.provenance import UNKNOWN, TagForm
+from resilient_train._input.queue_reader import direct_read
+from resilient_train._input.queue_runner import Tagging, is_guarded
+from resilient_train._input.queue_sources import Dequeued, Fed, Iterated, KeyedRead, Produced, QueueSource
+from resilient_train._ledger import content_key
+from resilient_train._tf import graphs, queues, tagged_queues, tf
+from resilient_train._tf.attached import attach, attached
+from resilient_train._tf.dataset_graph import seeds_of
+from resilient_train._tf.function_defs import new_name
+from resilient_train._tf.functions import Layout, py_call
+from resilient_train._tf.streams import INDEX, Stage
+from resilient_train._tf.tagged_queues import Queue, TaggedQueue, takes_many
+
+#: The tags of one element: how to read them, and their static shape.
+_Tags = Tuple[TagForm, Any]
+
+
+class _NotUnderstood(Exception):
+    pass
+
+
+class _Done:
+    """Marks a graph."""
+
+
+def tag_queues(context: InputContext, graph: Any) -> None:
+    """For a graph to which no use of a queue will be added, and whose runners have not been started."""
+    runners = graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS)
+    if not runners or attached(graph, _Done) is not None or not all(map(is_guarded, runners)):
+        return
+    attach(graph, _Done, _Done())
+    runner_of = {op: runner for runner in runners for op in runner.enqueue_ops}
+    if not all(isinstance(op, tf.Operation) for op in runner_of):
+        return
+    halves = {op: Halves.of(op) for op in runner_of}
+    with graphs.unfinalized(graph), graph.as_default():
+        for joined in _joined(halves):
+            try:
+                plan = _Plan(context, joined, runner_of, halves)
+            except _NotUnderstood:
+                continue
+            plan.apply()
+
+
+def _joined(halves: Dict[Any, Halves]) -> List[List[Any]]:
+    """The ops of the runners, in groups that share no queue and no iterator."""
+    groups: List[Tuple[Set[Any], List[Any]]] = []
+    for op, each in halves.items():
+        uses = [
+            use for use in each.pulls + each.ops if use.type.startswith(("QueueEnqueue", "QueueDequeue", "Iterator"))
+        ]
+        resources, ops = {use.inputs[0].op for use in uses if len(use.inputs)}, [op]
+        for group in [group for group in groups if group[0] & resources]:
+            groups.remove(group)
+            resources, ops = resources | group[0], group[1] + ops
+        groups.append((resources, ops))
+    return [ops for _, ops in groups]
+
+
+class _Plan:
+    """Making one changes nothing that the graph does."""
+
+    def __init__(
+        self, context: InputContext, ops: List[Any], runner_of: Dict[Any, Any], halves: Dict[Any, Halves]
+    ) -> None:
+        self._context, self._runner_of, self._halves, self._ops = context, runner_of, halves, ops
+        #: Each queue comes after those that fill it.
+        self._queues: Dict[Any, Tuple[Queue, _Tags]] = {}
+        self._sources: Dict[Any, QueueSource] = {}
+        self._visited: List[Any] = []
+        for op in ops:
+            _require(op.type.startswith("QueueEnqueue"))
+            self._tags_in(op.inputs[0].op)
+        inner = {pull for op in ops for pull in halves[op].pulls}
+        self._final = [op for queue, _ in self._queues.values() for op in queue.dequeues if op not in inner]
+        forms = {self._tags_from(op)[0] for op in self._final}
+        self._first = [source for source in self._sources.values() if not isinstance(source, Dequeued)]
+        self._iterated = {source.pipeline for source in self._first if isinstance(source, Iterated)}
+        _require(len(forms) == 1 and len(self._iterated) <= all(isinstance(each, Iterated) for each in self._first))
+        (self._form,) = forms
+
+    def _tags_in(self, op: Any) -> _Tags:
+        if op not in self._queues:
+            queue = Queue.of(op, self._ops)
+            _require(queue and op not in self._visited)
+            assert queue
+            self._visited.append(op)
+            tags = [self._tags_into(enqueue, queue) for enqueue in queue.enqueues]
+            _require(len({(form, str(shape)) for form, shape in tags}) == 1 and queue.can_hold(tags[0][1]))
+            self._queues[op] = queue, tags[0]
+        return self._queues[op][1]
+
+    def _tags_from(self, dequeue: Any) -> _Tags:
+        form, shape = self._tags_in(dequeue.inputs[0].op)
+        if not takes_many(dequeue):
+            return form, shape
+        _require(not form.is_batched)
+        return form._replace(is_batched=True), tf.TensorShape([tagged_queues.batch_length(dequeue)]).concatenate(shape)
+
+    def _tags_into(self, enqueue: Any, queue: Queue) -> _Tags:
+        source = self._sources[enqueue] = self._source_of(enqueue, queue)
+        form = source.form
+        if form.is_batched and not {op.type for op in self._halves[enqueue].on_examples()} <= ROW_WISE:
+            form = form._replace(is_aligned=False)
+        if not takes_many(enqueue):
+            return form, source.tag_shape
+        _require(form.is_batched and form.is_aligned)
+        return form._replace(is_batched=False), source.tag_shape[1:]
+
+    def _source_of(self, enqueue: Any, queue: Queue) -> QueueSource:
+        halves, runner = self._halves[enqueue], self._runner_of[enqueue]
+        found: Optional[QueueSource] = None
+        if queues.is_feeding(runner):
+            feed = queues.ArrayFeed.of(runner, enqueue)
+            found = Fed(enqueue, feed) if feed else None
+        elif not halves.pulls:
+            found = Produced.of(enqueue, queue.dequeues)
+        elif len(halves.pulls) == 1 and not halves.why_not_cut():
+            found = self._pulled(halves.pulls[0])
+        _require(found)
+        assert found
+        return found
+
+    def _pulled(self, pull: Any) -> Optional[QueueSource]:
+        if pull.type.startswith("QueueDequeue"):
+            return Dequeued(pull, *self._tags_from(pull))
+        if direct_read(self._context, pull):
+            return queue_sources.RecordsRead(self._context, pull)
+        if pull.type.startswith("ReaderRead"):
+            return KeyedRead(pull) if pull.inputs[0].op.type in KeyedRead.READERS else None
+        pipeline = self._context.pipeline_of(pull)
+        others = [op for op in pull.inputs[0].consumers() if graphs.is_pull(op)] if pipeline else []
+        is_only_use = all(any(op in self._halves[each].pulls for each in self._ops) for op in others)
+        return Iterated(pull, pipeline) if pipeline and pipeline.form and is_only_use else None
+
+    def apply(self) -> None:
+        pipeline, shared = self._pipeline(), {}  # type: Pipeline, Dict[Any, Any]
+        for source in self._sources.values():
+            source.join(pipeline, shared)
+        outputs: Dict[Any, List[Any]] = {}
+        new_by_old = {}
+        for queue, (_, tag_shape) in self._queues.values():
+            tagged = TaggedQueue(queue, tag_shape)
+            for old in queue.enqueues:
+                new_by_old[old] = self._enqueue(tagged, old, outputs, pipeline)
+            for old in queue.dequeues:
+                new = outputs[old] = tagged.dequeue(old)
+                tagged.pass_on(old, new, self._deliver(queue, old, new, pipeline) if old in self._final else [])
+        for runner in {self._runner_of[op] for op in self._ops}:
+            tagged_queues.replace_in_runner(runner, new_by_old)
+
+    def _pipeline(self) -> Pipeline:
+        stages = [queue for queue, _ in self._queues.values()]
+        ordering = graphs.ops_before([op for source in self._first for op in source.ordering])
+        shuffles = [op for op in ordering if op.type.startswith("RandomShuffle")]
+        feeds = [source.feed for source in self._first if isinstance(source, Fed)]
+        threads = sum(len(runner.enqueue_ops) for runner in {self._runner_of[op] for op in self._ops})
+        is_deterministic = threads == len(stages) and not any(queue.shuffles for queue in stages)
+        is_deterministic &= all(op.type == "RandomShuffle" and seeds_of(op.node_def) for op in shuffles)
+        work = [op for each in self._ops if self._halves[each].pulls for op in self._halves[each].ops]
+        has_draws = any(seeds_of(op.node_def) for op in work)
+        if self._iterated:
+            (pipeline,) = self._iterated
+            outline = pipeline.outline
+            pipeline.outline = outline._replace(is_deterministic=is_deterministic and outline.is_deterministic)
+            pipeline.prefers_replay = pipeline.outline.is_deterministic and (pipeline.prefers_replay or has_draws)
+        else:
+            is_endless = all(feed.is_endless for feed in feeds) and not any("CountUpTo" in op.type for op in ordering)
+            parts = [queue.op.type for queue in stages] + sorted({f for source in self._first for f in source.files})
+            fingerprint = content_key(*(part.encode(errors="surrogateescape") for part in parts))
+            may_start_late = is_endless and not (is_deterministic and shuffles)
+            none: Any = frozenset()
+            outline = Outline(fingerprint, none, True, is_deterministic, has_draws, none, is_endless, may_start_late)
+            pipeline = Pipeline(self._context, outline)
+            self._context.pipelines.append(pipeline)
+        pipeline.form = self._form
+        pipeline.go_through_queues(sum(queue.shuffles for queue in stages))
+        return pipeline
+
+    def _enqueue(self, tagged: TaggedQueue, old: Any, outputs: Dict[Any, List[Any]], pipeline: Pipeline) -> Any:
+        source, halves, values = self._sources[old], self._halves[old], list(old.inputs)[1:]
+        with tagged_queues.beside(old):
+            if isinstance(source, Dequeued):
+                source.tagged = outputs[halves.pulls[0]]
+                tags = source.tagged[-1]
+            else:
+                tags = tf.placeholder_with_default(_unknown(source.tag_shape), None)
+            fitted = _fitted(tags, values[0]) if takes_many(old) and halves.pulls and halves.has_work else tags
+        if isinstance(source, Dequeued) and not halves.has_work:  # The runner's op stays whole, and copies nothing.
+            new_by_name = {tensor.name: new for tensor, new in zip(source.tensors, source.tagged)}
+            values = [new_by_name.get(value.name, value) for value in values]
+        new = tagged.enqueue(old, values, fitted, pipeline.marker)
+        attach(new, Tagging, Tagging(source, tags, halves))
+        return new
+
+    def _deliver(self, queue: Queue, old: Any, new: List[Any], pipeline: Pipeline) -> List[Any]:
+        """The ops that tell the pipeline of a batch, and keep it in case its step fails."""
+        row = [new[-1], *new[:-1]]
+        stage = Stage(new_name("delivery"), Layout([each.dtype for each in row], [each.shape for each in row]))
+        # Such a handle can be used only once.
+        is_kept = not any("SparseToTensorsMap" in op.type for each in self._ops for op in self._halves[each].ops)
+        feeds = [each.feed.names for each in map(self._sources.get, queue.enqueues) if isinstance(each, Fed)]
+        names = feeds[0] if feeds else getattr(self._runner_of[queue.enqueues[0]].queue, "names", None)
+        names = list(names or map(str, range(len(old.outputs))))
+        attach(old, Delivery, Delivery(pipeline, stage if is_kept else None, "/cpu:0", names))
+        with tagged_queues.beside(old), tf.device(None), tf.device("/cpu:0"):
+            with tf.control_dependencies([stage.clear()]):
+                kept = [stage.put(0, row)] if is_kept else []
+            return [*kept, py_call(pipeline.count, row[:1], INDEX)[0].op]
+
+
+def _require(condition: Any) -> None:
+    if not condition:
+        raise _NotUnderstood()
+
+
+def _unknown(shape: Any) -> Any:
+    return tf.constant(UNKNOWN, tf.int64, [1 if size is None else size for size in shape.as_list()])
+
+
+def _fitted(tags: Any, values: Any) -> Any:
+    """One for each row of ``values``. They are unknown if the work has changed the number of rows."""
+    count, wanted = tagged_queues.length_of(tags), tagged_queues.length_of(values)
+    fits = tf.cast(tf.equal(count, wanted), tf.int32)
+    unknown = tf.fill(tf.concat([[1], tf.shape(tags)[1:]], 0), tf.constant(UNKNOWN, tf.int64))
+    return tf.gather(tf.concat([unknown, tags], 0), (tf.range(wanted) + 1) * fits)
