@@ -8,8 +8,11 @@ from resilient_train._tf.dataset_graph import kind_of
 from tests.input.random_pipelines import mismatch
 from tests.marks import thorough_except
 
+#: On TensorFlow 1.12: a window, and a seeded draw in a function of several tensors.
+FINDINGS = [1002, 1013]
 
-@pytest.mark.parametrize("seed", thorough_except(range(8), 0, 4, 5))
+
+@pytest.mark.parametrize("seed", thorough_except([*range(8), *FINDINGS], 0, 4, 5))
 def test_the_output_is_stocks_without_the_bad_examples(tmp_path, seed):
     assert mismatch(seed, tmp_path) == ""
 

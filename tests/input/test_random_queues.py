@@ -29,7 +29,8 @@ def test_each_good_example_is_trained_on_once_an_epoch(tmp_path, seed):
     report = rt.load_report(home)
     assert not job.left
     assert seen(home) == queues.expected(), queues
-    stages = sorted(event.details["stage"] for event in report.bad_examples)
+    # Where all that a resume has left of a batch is bad, that is lost as a whole.
+    stages = sorted(event.details["stage"] for event in report.bad_examples if event.details["unit"] == "example")
     assert stages == ["function"] * len(queues.bad) + ["model"] * len(queues.rejected), queues
     assert [event.message for event in report.of_kind("warning")] == [], queues
 

@@ -7,7 +7,7 @@ import resilient_train as rt
 from resilient_train._input.bisection import culprits
 from resilient_train._tf import tf
 from tests.marks import thorough, thorough_except
-from tests.support import FAST, all_but, estimator, load, seen, write_records
+from tests.support import FAST, all_but, estimator, experimental, load, names, seen, unavailable, write_records
 from tests.training.loops import LOOPS, Job
 
 
@@ -113,3 +113,54 @@ def test_a_short_last_batch_is_explained_and_not_blamed(tmp_path):
     report = rt.load_report(tmp_path / "m")
     assert "drop_remainder" in report.of_kind("warning")[0].message
     assert not report.bad_examples
+
+
+@pytest.mark.parametrize("shuffles", [True, thorough(False)])
+def test_an_example_of_a_generator_is_left_out_by_its_content(tmp_path, shuffles):
+    def generator():
+        for number in np.random.permutation(24) if shuffles else range(24):
+            yield {"id": number, "mean": number / 24}
+
+    def input_fn():
+        rows = tf.data.Dataset.from_generator(generator, {"id": tf.int64, "mean": tf.float32}, {"id": [], "mean": []})
+        return rows.repeat(2).batch(4)
+
+    model = estimator(tmp_path / "m", rejects(13))
+    (bad,) = rt.train(model, input_fn, policy=FAST).bad_examples
+    assert shuffles or bad.details["index"] == 13
+    assert not rt.train(model, input_fn, policy=FAST).of_kind("rollback")
+    assert seen(tmp_path / "m") == sorted(4 * all_but(24, 13))
+
+
+@pytest.mark.parametrize("kind", ["window", thorough("scan")])
+def test_what_a_window_or_a_scan_gives_is_blamed_and_resumed_like_an_example(tmp_path, kind):
+    def input_fn():
+        numbers = tf.data.Dataset.range(26)
+        if kind == "window":
+            ids = numbers.window(3, 1, drop_remainder=True).flat_map(lambda w: w.batch(3)).map(lambda three: three[0])
+        else:
+            ids = numbers.skip(2).apply(experimental.scan(np.int64(0), lambda count, _: (count + 1, count)))
+        return ids.map(lambda n: {"id": n, "mean": 0.5}).shuffle(9).repeat(2).batch(4)
+
+    job = Job(tmp_path, input_fn, spoil=rejects(13), save_every=2, after_step={9: unavailable()})
+    LOOPS["estimator"](job)
+    assert not job.left
+    assert [event.details["index"] for event in rt.load_report(tmp_path).bad_examples] == [13]
+    assert seen(tmp_path) == sorted(2 * all_but(24, 13))
+
+
+@pytest.mark.thorough
+def test_with_several_clones_only_the_culprit_is_blamed(tmp_path):
+    path = write_records(tmp_path / "a.rec", range(24))
+
+    def input_fn():
+        files = tf.train.string_input_producer([path], 1)
+        batch = tf.train.batch(load(tf.TFRecordReader().read(files)[1]), 3)
+        queue = tf.FIFOQueue(2, [tf.int64, tf.float32], [[3], [3]], ["id", "mean"])
+        tf.train.add_queue_runner(tf.train.QueueRunner(queue, [queue.enqueue(batch)]))
+        clones = [queue.dequeue() for _ in range(2)]
+        return {key: tf.concat([clone[key] for clone in clones], 0) for key in batch}
+
+    LOOPS["slim"](Job(tmp_path / "m", input_fn, spoil=rejects(10), save_every=1))
+    assert names(rt.load_report(tmp_path / "m").bad_examples) == ["img10.jpg"]
+    assert seen(tmp_path / "m") == all_but(19, 10)

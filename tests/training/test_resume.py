@@ -171,14 +171,14 @@ def test_queues_whose_examples_have_no_identity_go_on_roughly_and_say_so(tmp_pat
 @pytest.mark.thorough
 def test_a_resume_that_has_lost_the_order_does_not_claim_to_be_exact(tmp_path):
     def input_fn():
-        return tf.data.Dataset.range(8).repeat(3).shuffle(5, seed=1).map(lambda n: {"id": n, "mean": 0.5}).batch(1)
+        return tf.data.Dataset.range(8).repeat(6).shuffle(5, seed=1).map(lambda n: {"id": n, "mean": 0.5}).batch(1)
 
-    job = Job(tmp_path, input_fn, save_every=2, after_step={21: unavailable()})
+    job = Job(tmp_path, input_fn, save_every=2, after_step={43: unavailable()})
     LOOPS["estimator"](job, FAST.replace(max_catch_up_secs=1e-9))
     report = rt.load_report(tmp_path)
     assert [event.details["exact"] for event in report.of_kind("input_resumed")] == [False]
     assert "another order" in report.of_kind("warning")[0].message
-    assert seen(tmp_path) == sorted(3 * all_but(8))
+    assert seen(tmp_path) == sorted(6 * all_but(8))
 
 
 @pytest.mark.thorough

@@ -1,7 +1,7 @@
 """A queue runner's op, cut in two: all that takes from a reader, a queue or an iterator, and the user's work."""
 
 import collections
-from typing import Any, List, NamedTuple
+from typing import Any, List, NamedTuple, Set
 
 from resilient_train._tf import graphs
 from resilient_train._tf.dataset_graph import seeds_of
@@ -13,6 +13,7 @@ _WRITES = ("Assign", "Apply", "Scatter", "Accumulator")
 
 class Halves(NamedTuple):
     pulls: List[Any]
+    #: The runner's op comes first.
     ops: List[Any]
 
     @classmethod
@@ -27,9 +28,15 @@ class Halves(NamedTuple):
         return not all(op.type.startswith(_PLUMBING) for op in self.ops)
 
     def on_examples(self) -> List[Any]:
-        """The ops that work on what is taken, without the enqueue."""
-        reached = graphs.ops_after(self.ops, self.pulls)
-        return [op for op in self.ops if op in reached and not op.type.startswith("QueueEnqueue")]
+        """The ops through which values pass on their way from the pulls to the enqueue."""
+        reached = graphs.ops_after(self.ops, self.pulls).difference(self.pulls)
+        found: Set[Any] = set()
+        pending = self.ops[:1]
+        while pending:
+            fresh = reached.intersection(tensor.op for tensor in pending.pop().inputs) - found
+            found |= fresh
+            pending.extend(fresh)
+        return list(found)
 
     def why_not_cut(self) -> str:
         """Empty if the halves can run apart."""

@@ -14,6 +14,7 @@ from resilient_train._text import describe_error
 from resilient_train._user_files import file_system
 
 _VERSION = 1
+_BY_CONTENT = "content "
 
 
 class LeftOut:
@@ -32,9 +33,13 @@ class LeftOut:
     def add(self, source: Source, index: int, part: int, facts: Dict[str, Any]) -> None:
         """``facts`` are JSON values."""
         entries = self._all()
-        content = self._content(source, index)
+        if source.goes_by_content:
+            name, index, part = _BY_CONTENT + (source.origin(index).content or b"").decode(), 0, -1
+        else:
+            name = source.name
+        content = name if source.goes_by_content else self._content(source, index)
         with self._lock:
-            entries.setdefault(source.name, {})[index, part] = dict(facts, content=content)
+            entries.setdefault(name, {})[index, part] = dict(facts, content=content)
             stored = [
                 dict(entry, source=name, index=key[0], part=key[1])
                 for name, of_source in entries.items()
@@ -56,6 +61,13 @@ class LeftOut:
                 self._on_meet(facts, site)
                 found.append(at if index < 0 else part)
         return found
+
+    def meet_content(self, digest: bytes, site: Any) -> bool:
+        """Whether to leave out an example of a source that goes by content."""
+        found = self._all().get(_BY_CONTENT + digest.decode(), {})
+        for facts in list(found.values()):
+            self._on_meet(facts, site)
+        return bool(found)
 
     def _content(self, source: Source, index: int) -> str:
         """Changes when the example is repaired. Empty if that would not show."""

@@ -5,7 +5,7 @@ from typing import Any, FrozenSet, Iterator, List, NamedTuple
 
 import numpy as np
 
-from resilient_train._input.dataset_ops import Position, row_of
+from resilient_train._input.dataset_ops import UNKNOWN_OP, Identity, Position, row_of
 from resilient_train._ledger import content_key
 from resilient_train._tf import function_defs
 from resilient_train._tf.core import constant_value
@@ -14,6 +14,7 @@ from resilient_train._tf.dataset_graph import Node, is_sloppy, kind_of, seeds_of
 FILE_KINDS = frozenset(["TFRecord", "TextLine", "FixedLengthRecord", "CSV"])
 #: The arguments that only decide how fast a pipeline is.
 _TUNING = ("num_parallel_calls", "buffer_output_elements", "prefetch_input_elements", "other_arguments")
+_ONLY_READ = ("Assert", "LookupTableFind", "ReadFile")
 
 
 class Outline(NamedTuple):
@@ -64,6 +65,20 @@ def functions_of(node: Node) -> Iterator[Any]:
         definition = value.HasField("func") and node.definition(name)
         if definition:
             yield from [definition, *function_defs.called_by(definition.node_def)]
+
+
+def is_repeatable(node: Node) -> bool:
+    """Whether each pass gives the same single examples in the same order, and ends."""
+    outline, nodes = Outline.of(node), list(node.walk())
+    ops = {inner.op for each in nodes for function in functions_of(each) for inner in function.node_def}
+    rows = [row_of(kind) for kind in outline.kinds]
+    is_known = all(each.kind for each in nodes) and not any(
+        row.is_random or row is UNKNOWN_OP or (row.may_fail and row.identity in (Identity.STARTS, Identity.SEALS))
+        for row in rows
+    )
+    has_state = any(function_defs.is_stateful(op) and not (kind_of(op) or op.startswith(_ONLY_READ)) for op in ops)
+    has_batches = any("Batch" in each.kind for each in nodes)
+    return is_known and outline.is_deterministic and not (has_state or has_batches or outline.is_endless)
 
 
 def is_unseeded(node: Node) -> bool:

@@ -90,7 +90,7 @@ class Pipeline:
         self.feature_names: List[str] = []
         #: Whether it ends in queues. The tags that its iterator gives are then handed on to their runners.
         self.is_queued = False
-        self.handed_on: Optional[Deque[Any]] = None
+        self.handed_on: Deque[Any] = collections.deque(maxlen=2)
         self._queued_wait = 0
         self.deliveries = self.largest_batch = 0
         #: Whether it has been started in this session.
@@ -117,9 +117,11 @@ class Pipeline:
     def cannot_follow(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
 
-    def go_through_queues(self, shuffled: int) -> None:
-        """``shuffled`` is the capacity of those that shuffle."""
-        self.is_queued, self._queued_wait = True, WAIT_PER_PLACE * shuffled
+    def go_through_queues(self, form: TagForm, queues: Outline, shuffled: int) -> None:
+        """``form`` is that at their end, and ``shuffled`` the capacity of those that shuffle."""
+        self.is_queued, self.form, self._queued_wait = True, form, WAIT_PER_PLACE * shuffled
+        self.outline = self.outline._replace(is_deterministic=self.outline.is_deterministic and queues.is_deterministic)
+        self.prefers_replay = self.outline.is_deterministic and (self.prefers_replay or queues.has_draws)
 
     def add_site(self, locate: Locate, below: Downstream) -> int:
         """For an op that numbers examples."""
@@ -208,7 +210,7 @@ class Pipeline:
         return Reading(0, _without(wanted, self.context.left_out.meet(source, index, self._sites[site][1])))
 
     def deliver(self, tags: Any) -> Any:
-        if self.handed_on is None:
+        if not self.is_queued:
             return self.count(tags)
         self.handed_on.append(np.array(tags))
         return np.int64(0)
@@ -242,6 +244,9 @@ class Pipeline:
     def leave_out(self, form: Optional[TagForm], tags: Any, fault: Fault) -> bool:
         """Counts an example as bad, and has its sources leave it out from now on. False if they cannot."""
         places = [place for place in self.places(form, tags) if self._sites[place[0].site][2].is_counted]
+        for source, index, _ in places:  # Such a source holds no place for a partner.
+            if source.goes_by_content and (form != TagForm() or source.origin(index).content is None):
+                return False
         places = [place for place in places if not place[0].is_range] or places  # A range only numbers its partner.
         if places:
             self.context.blame(fault, self.site_of(places[0][0].site), places)

@@ -62,6 +62,8 @@ class Source:
         #: The number of its examples, and a file's bytes, or -1.
         self.count = self.size = -1
         self.is_range = False
+        #: Whether an index may mean another example in each pass.
+        self.goes_by_content = False
         #: The offsets of some records, by index. The records between two of these follow each other.
         self.offsets: Dict[int, int] = {0: 0}
 

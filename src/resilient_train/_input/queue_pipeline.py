@@ -3,6 +3,7 @@
 Queues that are joined by their runners make one pipeline. It is changed only if all of it is understood.
 """
 
+import os
 from typing import Any, Dict, List, Optional, Set, Tuple
 
 from resilient_train._input import queue_sources
@@ -16,6 +17,7 @@ from resilient_train._input.queue_reader import direct_read
 from resilient_train._input.queue_runner import Tagging, is_guarded
 from resilient_train._input.queue_sources import Dequeued, Fed, Iterated, KeyedRead, Produced, QueueSource
 from resilient_train._ledger import content_key
+from resilient_train._text import describe_error
 from resilient_train._tf import graphs, queues, tagged_queues, tf
 from resilient_train._tf.attached import attach, attached
 from resilient_train._tf.dataset_graph import seeds_of
@@ -50,9 +52,14 @@ def tag_queues(context: InputContext, graph: Any) -> None:
         for joined in _joined(halves):
             try:
                 plan = _Plan(context, joined, runner_of, halves)
+                plan.add_ops()
             except _NotUnderstood:
                 continue
-            plan.apply()
+            except (AttributeError, KeyError, TypeError, ValueError, tf.errors.OpError) as error:
+                message = "The queue of {} has a form that is not understood, so its examples have no identity. {}"
+                context.ledger.warn_once(message.format(joined[0].name, describe_error(error)))
+                continue
+            plan.take_over()
 
 
 def _joined(halves: Dict[Any, Halves]) -> List[List[Any]]:
@@ -71,7 +78,7 @@ def _joined(halves: Dict[Any, Halves]) -> List[List[Any]]:
 
 
 class _Plan:
-    """Making one changes nothing that the graph does."""
+    """It changes nothing that the graph does, until ``take_over`` is called."""
 
     def __init__(
         self, context: InputContext, ops: List[Any], runner_of: Dict[Any, Any], halves: Dict[Any, Halves]
@@ -81,11 +88,16 @@ class _Plan:
         self._queues: Dict[Any, Tuple[Queue, _Tags]] = {}
         self._sources: Dict[Any, QueueSource] = {}
         self._visited: List[Any] = []
+        self._tagged: List[TaggedQueue] = []
+        self._new_by_old: Dict[Any, Any] = {}
+        self._deliveries: Dict[Any, Delivery] = {}
         for op in ops:
             _require(op.type.startswith("QueueEnqueue"))
             self._tags_in(op.inputs[0].op)
         inner = {pull for op in ops for pull in halves[op].pulls}
-        self._final = [op for queue, _ in self._queues.values() for op in queue.dequeues if op not in inner]
+        self._final = [
+            op for queue, _ in self._queues.values() if inner.isdisjoint(queue.dequeues) for op in queue.dequeues
+        ]
         forms = {self._tags_from(op)[0] for op in self._final}
         self._first = [source for source in self._sources.values() if not isinstance(source, Dequeued)]
         self._iterated = {source.pipeline for source in self._first if isinstance(source, Iterated)}
@@ -146,23 +158,34 @@ class _Plan:
         is_only_use = all(any(op in self._halves[each].pulls for each in self._ops) for op in others)
         return Iterated(pull, pipeline) if pipeline and pipeline.form and is_only_use else None
 
-    def apply(self) -> None:
-        pipeline, shared = self._pipeline(), {}  # type: Pipeline, Dict[Any, Any]
+    def add_ops(self) -> None:
+        pipeline = self._pipeline = next(iter(self._iterated), None) or Pipeline(self._context, self._outline())
+        shared: Dict[Any, Any] = {}
         for source in self._sources.values():
             source.join(pipeline, shared)
         outputs: Dict[Any, List[Any]] = {}
-        new_by_old = {}
         for queue, (_, tag_shape) in self._queues.values():
             tagged = TaggedQueue(queue, tag_shape)
+            self._tagged.append(tagged)
             for old in queue.enqueues:
-                new_by_old[old] = self._enqueue(tagged, old, outputs, pipeline)
+                self._new_by_old[old] = self._enqueue(tagged, old, outputs, pipeline)
             for old in queue.dequeues:
                 new = outputs[old] = tagged.dequeue(old)
                 tagged.pass_on(old, new, self._deliver(queue, old, new, pipeline) if old in self._final else [])
-        for runner in {self._runner_of[op] for op in self._ops}:
-            tagged_queues.replace_in_runner(runner, new_by_old)
 
-    def _pipeline(self) -> Pipeline:
+    def take_over(self) -> None:
+        for tagged in self._tagged:
+            tagged.take_over()
+        for runner in {self._runner_of[op] for op in self._ops}:
+            tagged_queues.replace_in_runner(runner, self._new_by_old)
+        for pull, delivery in self._deliveries.items():
+            attach(pull, Delivery, delivery)
+        if not self._iterated:
+            self._context.pipelines.append(self._pipeline)
+        shuffled = sum(queue.shuffles for queue, _ in self._queues.values())
+        self._pipeline.go_through_queues(self._form, self._outline(), shuffled)
+
+    def _outline(self) -> Outline:
         stages = [queue for queue, _ in self._queues.values()]
         ordering = graphs.ops_before([op for source in self._first for op in source.ordering])
         shuffles = [op for op in ordering if op.type.startswith("RandomShuffle")]
@@ -172,26 +195,22 @@ class _Plan:
         is_deterministic &= all(op.type == "RandomShuffle" and seeds_of(op.node_def) for op in shuffles)
         work = [op for each in self._ops if self._halves[each].pulls for op in self._halves[each].ops]
         has_draws = any(seeds_of(op.node_def) for op in work)
-        if self._iterated:
-            (pipeline,) = self._iterated
-            outline = pipeline.outline
-            pipeline.outline = outline._replace(is_deterministic=is_deterministic and outline.is_deterministic)
-            pipeline.prefers_replay = pipeline.outline.is_deterministic and (pipeline.prefers_replay or has_draws)
-        else:
-            is_endless = all(feed.is_endless for feed in feeds) and not any("CountUpTo" in op.type for op in ordering)
-            parts = [queue.op.type for queue in stages] + sorted({f for source in self._first for f in source.files})
-            fingerprint = content_key(*(part.encode(errors="surrogateescape") for part in parts))
-            may_start_late = is_endless and not (is_deterministic and shuffles)
-            none: Any = frozenset()
-            outline = Outline(fingerprint, none, True, is_deterministic, has_draws, none, is_endless, may_start_late)
-            pipeline = Pipeline(self._context, outline)
-            self._context.pipelines.append(pipeline)
-        pipeline.form = self._form
-        pipeline.go_through_queues(sum(queue.shuffles for queue in stages))
-        return pipeline
+        is_endless = all(feed.is_endless for feed in feeds) and not any("CountUpTo" in op.type for op in ordering)
+        parts = [queue.op.type for queue in stages] + sorted({path for source in self._first for path in source.files})
+        return Outline(
+            content_key(*map(os.fsencode, parts)),
+            kinds=frozenset(),
+            has_functions=True,
+            is_deterministic=is_deterministic,
+            has_draws=has_draws,
+            shared_seeds=frozenset(),
+            is_endless=is_endless,
+            may_start_late=is_endless and not (is_deterministic and shuffles),
+        )
 
     def _enqueue(self, tagged: TaggedQueue, old: Any, outputs: Dict[Any, List[Any]], pipeline: Pipeline) -> Any:
-        source, halves, values = self._sources[old], self._halves[old], list(old.inputs)[1:]
+        source, halves = self._sources[old], self._halves[old]
+        values = list(old.inputs)[1:] if halves.pulls else source.tensors
         with tagged_queues.beside(old):
             if isinstance(source, Dequeued):
                 source.tagged = outputs[halves.pulls[0]]
@@ -215,7 +234,7 @@ class _Plan:
         feeds = [each.feed.names for each in map(self._sources.get, queue.enqueues) if isinstance(each, Fed)]
         names = feeds[0] if feeds else getattr(self._runner_of[queue.enqueues[0]].queue, "names", None)
         names = list(names or map(str, range(len(old.outputs))))
-        attach(old, Delivery, Delivery(pipeline, stage if is_kept else None, "/cpu:0", names))
+        self._deliveries[old] = Delivery(pipeline, stage if is_kept else None, "/cpu:0", names)
         with tagged_queues.beside(old), tf.device(None), tf.device("/cpu:0"):
             with tf.control_dependencies([stage.clear()]):
                 kept = [stage.put(0, row)] if is_kept else []

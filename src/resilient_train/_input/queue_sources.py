@@ -1,6 +1,5 @@
 """Where examples enter a queue pipeline. Each kind of source numbers them, and leaves out those that are not wanted."""
 
-import collections
 import contextlib
 import itertools
 import threading
@@ -77,7 +76,7 @@ class Iterated(QueueSource):
 
     def join(self, pipeline: Pipeline, shared: Dict[Any, Any]) -> None:
         self._lock = shared.setdefault("lock", threading.Lock())
-        self._handed = pipeline.handed_on = shared.setdefault("handed", collections.deque(maxlen=2))
+        self._handed = pipeline.handed_on
 
     def in_session(self, session: Any) -> Take:
         get_next = session.make_callable(self.tensors)
@@ -156,8 +155,7 @@ class KeyedRead(_Read):
     def join(self, pipeline: Pipeline, shared: Dict[Any, Any]) -> None:
         super().join(pipeline, shared)
         self._places = shared.setdefault(self._reader, {})
-        with tagged_queues.beside(self._reader):
-            self._reset = queues.reset_reader(self._reader)
+        self._reset = tagged_queues.reset_of(self._reader)
 
     def in_session(self, session: Any) -> Take:
         read = session.make_callable(self.tensors)
@@ -219,7 +217,7 @@ class Produced(QueueSource):
     """Strings, or the indices of ``slice_input_producer``. Each goes by its place among the sorted values."""
 
     def __init__(self, enqueue: Any, dequeues: Sequence[Any]) -> None:
-        self.tensors, self.ordering = [enqueue.inputs[1]], [enqueue]
+        self._produced, self.ordering = enqueue.inputs[1], [enqueue]
         self._give_vectors()
         indices = [op.outputs[0] for op in dequeues]
         uses = [op for index in indices for op in index.consumers() if op.type in ("Gather", "GatherV2")]
@@ -233,12 +231,13 @@ class Produced(QueueSource):
 
     def join(self, pipeline: Pipeline, shared: Dict[Any, Any]) -> None:
         self.pipeline, self._site = pipeline, pipeline.add_site(self._locate, Downstream())
-        with tagged_queues.beside(self.tensors[0].op):
+        with tagged_queues.beside(self._produced.op):
+            self.tensors = [tf.placeholder_with_default(self._produced, [None])]  # Some may be left out.
             flat = [tf.reshape(each, [-1]) for each in self._sliced if _is_constant(each)]
             self._samples = [each[:: tf.size(each) // _SAMPLES + 1] for each in flat]
 
     def in_session(self, session: Any) -> Take:
-        produce, samples = session.make_callable(self.tensors[0]), session.run(self._samples)
+        produce, samples = session.make_callable(self._produced), session.run(self._samples)
 
         def take() -> List[Any]:
             while True:

@@ -1,24 +1,18 @@
 """The sources whose data is in memory, and the numbering that all sources share."""
 
-import inspect
-import traceback
 from typing import Any, Callable, Dict, List, Sequence
 
 import numpy as np
 
-from resilient_train._input.context import Fault
 from resilient_train._input.downstream import Downstream
-from resilient_train._input.naming import NamedExample
 from resilient_train._input.pipeline import Pipeline, Reading
 from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Origin, Source
 from resilient_train._input.rows import Rows
 from resilient_train._ledger import content_key
-from resilient_train._ledger.budget import Streak
-from resilient_train._text import describe_error
-from resilient_train._tf import function_defs, tf
+from resilient_train._tf import tf
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.dataset_graph import Node
-from resilient_train._tf.functions import Layout, fits_py_func, py_call, with_py_funcs_wrapped
+from resilient_train._tf.functions import Layout, fits_py_func, py_call
 from resilient_train._tf.streams import Stream, int64
 
 _READING = Layout([tf.int64, tf.bool, tf.bool, tf.bool], [tf.TensorShape(shape) for shape in ([], [None], [], [])])
@@ -88,6 +82,16 @@ def in_memory(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
     return Rows(Stream.later(one_pass), bool(below.held))
 
 
+def renumbered(pipeline: Pipeline, values: Stream, below: Downstream) -> Rows:
+    """For elements that are made of others in some way that is not followed, such as windows."""
+    site = pipeline.add_site(lambda _, index: Origin(index=index), below)
+
+    def open_() -> Reading:
+        return pipeline.open(pipeline.source(site, b"elements %d" % site))
+
+    return Rows(Stream.later(lambda: numbered(values, open_, [], bool(below.held))), bool(below.held))
+
+
 def row_origin(index: int, row: Sequence[Any], is_whole: bool) -> Origin:
     """For the arrays of an example in memory. ``is_whole`` says that it has no others."""
     items = [item for value in row if value.dtype.kind in "OSU" for item in np.ravel(value)[:8]]
@@ -105,42 +109,3 @@ def count_of(node: Node) -> Any:
         count = tf.maximum(tf.ceil((stop - start) / step), 0)
         return int64(tf.where(count < MAX_INDEX, count, -tf.ones_like(count)))
     return int64(1 if node.kind == "Tensor" else -1)
-
-
-def generated(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
-    """For ``from_generator``. An element that does not fit the declared types and shapes is skipped."""
-    pipeline.cannot_follow("a generator need not give the same examples again")
-    context, site, streak = pipeline.context, pipeline.guard_site(below), Streak()
-    counts: Dict[Any, int] = {}
-
-    def skipping(take_next: Callable[..., Any]) -> Callable[..., Any]:
-        def take(iterator: Any) -> Any:
-            while True:
-                count = counts[int(iterator)] = counts.get(int(iterator), 0) + 1
-                context.read(0, 1)
-                try:
-                    return take_next(iterator)
-                except StopIteration:
-                    context.read(0, -1)
-                    del counts[int(iterator)]
-                    raise
-                except (TypeError, ValueError) as error:
-                    if not _is_about_the_element(error):
-                        raise
-                    example = NamedExample(
-                        "element {:,} of the generator".format(count), [b"%d" % count], [], {"index": count - 1}
-                    )
-                    fault = Fault.of_example(example, describe_error(error, 600), "source")
-                    context.skip(fault, site, 0, None, error, False, in_a_row=streak.add(context.budget.read[0]))
-
-        return take
-
-    function = function_defs.add(with_py_funcs_wrapped(node.definition("next_func"), skipping))
-    return Rows.untagged(node.as_stream(next_func=function))._replace(may_fail=True)
-
-
-def _is_about_the_element(error: BaseException) -> bool:
-    """Whether TensorFlow has refused what the generator gave, as opposed to the generator having failed."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    in_generator = any(frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames)
-    return not in_generator and str(error).startswith("`generator` yielded")

@@ -12,7 +12,8 @@ from resilient_train._input.batching import Batcher
 from resilient_train._input.dataset_ops import Identity, Position, describe_op, row_of
 from resilient_train._input.downstream import WAIT_PER_PLACE, Downstream
 from resilient_train._input.file_sources import FileSource
-from resilient_train._input.outline import FILE_KINDS, is_unseeded
+from resilient_train._input.generators import GeneratorSource
+from resilient_train._input.outline import FILE_KINDS, is_repeatable, is_unseeded
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.record_dataset import RecordStream
 from resilient_train._input.rows import Rows
@@ -78,12 +79,19 @@ class Rewriter:
         return Rows.untagged(stream)._replace(may_fail=True, shapes_may_differ=True, has_datasets=node.has_windows)
 
     def forgotten(self, node: Node, below: Downstream) -> Rows:
-        """The op as it is, on the user's elements."""
-        above = self.above(node, below).without_placeholders()
-        parts = [self.rows(each, above._replace(layout=None)) for each in node.upstream]
-        self._lose_identity(node, below)
+        """The op as it is, on the user's elements. Its own are numbered, if each pass is sure to give the same."""
         assert node.layout
-        rows = Rows.untagged(node.stream([part.plain() for part in parts], node.layout)).after(parts)
+        may_number = below.is_counted and below.is_named and not below.is_nested and self.guards_all
+        is_numbered = may_number and tf.variant not in node.layout.types and is_repeatable(node)
+        above = self.above(node, below).without_placeholders()._replace(layout=None)
+        above = above._replace(is_counted=False, on_pass=()) if is_numbered else above
+        parts = [self.rows(each, above) for each in node.upstream]
+        stream = node.stream([part.plain() for part in parts], node.layout)
+        if is_numbered:
+            rows = sources.renumbered(self.pipeline, stream, below).after(parts)
+        else:
+            self._lose_identity(node, below)
+            rows = Rows.untagged(stream).after(parts)
         has_datasets = node.kind == "Window" or (tf.variant in node.layout.types and any(p.has_datasets for p in parts))
         return rows._replace(may_fail=True, shapes_may_differ=True, has_datasets=has_datasets)
 
@@ -99,7 +107,7 @@ class Rewriter:
             may_fail = row_of(node.kind).may_fail
             return Rows(Stream.zip([tags, node.as_stream()]), form=below.parent_form, may_fail=may_fail)
         if node.kind == "Generator":
-            return sources.generated(self.pipeline, node, below)
+            return GeneratorSource(self.pipeline, node, below).rows()
         if row_of(node.kind).may_fail:
             return self.untouched(node, below)
         is_one = node.kind == "Tensor" and not below.is_expanded

@@ -61,6 +61,8 @@ class Node(NamedTuple):
         if self.kind in _YIELD_STRINGS:
             return Layout.scalars(tf.string)
         types = self.attrs.get("output_types") or self.attrs.get("Toutput_types")
+        if self.kind == "Window":  # TensorFlow 1.12 states the types of what is in the windows.
+            return Layout.scalars(*[tf.variant] * len(self.attrs["output_types"].list.type))
         if not types or "output_shapes" not in self.attrs:
             return None
         shapes = [tf.TensorShape(shape) for shape in self.attrs["output_shapes"].list.shape]

@@ -229,8 +229,9 @@ def with_lasting_state(definition: Any) -> Any:
         return definition
     results = [(OWN + "call:{}:0".format(arg.name), arg.type) for arg in definition.signature.output_arg]
     caller = edited(definition, results=results, without=[node.name for node in definition.node_def])
-    inputs = [name for name, _ in arguments_of(definition)]
-    caller.node_def.add(name=OWN + "call", op=definition.signature.name, input=inputs).attr["_noinline"].b = True
+    inputs, called = [name for name, _ in arguments_of(definition)], edited(definition)
+    called.attr["_noinline"].b = True
+    caller.node_def.add(name=OWN + "call", op=add(called), input=inputs).attr["_noinline"].b = True
     add(caller)
     return caller
 

@@ -88,11 +88,6 @@ def is_feeding(runner: Any) -> bool:
     return hasattr(runner, "_feed_fns")
 
 
-def reset_reader(reader: Any) -> Any:
-    """The op that has a stock reader give up its file."""
-    return internal("ops.gen_io_ops").reader_reset_v2(reader.outputs[0])
-
-
 @contextlib.contextmanager
 def runners_at_work(session: Any) -> Iterator[bool]:
     """Gives whether it had to start any. Their queues are closed afterwards."""

@@ -5,7 +5,7 @@ the new dequeue fills in the same run.
 """
 
 import contextlib
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from resilient_train._tf.core import constant_value, internal, tf
 from resilient_train._tf.function_defs import OWN
@@ -66,16 +66,29 @@ def beside(op: Any) -> Iterator[None]:
             yield
 
 
+def reset_of(reader: Any) -> Any:
+    """The op that has a stock reader give up its file."""
+    return _create(reader, "ReaderResetV2", reader.outputs, [], {})
+
+
 class TaggedQueue:
+    """The old ops stay as they are until ``take_over`` is called."""
+
     def __init__(self, queue: Queue, tag_shape: Any) -> None:
         self._old = old = queue.op
         attrs = _attrs(old, "component_types")
         if attrs["shapes"].list.shape:
             attrs["shapes"].list.shape.extend([tag_shape.as_proto()])
         self._handle = _create(old, old.type, [], [tf.resource], attrs).outputs[0]
-        for use in set(old.outputs[0].consumers()):
-            if use.type in _OTHERS:
-                use._update_input(0, self._handle)
+        #: For old ops: which input is to become which tensor, and which op they are to wait for.
+        self._inputs = [(use, 0, self._handle) for use in old.outputs[0].consumers() if use.type in _OTHERS]
+        self._waits: List[Tuple[Any, Any]] = []
+
+    def take_over(self) -> None:
+        for op, index, tensor in self._inputs:
+            op._update_input(index, tensor)
+        for op, needed in self._waits:
+            op._add_control_input(needed)
 
     def dequeue(self, old: Any) -> List[Any]:
         """The values that ``old`` would give, and then their tags."""
@@ -84,7 +97,7 @@ class TaggedQueue:
         return list(_create(old, old.type, inputs, types, _attrs(old, "component_types"), old.control_inputs).outputs)
 
     def pass_on(self, old: Any, new: Sequence[Any], needed: Sequence[Any]) -> None:
-        """From now on the dequeue ``old`` gives the values in ``new``, once the ops ``needed`` have run."""
+        """The dequeue ``old`` is to give the values in ``new``, once the ops ``needed`` have run."""
         relay = self._unbounded()
         kind = _ENQUEUES[takes_many(old)]
         filled = _create(
@@ -92,17 +105,17 @@ class TaggedQueue:
         )
         if "UpTo" in old.type:
             with beside(old):
-                old._update_input(1, length_of(new[-1]))
-        old._update_input(0, relay)
-        old._add_control_input(filled)
+                self._inputs.append((old, 1, length_of(new[-1])))
+        self._inputs.append((old, 0, relay))
+        self._waits.append((old, filled))
 
     def enqueue(self, old: Any, values: Sequence[Any], tags: Any, name: str) -> Any:
         """The op for a runner to use in place of ``old``."""
         new = _create(
             old, old.type, [self._handle, *values, tags], [], _attrs(old, "Tcomponents"), old.control_inputs, name
         )
-        old._update_input(0, self._unbounded())
-        old._add_control_input(new)
+        self._inputs.append((old, 0, self._unbounded()))
+        self._waits.append((old, new))
         return new
 
     def _unbounded(self) -> Any:

@@ -192,7 +192,7 @@ class TrainingRun(Run):
             with contextlib.suppress(tf.errors.FailedPreconditionError):
                 self._start_input(int(session.run(step)))
         for pipeline in queued:
-            pipeline.has_begun |= pipeline.handed_on is None  # An iterator says so itself.
+            pipeline.has_begun |= not pipeline.outline.kinds  # An iterator says so itself.
 
     def _start_input(self, step: int) -> None:
         if self.position and self.context and step != self._input_step:
