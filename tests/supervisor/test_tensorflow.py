@@ -1,5 +1,6 @@
 """Unmodified TensorFlow scripts live through kills, hangs and SIGTERM, and take each of their steps once."""
 
+import json
 import os
 import signal
 
@@ -62,3 +63,24 @@ def test_a_relaunch_does_not_export_a_worse_model_as_the_best(bench):
     exports = sorted(bench.path.glob("model/export/best/*/variables"))
     assert [tf.train.load_variable(str(path / "variables"), "global_step") for path in exports] == [2, 4]
     assert bench.details("relaunch", "diagnosis") == ["killed"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("way", ["dataset", "queues"])
+def test_an_example_that_crashes_the_process_is_found_and_skipped_until_it_is_repaired(bench, way):
+    def launch():
+        result = bench.finish(bench.start(script=[script("crashing_decoder"), way]))
+        assert result.code == 0, result.err
+        return json.loads(result.out)
+
+    (bench.path / "data").mkdir()
+    for number in range(40):
+        (bench.path / "data" / "{:02}".format(number)).write_text("crash" if number == 27 else str(number))
+    assert launch() == [2 * (number != 27) for number in range(40)]
+    (bad,) = bench.report().bad_examples
+    assert (bad.details["path"], "crashes the process" in bad.message) == ("data/27", True)
+    assert bench.details("relaunch", "diagnosis") == ["crash"] * 3
+    if way == "dataset":
+        assert launch()[26:28] == [4, 0]
+        (bench.path / "data" / "27").write_text("27")
+        assert launch()[26:28] == [6, 2]

@@ -12,6 +12,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence
 import numpy as np
 
 from resilient_train._input.bad_examples import BadExampleHandler, EndOfData
+from resilient_train._input.crashes import CrashWatch
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.map_fn import UserFunction, calls_together
 from resilient_train._input.pipeline import Pipeline
@@ -19,7 +20,7 @@ from resilient_train._input.rerun import ExampleRerunner
 from resilient_train._input.rows import Rows
 from resilient_train._input.states import States
 from resilient_train._tf import tf
-from resilient_train._tf.captures import unpacked
+from resilient_train._tf.captures import packed, unpacked
 from resilient_train._tf.functions import Layout, after, as_results, py_call
 from resilient_train._tf.streams import HAS_FAST_PATHS, INDEX, Stage, Stream, blanks, claimed, int64
 
@@ -41,7 +42,11 @@ class Guard:
         self._pipeline, self._rows, self._functions, self._below = pipeline, rows, functions, below
         self._context = pipeline.context
         self.level = rows.level + 2
-        self._rerunner = ExampleRerunner(functions, rows.values)
+        pipeline.guards += 1
+        name = "{} {}".format(pipeline.outline.fingerprint, pipeline.guards)
+        in_flight = 8 + 5 * sum(function.parallel for function in functions)
+        self._crashes = CrashWatch(self._context, name, in_flight * (not rows.is_batched))
+        self._rerunner = ExampleRerunner(functions, rows.values, self._crashes.error_for)
         self._handler = BadExampleHandler(self._context, pipeline.guard_site(below), self._rerunner, self.level)
         self._results = rows.tag.then(_results(functions, rows.values))
         #: For each iterator that is at work on one stream: the rows that have been counted, and why it has stopped.
@@ -94,13 +99,14 @@ class Guard:
             else:
                 inputs = Stream.zip([rows.stream, Stream.constant(int64(_EXAMPLE))])
             stream = Stream.zip([Stream.range(first), inputs.then(Stream.single(marked(_END)))]).map_in_place(put)
+            stream = self._watched(stream, 2)
             for function in self._functions:
                 has_spare = function.parallel > 1 and not function.has_python
                 calls = max(function.parallel, min(4 * function.parallel, spare_calls) * has_spare)
                 stream = function.on(stream, 2, calls)
             return stream.with_substitutes(passed, substitute).then(Stream.later(lambda: self._closing(first, holds)))
 
-        return Stream.later(instance)
+        return self._after_trials(Stream.later(instance))
 
     @staticmethod
     def staged_layout(rows: Rows) -> Layout:
@@ -137,12 +143,32 @@ class Guard:
             inputs = inputs.then_call(lambda: setattr(self, "_has_ended", False))
         inputs = inputs.map(admitted)
         if calls and self._below.ends_early:  # A fault is not looked into before its example is asked for.
-            return inputs.flat_map(beside_input, calls).flat_map(settled_later)
+            return self._after_trials(inputs.flat_map(beside_input, calls).flat_map(settled_later))
         results = inputs.flat_map(lambda serial, *row: settled(attempt(row), serial, row), calls * (1 + has_spare))
-        return results.prefetch(1) if calls else results
+        return self._after_trials(results.prefetch(1) if calls else results)
+
+    def _watched(self, stream: Stream, carried: int) -> Stream:
+        """Notes each example, and fails on one that is known to crash the process."""
+
+        def admitted(*row: Any) -> List[Any]:
+            values = [packed(tensor) for tensor in row[carried:]]
+            (is_safe,) = py_call(
+                lambda *element: np.bool_(self._crashes.admit(element)), values, Layout.scalars(tf.bool)
+            )
+            return after([tf.Assert(is_safe, ["crashes"])], row)
+
+        return stream.map(admitted) if self._crashes.is_needed else stream
+
+    def _after_trials(self, stream: Stream) -> Stream:
+        def try_suspects(*captured: Any) -> None:
+            self._crashes.try_suspects(lambda element: self._rerunner.error_for([*element, *captured]))
+
+        if not self._crashes.is_needed:
+            return stream
+        return Stream.calling(try_suspects, self._rerunner.captures.exported, stream.layout).then(stream)
 
     def _attempt(self, row: Sequence[Any], unseeded: bool = False) -> Stream:
-        stream = Stream.single(row)
+        stream = self._watched(Stream.single(row), 1)
         for function in self._functions:
             stream = function.on(stream, 1, unseeded=unseeded)
         return stream.ignore_errors()

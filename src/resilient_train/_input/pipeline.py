@@ -92,7 +92,7 @@ class Pipeline:
         self.is_queued = False
         self.handed_on: Deque[Any] = collections.deque(maxlen=2)
         self._queued_wait = 0
-        self.deliveries = self.largest_batch = 0
+        self.deliveries = self.largest_batch = self.guards = 0
         #: Whether it has been started in this session.
         self.has_begun = False
         self._graph = outermost_graph()

@@ -8,13 +8,14 @@ from typing import Any, Dict, List, Optional, Set, Tuple
 
 from resilient_train._input import queue_sources
 from resilient_train._input.context import InputContext
+from resilient_train._input.guarded_enqueue import Tagging
 from resilient_train._input.halves import Halves
 from resilient_train._input.map_fn import ROW_WISE
 from resilient_train._input.outline import Outline
 from resilient_train._input.pipeline import Delivery, Pipeline
 from resilient_train._input.provenance import UNKNOWN, TagForm
 from resilient_train._input.queue_reader import direct_read
-from resilient_train._input.queue_runner import Tagging, is_guarded
+from resilient_train._input.queue_runner import is_guarded
 from resilient_train._input.queue_sources import Dequeued, Fed, Iterated, KeyedRead, Produced, QueueSource
 from resilient_train._ledger import content_key
 from resilient_train._text import describe_error

@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from typing import Any, Deque, List, Optional, Sequence
+from typing import Any, Callable, Deque, List, Optional, Sequence
 
 import numpy as np
 
@@ -15,12 +15,15 @@ from resilient_train._tf.core import outermost_graph
 from resilient_train._tf.functions import Layout, as_results, py_call, watch_py_funcs
 from resilient_train._tf.streams import Stream
 
+#: Gives the error of an element that must not be run.
+KnownError = Callable[[Sequence[Any]], Optional[BaseException]]
+
 
 class ExampleRerunner:
     """The graph for this is built at the first fault, so a healthy run never pays for it."""
 
-    def __init__(self, functions: Sequence[UserFunction], inputs: Layout) -> None:
-        self._functions, self._inputs = functions, inputs
+    def __init__(self, functions: Sequence[UserFunction], inputs: Layout, known_error: KnownError) -> None:
+        self._functions, self._inputs, self._known_error = functions, inputs, known_error
         self.captures = Captures([tensor for function in functions for tensor in function.captures])
         self._packed = Layout([], [])
         self._lock = threading.Lock()
@@ -43,6 +46,9 @@ class ExampleRerunner:
 
     def error_for(self, values: Sequence[Any]) -> Optional[BaseException]:
         """What the functions raise for these values. For a ``py_func``, that is its own exception."""
+        known = self._known_error(self.element_of(values))
+        if known:
+            return known
         with self._lock:
             self._values = values
             if self._session is None:

@@ -14,6 +14,7 @@ _FATAL_LINES = (r"(?m)^(?:.*: )?F[ \d].*\] .*", r"(?m)^ *what\(\):.*", r"Fatal P
 #: Where TensorFlow 1 aborts for a failed GPU, TensorFlow 2 raises a RuntimeError that begins like this.
 _BAD_STATUS = "Bad StatusOr access: "
 _SIGKILL = 9
+_CRASH_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV")
 #: On Windows: what ``abort()`` gives, and the range in which the system has its own codes.
 _ABORTED, _SYSTEM_CODES = 3, range(0x80000000, 0xFFFFFFFF)
 _CODE_NAMES = {
@@ -92,8 +93,16 @@ class ProcessExit(NamedTuple):
     @property
     def _was_terminated(self) -> bool:
         """``TerminateProcess`` gives whatever code its caller likes, mostly 1."""
-        is_crash = self.status == _ABORTED or self.status in _SYSTEM_CODES
-        return self.on_windows and self.is_native and self.status != 0 and not is_crash
+        return self.on_windows and self.is_native and self.status != 0 and not self.is_crash
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether native code has ended the process, and not someone outside it."""
+        if self.hang or not self.is_native:
+            return False
+        if self.on_windows:
+            return self.status == _ABORTED or self.status in _SYSTEM_CODES
+        return self.status < 0 and signal_name(-self.status) in _CRASH_SIGNALS
 
     @property
     def is_native(self) -> bool:

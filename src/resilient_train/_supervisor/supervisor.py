@@ -16,6 +16,7 @@ from resilient_train._roles import Role
 from resilient_train._supervisor.backup import CheckpointBackup
 from resilient_train._supervisor.channel import Message
 from resilient_train._supervisor.child import POLL_SECS
+from resilient_train._supervisor.crash_notes import CrashNotes
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.exit_status import ProcessExit, signal_name
 from resilient_train._supervisor.heartbeat import HeartbeatSample, Watchdog
@@ -51,6 +52,7 @@ class Supervisor:
         self._watchdog = Watchdog(job.policy.hang_timeout_secs)
         self._retrier = Retrier(job.policy, self._log_relaunch, self._wait, (Verdict.RESTART,), self._before_relaunch)
         self._history = LaunchHistory()
+        self._crash_notes = CrashNotes()
         self._environment = dict(os.environ)
         self._role = Role.expected() or Role("worker")
         self._highest_steps: Dict[str, int] = {}
@@ -85,6 +87,7 @@ class Supervisor:
             self._backup.close(self._history.checkpoints, code == 0, self._step_fell)
             self._events.close(self._history.loop_ledger)
             shutil.rmtree(self._spare_directory, ignore_errors=True)
+            self._crash_notes.close()
             self._locks.close()
             self._signals.close()
 
@@ -138,6 +141,8 @@ class Supervisor:
         if not self._role.is_chief and self._clock() - started > _STEADY_SECS:
             self._retrier.reset_attempts()
         self._mind_unfinished(launch.sample)
+        if self._crash_notes.after_launch(self._exit.is_crash, self._environment):
+            self._retrier.reset_attempts()
         if self._exit.status and not self._stop_reason and self._signals.stop_signal is None:
             self._mind_repeats(launch.sample.steps)
             raise _Died()

@@ -1,0 +1,269 @@
+"""Runs a queue runner's op so that a bad example costs that example, and not the thread.
+
+The op runs in two halves: first all that takes from a reader, a queue or an iterator, then the user's work, fed with
+what was taken. So a failure drops a whole tuple, its values are known, and it can be tried again.
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+import threading
+from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from resilient_train._diagnosis import Phase
+from resilient_train._input import pairing
+from resilient_train._input.bad_examples import BadExampleHandler, EndOfData, batch_size_of
+from resilient_train._input.context import GuardSite, InputContext
+from resilient_train._input.counted_queues import CountedQueues
+from resilient_train._input.crashes import CrashWatch
+from resilient_train._input.downstream import Downstream
+from resilient_train._input.halves import Halves
+from resilient_train._input.provenance import Origin
+from resilient_train._input.queue_reader import direct_read, name_cut_files
+from resilient_train._input.reader import record_at
+from resilient_train._input.rerun import PythonErrors
+from resilient_train._tf import calls, graphs, tf
+from resilient_train._tf.attached import attached
+from resilient_train._tf.function_defs import OWN
+from resilient_train._tf.tagged_queues import takes_many
+
+#: A queue runner's examples are counted apart from those of the readers and the dataset guards.
+_levels = itertools.count(1000, 2)
+_MAX_THREADS = 64
+
+
+class _QueueClosed(BaseException):
+    """Gets TensorFlow's error for the end of a session past the handler."""
+
+
+class Tagging(NamedTuple):
+    """Is attached to an enqueue op whose examples have an identity."""
+
+    #: A ``QueueSource``, and the tensor that takes its tags.
+    source: Any
+    tags: Any
+    #: Of the op whose place it has taken.
+    halves: Halves
+
+
+class _Work:
+    """The second half of the op, in the form in which the handler takes a retry."""
+
+    def __init__(
+        self, context: InputContext, op: Any, sources: List[Any], length: int, ops: List[Any], crashes: CrashWatch
+    ) -> None:
+        """The first ``length`` of ``sources`` are the example. Its tags and random numbers may follow."""
+        self._context, self._length = context, length
+        self.python = PythonErrors(op.graph, [each.node_def for each in ops], ends_on_stop=True)
+        self.reads_files = any(each.type == "ReadFile" for each in ops)
+        self.thread = threading.local()
+        self.crashes = crashes
+        self._op, self._sources = op, sources
+        self._paths = [each.inputs[0] for each in ops if each.type == "ReadFile" and not graphs.in_control_flow(each)]
+
+    def enter(self, session: Any) -> None:
+        """Is called by each thread, before it does any work."""
+        self.thread.session, self.thread.run = session, calls.runner(session, self._op, self._sources)
+
+    @contextlib.contextmanager
+    def without_enqueue(self) -> Iterator[None]:
+        """For this thread."""
+        run, goals = self.thread.run, [tensor for tensor in list(self._op.inputs)[1:] if tensor not in self._sources]
+        runs = [calls.runner(self.thread.session, tensor.op, self._sources) for tensor in goals]
+        self.thread.run = lambda *values: [each(*values) for each in runs]
+        try:
+            yield
+        finally:
+            self.thread.run = run
+
+    def element_of(self, values: Sequence[Any]) -> Sequence[Any]:
+        return [value for value in values[: self._length] if not self._as_key(value)]
+
+    def error_for(self, values: Sequence[Any]) -> Optional[BaseException]:
+        if self.crashes.is_needed:
+            self._try_suspects(values)
+            if not self.crashes.admit(values[: self._length]):
+                return self.crashes.error_for(values[: self._length])
+        error = calls.error_of(self.thread.run, *values)
+        if isinstance(error, tf.errors.CancelledError):
+            raise _QueueClosed() from error
+        return self.python.behind(error)
+
+    def _try_suspects(self, values: Sequence[Any]) -> None:
+        def run_alone(element: List[Any]) -> None:
+            with self.without_enqueue():
+                calls.error_of(self.thread.run, *element, *values[self._length :])
+
+        self.crashes.try_suspects(run_alone)
+
+    def origin_of(self, values: Sequence[Any]) -> Origin:
+        """A record's file and offset, or else the files that the work reads."""
+        for name, offset in filter(None, map(self._as_key, values)):
+            return record_at(self._context, os.fsdecode(name), offset)
+        session, paths = self.thread.session, []
+        for path in self._paths:
+            is_fed = any(path is source for source in self._sources)
+            if is_fed or not calls.error_of(calls.runner(session, path.op, self._sources), *values):
+                paths.append(session.run(path, {tensor.name: value for tensor, value in zip(self._sources, values)}))
+        return Origin(texts=tuple(np.asarray(path, object).item() for path in paths))
+
+    def _as_key(self, value: Any) -> Optional[Tuple[bytes, int]]:
+        """The file and the offset in a record reader's key, which may have come through other queues."""
+        path, _, offset = value.rpartition(b":") if isinstance(value, bytes) else (b"", b"", b"")
+        is_key = offset.isdigit() and os.fsdecode(path) in self._context.budget.files
+        return (path, int(offset)) if is_key else None
+
+
+class GuardedEnqueue:
+    """One enqueue op, for all its threads and sessions."""
+
+    def __init__(self, context: InputContext, op: Any, halves: Halves) -> None:
+        tagging, pulls = attached(op, Tagging), halves.pulls
+        self._context, self._op, self._source = context, op, tagging and tagging.source
+        self._draws = halves.shared_draws()
+        self._direct = {pull: read for pull in pulls for read in [direct_read(context, pull)] if read}
+        self._pulls = [pull for pull in pulls if pull not in self._direct]
+        taken = [tensor for pull in self._pulls + list(self._direct) for tensor in pull.outputs]
+        self._length = len(taken)
+        own = [pull for pull in pulls if pull in self._direct or graphs.OWN_PULL in pull.name]
+        self._is_batched = any(map(takes_many, pulls)) or any(pull.outputs[0].shape.ndims for pull in own)
+
+        crashes = CrashWatch(context, op.name.partition(OWN)[0], _MAX_THREADS * (not self._is_batched))
+        sources = taken + ([tagging.tags] if tagging else []) + self._draws
+        self._work = _Work(context, op, sources, len(taken), halves.ops, crashes)
+        self._takes_any_length = not any(tensor.shape[:1].is_fully_defined() for tensor in taken)
+        self._rows_can_wait = all(tensor.shape[1:].is_fully_defined() for tensor in taken if tensor.shape.ndims != 0)
+
+        def follow() -> Downstream:
+            return pairing.follow(op.graph, "", op.name)._replace(counted_in=CountedQueues.before(op))
+
+        site = GuardSite(context, follow, in_order=False)
+        self._handler = BadExampleHandler(context, site, self._work, next(_levels))
+
+    @classmethod
+    def of(cls, context: InputContext, op: Any) -> Optional["GuardedEnqueue"]:
+        """None for an op that has no example to fail on, or cannot be cut in two."""
+        tagging = attached(op, Tagging)
+        halves = tagging.halves if tagging else Halves.of(op)
+        for pull in halves.pulls:
+            name_cut_files(context, pull)
+        is_read_here = any(
+            direct_read(context, pull) or (tagging and not pull.type.startswith("QueueDequeue"))
+            for pull in halves.pulls
+        )
+        if not (halves.pulls and (halves.has_work or is_read_here)):
+            return None
+        why = halves.why_not_cut()
+        if not why:
+            return cls(context, op, halves)
+        message = "The queue runner of {} {}, so it is not guarded: an error in it stops the run."
+        context.ledger.warn_once(message.format(op.name, why))
+        return None
+
+    def in_session(self, session: Any) -> Callable[[], None]:
+        """What one thread calls again and again."""
+        takes: List[Callable[[], List[Any]]] = []
+
+        def enqueue() -> None:
+            if getattr(self._work.thread, "session", None) is not session:
+                self._work.enter(session)
+                takes[:] = self._takes(session)
+                self._work.thread.waiting = []
+            values = self._after_waiting(takes)
+            try:
+                self._context.check()
+                serial = self._handler.admit(1, batch_size_of(values[: self._length]) if self._is_batched else None)
+                if self._work.error_for(values) is not None:
+                    self._deal_with(serial, values)
+            except EndOfData:
+                raise tf.errors.OutOfRangeError(None, None, "A py_func has ended the data.") from None
+            except _QueueClosed as closed:
+                raise closed.__cause__ or closed from None
+
+        return enqueue
+
+    def _takes(self, session: Any) -> List[Callable[[], List[Any]]]:
+        draw = [session.make_callable(self._draws)] if self._draws else []
+        if self._source:
+            return [functools.partial(self._take, self._source.in_session(session)), *draw]
+        tensors = [tensor for pull in self._pulls for tensor in pull.outputs]
+        takes: List[Any] = [functools.partial(self._take, session.make_callable(tensors))] if tensors else []
+        reads = [direct.in_session(session) for direct in self._direct.values()]
+        return takes + [functools.partial(lambda read: read()[:2], read) for read in reads] + draw
+
+    def _after_waiting(self, takes: List[Callable[[], List[Any]]]) -> List[Any]:
+        """The sound rows of a batch that has failed come first in the next."""
+        thread = self._work.thread
+        waiting, thread.waiting = thread.waiting, []
+        try:
+            values = [value for take in takes for value in take()]
+        except tf.errors.OutOfRangeError:
+            if waiting and self._takes_any_length:
+                return waiting
+            raise
+        if not waiting:
+            return values
+        count, size = self._length + bool(self._source), len(values[0])
+        rows = [np.concatenate(pair) for pair in zip(waiting, values[:count])]
+        thread.waiting = [each[size:] for each in rows] + values[count:]
+        return [each[:size] for each in rows] + values[count:]
+
+    def _take(self, take: Callable[[], List[Any]]) -> List[Any]:
+        try:
+            return take()
+        except tf.errors.OpError as error:
+            self._context.check()
+            if len(self._pulls) != 1 or not self._pulls[0].type.startswith("ReaderRead"):
+                raise
+            pending = [error]
+
+        def again() -> List[Any]:  # A stock reader stays at its place, so a passing fault of the storage costs nothing.
+            if pending:
+                raise pending.pop()
+            return take()
+
+        return self._context.retrier().call(again, Phase.READ)
+
+    def _deal_with(self, serial: int, values: List[Any]) -> None:
+        if self._is_batched:
+            return self._deal_with_batch(serial, values)
+        origins = self._origins(values[self._length]) if self._source and not self._source.form.is_batched else []
+        is_telling = any(origin.path or origin.texts for origin in origins)
+        verdicts = self._handler.verdicts(serial, origins if is_telling else [self._work.origin_of(values)], values)
+        with contextlib.closing(verdicts):
+            next(verdicts, None)  # A retry that passes has enqueued the example.
+
+    def _deal_with_batch(self, serial: int, values: List[Any]) -> None:
+        """Its sound rows are enqueued at once if the queue takes any number of them, and otherwise with the next."""
+        count, size = self._length + bool(self._source), batch_size_of(values[: self._length])
+        is_plain = self._op.type.startswith("QueueEnqueue") and all(np.shape(v)[:1] == (size,) for v in values[:count])
+
+        def origins_of(row: int) -> List[Origin]:
+            return self._origins(values[self._length][row]) if self._source else []
+
+        def error_with(rows: List[int]) -> Optional[BaseException]:
+            with self._work.without_enqueue():
+                return self._work.error_for([value[rows] for value in values[:count]] + values[count:])
+
+        is_at_once = takes_many(self._op) and self._takes_any_length
+        keeps = is_at_once or self._rows_can_wait
+        verdicts = self._handler.batch_verdicts(
+            serial, size, origins_of if is_plain else None, values, keeps, error_with
+        )
+        try:
+            next(verdicts)
+            verdicts.close()
+        except StopIteration as end:
+            sound = [value[end.value] for value in values[:count]] + values[count:] if end.value else []
+            thread = self._work.thread
+            if sound and not is_at_once:
+                rows = [np.concatenate(pair) for pair in zip(sound[:count], thread.waiting)] or sound[:count]
+                thread.waiting = rows + values[count:]
+            elif sound and self._work.error_for(sound) is not None:
+                self._deal_with_batch(serial, sound)
+
+    def _origins(self, tags: Any) -> List[Origin]:
+        return self._source.pipeline.origins(self._source.form, tags) if self._source else []
