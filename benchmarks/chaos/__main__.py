@@ -33,6 +33,7 @@ def parse_options() -> argparse.Namespace:
         "--kinds", nargs="+", choices=sorted(VARIANTS), default=sorted(VARIANTS), help="All by default."
     )
     parser.add_argument("--way", choices=["estimator", "slim"], default="estimator")
+    parser.add_argument("--input", choices=["seeded", "unseeded", "queues"], default="seeded")
     parser.add_argument(
         "--max-secs", type=float, help="Fail after this long. The default is 120, and 60 for each fault."
     )
@@ -65,14 +66,14 @@ def train(directory: Path, words: List[str], job: Dict[str, Any], deadline: floa
     return time.monotonic() - started
 
 
-def print_figures(directory: Path, faults: List[Fault], secs: float, clean_secs: float) -> None:
+def print_figures(directory: Path, faults: List[Fault], secs: float) -> None:
     steps = entries(str(directory / "steps.jsonl"))
     kept = {entry["step"]: entry["secs"] for entry in steps}  # Of the runs of a step, the last is the one that counts.
     kinds = collections.Counter(fault.kind for fault in faults)
     print("Faults: {} ({})".format(len(faults), ", ".join("{} {}".format(*item) for item in sorted(kinds.items()))))
     print("Further kills, during a recovery: {}".format(sum(fault.kills_again for fault in faults)))
     print("Steps: {}, and {} that were run again".format(len(kept), len(steps) - len(kept)))
-    print("Time: {:.0f} s, and {:.0f} s with no faults".format(secs, clean_secs))
+    print("Time: {:.0f} s".format(secs))
     print("On useful steps: {:.1f} s, or {:.1%}".format(sum(kept.values()), sum(kept.values()) / secs))
 
 
@@ -87,21 +88,23 @@ def main() -> None:
     good = SHARDS * PER_SHARD - sum(len(damage.lost) for damage in damages)
     epochs = math.ceil(STEPS_PER_FAULT * (options.faults + 1) * BATCH / good)
     steps = math.ceil(epochs * good / BATCH)
-    job = {"way": options.way, "examples": SHARDS * PER_SHARD, "epochs": epochs, "steps": steps}
+    job = {"way": options.way, "input": options.input, "examples": SHARDS * PER_SHARD, "epochs": epochs, "steps": steps}
 
-    clean_secs = train(clean, [TRAINER], dict(job, faults=[]), deadline)
+    is_seeded = options.input == "seeded"
+    if is_seeded:
+        train(clean, [TRAINER], dict(job, faults=[]), deadline)
     secs = train(soak, SUPERVISED, dict(job, faults=faults), deadline)
     report, weights = load_report(soak / "model"), audit.variables(soak)
     complaints = [
         *audit.of_examples(weights["seen"], damages, epochs),
-        *audit.of_weights(weights, audit.variables(clean)),
+        *(audit.of_weights(weights, audit.variables(clean)) if is_seeded else ()),
         *audit.of_damages(report, damages),
         *audit.of_faults(report, faults, soak),
     ]
     if (report.outcome, report.final_step) != ("finished", steps):
         complaints.append("The ledger should say finished at step {}, and says: {}".format(steps, report))
     print("Damaged places in the records: {}".format(len(damages)))
-    print_figures(soak, faults, secs, clean_secs)
+    print_figures(soak, faults, secs)
     if complaints:
         sys.exit("FAILED. The files are in {}.\n{}".format(root, "\n".join(complaints)))
     unplanned = audit.unplanned_relaunches(report, faults)
@@ -113,7 +116,7 @@ def main() -> None:
         )
     else:
         shutil.rmtree(str(root))
-    print("Passed: every good example, every fault in the ledger, and the weights of the fault-free run.")
+    print("Passed: every good example, and every fault in the ledger." + " The weights are a clean run's." * is_seeded)
 
 
 main()

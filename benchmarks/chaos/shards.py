@@ -11,7 +11,7 @@ from PIL import Image
 from resilient_train._tf import tf
 
 SHARDS, PER_SHARD = 4, 150
-_OF_EXAMPLES = ("cut image", "no proto")
+_OF_EXAMPLES = ("cut image", "no proto", "label past the classes")
 _OF_BYTES = ("flipped header", "flipped payload", "zeros", "missing bytes")
 
 
@@ -33,7 +33,8 @@ def write_shards(rng: random.Random, damaged: Path, clean: Path) -> List[Damage]
     for shard in range(SHARDS):
         name, numbers = "{}.record".format(shard), range(shard * PER_SHARD, (shard + 1) * PER_SHARD)
         # Apart, so that each is an event of its own.
-        kinds = dict(zip(rng.sample(numbers[:-3:4], 4), rng.sample(_OF_EXAMPLES + _OF_BYTES, 4)))
+        chosen = rng.sample(_OF_EXAMPLES[:2] + _OF_BYTES, 3) + [_OF_EXAMPLES[2]]
+        kinds = dict(zip(rng.sample(numbers[:-3:4], 4), chosen))
         if rng.random() < 0.5:
             kinds[numbers[-1]] = "missing bytes"
         frames = _framed([_payload(number, kinds.get(number)) for number in numbers], clean / name)
@@ -62,6 +63,7 @@ def _payload(number: int, kind: Optional[str]) -> bytes:
     Image.fromarray(pixels.astype(np.uint8)).save(image, "JPEG")
     example = tf.train.Example()
     example.features.feature["id"].int64_list.value.append(number)
+    example.features.feature["label"].int64_list.value.append(99 if kind == "label past the classes" else number % 10)
     example.features.feature["image/encoded"].bytes_list.value.append(
         image.getvalue()[: 300 if kind == "cut image" else None]
     )

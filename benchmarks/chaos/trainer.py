@@ -16,10 +16,11 @@ MODEL_DIR = "model"
 
 
 def load(record: Any) -> Dict[str, Any]:
-    spec = {"id": tf.FixedLenFeature([], tf.int64), "image/encoded": tf.FixedLenFeature([], tf.string)}
+    number = tf.FixedLenFeature([], tf.int64)
+    spec = {"id": number, "label": number, "image/encoded": tf.FixedLenFeature([], tf.string)}
     features = tf.parse_single_example(record, spec)
     image = tf.reshape(tf.image.decode_jpeg(features["image/encoded"], channels=3), [16, 16, 3])
-    return {"id": features["id"], "image": tf.cast(image, tf.float32) / 255}
+    return {"id": features["id"], "label": features["label"], "image": tf.cast(image, tf.float32) / 255}
 
 
 class Trainer(tf.train.SessionRunHook):
@@ -37,7 +38,7 @@ class Trainer(tf.train.SessionRunHook):
             loss, train_op = self._model(features)
             return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
 
-        config = tf.estimator.RunConfig(MODEL_DIR, 1, save_checkpoints_steps=SAVE_EVERY, session_config=self._config)
+        config = tf.estimator.RunConfig(MODEL_DIR, save_checkpoints_steps=SAVE_EVERY, session_config=self._config)
         estimator = tf.estimator.Estimator(model_fn, config=config)
         self._saboteur.before_training()
         estimator.train(self._input, [self], max_steps=self._job["steps"])
@@ -45,8 +46,7 @@ class Trainer(tf.train.SessionRunHook):
     def slim(self) -> None:
         is_contrib = tensorflow.__version__.startswith("1.12")
         learning = (tf.contrib.slim if is_contrib else importlib.import_module("tf_slim")).learning
-        tf.set_random_seed(1)
-        loss, update = self._model(self._input().make_one_shot_iterator().get_next())
+        loss, update = self._model(self._input())
         with tf.control_dependencies([update]):
             train_op = tf.identity(loss)
         saver = tf.train.Saver()
@@ -71,11 +71,18 @@ class Trainer(tf.train.SessionRunHook):
         self._saboteur.after_step()
 
     def _input(self) -> Any:
-        records = tf.data.TFRecordDataset(sorted(glob.glob("*.record")))
-        examples = records.map(load, 2).shuffle(64, seed=2).repeat(self._job["epochs"])
+        paths, kind, epochs = sorted(glob.glob("*.record")), self._job["input"], self._job["epochs"]
+        if kind == "queues":
+            _, record = tf.TFRecordReader().read(tf.train.string_input_producer(paths, epochs))
+            return tf.train.shuffle_batch(load(record), BATCH, 96, 64, num_threads=2, allow_smaller_final_batch=True)
+        if kind == "unseeded":
+            files = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths))
+            examples = files.interleave(tf.data.TFRecordDataset, 2).map(load, 2).repeat(epochs).shuffle(64)
+        else:
+            examples = tf.data.TFRecordDataset(paths).map(load, 2).shuffle(64, seed=2).repeat(epochs)
         if not self._job["faults"]:
             examples = examples.filter(lambda example: example["id"] < self._job["examples"])
-        return examples.batch(BATCH).prefetch(2)
+        return examples.batch(BATCH).prefetch(2).make_one_shot_iterator().get_next()
 
     def _factors(self, step_before: int) -> Any:
         self._step = int(step_before) + 1
@@ -95,7 +102,7 @@ class Trainer(tf.train.SessionRunHook):
         hidden = tf.nn.relu(tf.nn.conv2d(features["image"], weights("first", 3, 3, 3, 8), [1, 1, 1, 1], "SAME"))
         hidden = tf.nn.relu(tf.nn.conv2d(hidden, weights("second", 3, 3, 8, 16), [1, 2, 2, 1], "SAME"))
         logits = tf.matmul(tf.reduce_mean(hidden, [1, 2]), weights("readout", 16, 10))
-        loss = tf.losses.sparse_softmax_cross_entropy(ids % 10, logits) * factors[0]
+        loss = tf.losses.sparse_softmax_cross_entropy(features["label"], logits) * factors[0]
         optimizer = tf.train.AdamOptimizer(0.01)
         gradients = [(gradient * factors[1], variable) for gradient, variable in optimizer.compute_gradients(loss)]
         with tf.control_dependencies([loss, tf.scatter_add(seen, ids, tf.ones_like(ids))]):

@@ -71,7 +71,7 @@ def test_a_damaged_shard_costs_one_record_and_no_rank_ends_alone(ranks, loop, lo
 def test_a_nan_a_torn_checkpoint_and_a_killed_rank_are_survived(ranks):
     result = ranks.train("estimator", "--steps=30", "--faults", "nan:1:7", "tear:0:17", "kill:1:23")
     assert result.code == 0, result.err
-    assert (ranks.stored("global_step"), len(ranks.seen())) == (30, 60)
+    assert (ranks.stored("global_step"), ranks.seen()) == (30, sorted(all_but(40) + all_but(20)))
     assert ranks.details("relaunch", "diagnosis") == ["restart_required", "killed", "killed"]
     nan, *kills = ranks.details("relaunch", "error")
     assert "The loss is nan" in nan and [error[:6] for error in kills] == ["Rank 0", "Rank 1"]

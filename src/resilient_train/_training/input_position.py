@@ -18,7 +18,7 @@ from resilient_train._tf import graphs, tf
 from resilient_train._tf.functions import fits_py_func
 from resilient_train._training.position_files import PositionFiles
 
-_MAX_POSITIONS = 200
+MAX_POSITIONS = 200
 _JITTER = random.Random()
 
 
@@ -56,10 +56,7 @@ class InputPosition:
         self._key = ""
 
     def start_session(self, context: InputContext, step: int, fell_back: bool) -> None:
-        if self._context is None:
-            parts = {pipeline.outline.fingerprint for pipeline in context.pipelines} | context.expected_files
-            self._context, self._key = context, content_key(*sorted(map(os.fsencode, parts)))
-            self._load(step, fell_back)
+        self._prepare(context, step, fell_back)
         self.is_exact = step in self._by_step
         if not self.is_exact:
             self._say("The input's position at step {:,} is not known, so it starts from its beginning.".format(step))
@@ -89,7 +86,7 @@ class InputPosition:
 
     def saving(self, step: int) -> None:
         """Is called before the checkpoint is written, so that a kill in between leaves none without its position."""
-        earlier = sorted(item for item in self._by_step.items() if item[0] < step)[-_MAX_POSITIONS:]
+        earlier = sorted(item for item in self._by_step.items() if item[0] < step)[-MAX_POSITIONS:]
         self._by_step = dict(earlier + [(step, self.taken)])
         if self._pipelines is not None:
             trained = [pipeline.trained() for pipeline in self._pipelines]
@@ -105,6 +102,15 @@ class InputPosition:
             self._store(finished=True)
         elif self._files.counts():
             self._files.store_counts(dict(self._files.counts(), finished=True))
+
+    def stepped(self, step: Optional[int]) -> None:
+        """Is called after each step that has worked."""
+
+    def _prepare(self, context: InputContext, step: int, fell_back: bool) -> None:
+        if self._context is None:
+            parts = {pipeline.outline.fingerprint for pipeline in context.pipelines} | context.expected_files
+            self._context, self._key = context, content_key(*sorted(map(os.fsencode, parts)))
+            self._load(step, fell_back)
 
     def _files_key(self) -> str:
         assert self._context
@@ -176,7 +182,7 @@ class InputPosition:
                 "example is still trained on once an epoch, but in another order than without the fault."
             )
 
-    def after_step(self) -> None:
+    def after_first_batch(self) -> None:
         """Only when a batch has come is it known whether the order was kept."""
         if self._resumed:
             (message, facts), self._resumed = self._resumed, None
@@ -224,7 +230,8 @@ class InputPosition:
         except tf.errors.OutOfRangeError as error:
             assert self._context
             self._context.check()
-            self._by_step, self.skipped = {self._step: 0}, set()
+            self._by_step, self.skipped, self._pipelines = {self._step: 0}, set(), None
+            self._store(finished=False)
             message = "The input ended after {} of the {:,} that were trained on, so it has changed. It starts anew."
             raise tf.errors.AbortedError(
                 None, None, message.format(counted(done, "batch", "batches"), behind)

@@ -11,15 +11,16 @@ from resilient_train._text import describe_error
 from resilient_train._user_files import file_system
 
 _VERSION = 1
-_KEPT = 20
 
 
 class PositionFiles:
     """``position.json`` counts the batches before each checkpoint. Further files list their examples."""
 
-    def __init__(self, model_dir: str, ledger: Ledger) -> None:
-        self._fs, self._ledger = file_system(model_dir), ledger
-        self._counts, self._examples = (join(model_dir, DIRECTORY, name) for name in ("position.json", "positions"))
+    def __init__(self, model_dir: str, ledger: Ledger, task: str = "", kept: int = 20) -> None:
+        """Each ``task`` of several has files of its own."""
+        self._fs, self._ledger, self._kept = file_system(model_dir), ledger, kept
+        names = ("position{}.json", "positions{}")
+        self._counts, self._examples = (join(model_dir, DIRECTORY, n.format(task and "_" + task)) for n in names)
 
     def counts(self) -> Dict[str, Any]:
         """Empty if the file is missing or damaged, as for ``examples``."""
@@ -40,7 +41,7 @@ class PositionFiles:
         self._write(self._path(step), content)
         with contextlib.suppress(OSError):
             steps = [int(name[:-5]) for name in self._fs.listdir(self._examples) if name[:-5].isdigit()]
-            for old in sorted(each for each in steps if each < step)[:-_KEPT]:
+            for old in sorted(each for each in steps if each < step)[: -self._kept]:
                 self._fs.remove(self._path(old))
 
     def _path(self, step: int) -> str:

@@ -16,6 +16,7 @@ from resilient_train._roles import Role
 from resilient_train._supervisor.link import Plan
 from resilient_train._tf import sessions, tf
 from resilient_train._tf.horovod import Collectives, has_collectives
+from resilient_train._training.task_position import TaskPosition
 from resilient_train._training.training_run import TrainingRun
 from resilient_train._user_files import file_system
 
@@ -49,6 +50,7 @@ class RankRun(TrainingRun):
         self.link.in_lockstep()
         if rank:  # Its own directory is mostly a temporary one.
             self.ledger = Ledger(policy, role=str(Role.of_rank(rank)))
+        self.position = TaskPosition(self.ledger, policy.max_catch_up_secs, in_lockstep=True)
         self._plan = Plan(None)
         self._collectives: Optional[Collectives] = None
         self._has_met = self._will_join = False
@@ -86,7 +88,12 @@ class RankRun(TrainingRun):
                     "on the last step after a relaunch. Protect the training call in all ranks."
                 )
         self.ledger.store_in(directory, file_system(directory))
+        self.position = self.position if self.model_dir or self._collectives else None
+        super()._start_input(self.step or 0)
         return self._plan
+
+    def _start_input(self, step: int) -> None:
+        """That waits until the ranks know their directory."""
 
     def will_join(self) -> None:
         self._will_join = self._collectives is not None

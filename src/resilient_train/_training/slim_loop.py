@@ -86,7 +86,7 @@ class SlimLoop:
             loss, should_stop = self._step_fn(session, train_op, global_step, kwargs)
             run.step = (run.step or 0) + 1
             check_loss([loss] if getattr(loss, "shape", None) == () or isinstance(loss, float) else [], self._session)
-            if should_stop or not run.position:
+            if should_stop or not run.is_alone:
                 run.read_step(self._session)
             if should_stop:
                 check_weights(self._session)

@@ -21,6 +21,7 @@ from resilient_train._training.input_position import InputPosition
 from resilient_train._training.run import Run
 from resilient_train._training.signals import Signals
 from resilient_train._training.summaries import write_summaries
+from resilient_train._training.task_position import TaskPosition
 from resilient_train._user_files import file_system
 
 T = TypeVar("T")
@@ -44,7 +45,12 @@ class TrainingRun(Run):
         super().__init__(policy, Ledger(policy, model_dir, file_system(model_dir), str(role)), "train")
         self.model_dir = model_dir
         self.selector = CheckpointSelector(model_dir, self.ledger, policy, self._on_good_checkpoint) if saves else None
-        self.position = InputPosition(model_dir, self.ledger, policy.max_catch_up_secs) if is_alone else None
+        self.is_alone, secs = is_alone, policy.max_catch_up_secs
+        self.position: Optional[InputPosition] = None
+        if is_alone or model_dir:
+            self.position = (
+                InputPosition(model_dir, self.ledger, secs) if is_alone else TaskPosition(self.ledger, secs, False)
+            )
         #: Saves a checkpoint at a signal. It gets the session and the step.
         self.save_now: Optional[Callable[[Any, int], object]] = None
         #: Each is called when the first session has been made, and its step is known.
@@ -219,7 +225,7 @@ class TrainingRun(Run):
                 result = self.with_blame(session, fetches, action)
             finally:
                 if position:
-                    position.after_step()
+                    position.after_first_batch()
             is_suspect = self.blamer is not None and self.blamer.after_step(session, fetches)
             if is_suspect or (position and self._divergence.is_suspect(position.taken)):
                 check_weights(session)
@@ -242,7 +248,7 @@ class TrainingRun(Run):
         return result
 
     def owns_its_variables(self) -> bool:
-        return self.position is not None and self.selector is not None
+        return self.is_alone and self.selector is not None
 
     def on_blame(self) -> None:
         """Each blame costs the steps since the last checkpoint. Where they pile up, the next one is taken sooner."""
@@ -256,6 +262,8 @@ class TrainingRun(Run):
         self.steps_done += 1
         self.steps_in_session += 1
         self.link.stepped(self.step)
+        if self.position:
+            self.position.stepped(self.step)
         if self.position and self._divergence.is_cured(self.position.taken):
             self.retrier.reset_attempts()
         if self.retrier.failures and not self.selector and (self.step or self.steps_done) > self._furthest + 1:
@@ -313,7 +321,7 @@ class TrainingRun(Run):
         self._rollback = describe_error(attempt.error)
         if self.blamer and isinstance(attempt.error, PoisonedWeightsError):
             self.blamer.watch()
-        if self.position and self.position.is_exact and self.phase is Phase.STEP:
+        if self.is_alone and self.position and self.position.is_exact and self.phase is Phase.STEP:
             by_loss = not isinstance(attempt.error, PoisonedWeightsError)
             self._divergence.blame(self.position.taken, by_loss, self.position.skipped)
 
