@@ -19,7 +19,8 @@ def generated(seed, tmp_path, **options):
     return RandomQueues(seed, tmp_path, SOURCES[seed % len(SOURCES)], **options)
 
 
-@pytest.mark.parametrize("seed", thorough_except(SEEDS, *SEEDS[: len(SOURCES)]))
+@pytest.mark.tf14
+@pytest.mark.parametrize("seed", thorough_except(SEEDS, *SEEDS[:9:3], *SEEDS[7:8]))
 def test_each_good_example_is_trained_on_once_an_epoch(tmp_path, seed):
     queues, home = generated(seed, tmp_path), tmp_path / "m"
     steps = COUNT * queues.epochs // queues.size
