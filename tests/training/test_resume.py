@@ -222,3 +222,18 @@ def test_a_worker_goes_on_from_its_last_position_that_the_weights_have(tmp_path)
 
     first = list(launch(0, 33))
     assert sorted(first[:20] + list(launch(25, 30))) == all_but(50)
+
+
+@pytest.mark.thorough
+def test_the_bad_examples_of_a_resumed_epoch_are_judged_against_all_of_it(tmp_path):
+    bad = range(0, 800, 32)
+    path = write_records(tmp_path / "a.rec", range(800), bad)
+
+    def input_fn():
+        rows = tf.data.TFRecordDataset(path).map(load).map(lambda row: dict(row, id=row["id"] // 32))
+        return rows.batch(25)
+
+    with pytest.raises(ZeroDivisionError):
+        LOOPS["estimator"](Job(tmp_path, input_fn, save_every=1, after_step={30: ZeroDivisionError()}))
+    LOOPS["estimator"](Job(tmp_path, input_fn))
+    assert seen(tmp_path) == sorted(31 * all_but(25))

@@ -191,6 +191,7 @@ class Pipeline:
         for on_pass in below.on_pass:
             on_pass(number - (progress.passes_over if progress else 0), source.count)
         done = progress.passes[number].as_bools() if progress and number in progress.passes else reading.wanted
+        self.context.budget.trained_before += int(np.count_nonzero(done))
         blamed = self.context.left_out.meet(source, -1, guard_site) if below.is_counted else []
         return reading._replace(wanted=_without(~done, blamed))
 

@@ -45,6 +45,8 @@ class Budget:
         #: The levels whose examples are only counted at a fault. They have passed at least what was counted below.
         self.counted_late: Set[int] = set()
         self.delivered = 0
+        #: The examples that a resume has left out of passes that it reads again. The bad ones among them come again.
+        self.trained_before = 0
         #: Distinct bad examples or batches, and the examples in them.
         self.distinct = 0
         self.distinct_examples = 0
@@ -126,7 +128,7 @@ class Budget:
     def end_of_input(self) -> Optional[DataError]:
         self._pass_done = True
         deepest = max(self.read, default=0)
-        if self._last_fault and not self.delivered and self.read[deepest] <= self.lost.get(deepest, 0):
+        if self._last_fault and not (self.delivered or self.trained_before) and self.read[deepest] <= self.lost.get(deepest, 0):
             return self.nothing_read()
         return self.verdict()
 
@@ -137,7 +139,8 @@ class Budget:
 
     def _seen(self, level: int) -> int:
         further = max([self.delivered] + [count for other, count in self.read.items() if other > level])
-        return max(self.read.get(level, 0), self.lost[level] + further * (level in self.counted_late), 1)
+        counted_here = max(self.read.get(level, 0), self.lost[level] + further * (level in self.counted_late), 1)
+        return counted_here + self.trained_before
 
     def _strict(self, fault: str) -> DataError:
         return DataBudgetError("{}\n{} allows no bad data, so the run stops.".format(fault, self.switch))
