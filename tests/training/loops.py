@@ -14,7 +14,9 @@ from tests.support import FAST, build_model, estimator, numbers_input
 
 def slim_learning():
     if VERSION < (1, 15):
-        return tf.contrib.slim.learning
+        import tensorflow
+
+        return tensorflow.contrib.slim.learning
     import tf_slim
 
     return tf_slim.learning

@@ -55,7 +55,7 @@ class GeneratorSource:
 
         def one_pass() -> Stream:
             (first,) = py_call(self._open, [], INDEX)
-            tags = Stream.range(first, first + MAX_INDEX).then(Stream.constant(int64(UNKNOWN)))
+            tags = Stream.numbers(first, MAX_INDEX).then(Stream.constant(int64(UNKNOWN)))
             return Stream.zip([tags, self._node.as_stream(next_func=function)])
 
         return Rows(Stream.later(one_pass), may_fail=True)

@@ -98,7 +98,9 @@ class Guard:
                 inputs = rows.stream.map_in_place(lambda *row: [*row[:-1], int64(row[-1])])
             else:
                 inputs = Stream.zip([rows.stream, Stream.constant(int64(_EXAMPLE))])
-            stream = Stream.zip([Stream.range(first), inputs.then(Stream.single(marked(_END)))]).map_in_place(put)
+            stream = Stream.zip(
+                [Stream.numbers(first, 1 << _SERIAL_BITS), inputs.then(Stream.single(marked(_END)))]
+            ).map_in_place(put)
             stream = self._watched(stream, 2)
             for function in self._functions:
                 has_spare = function.parallel > 1 and not function.has_python

@@ -42,7 +42,7 @@ def numbered(
         ]
 
     first, wanted, rest_is_wanted, is_skipped = py_call(as_arrays, args, _READING)
-    numbers = Stream.range(first, first + MAX_INDEX).then(Stream.constant(int64(UNKNOWN)))
+    numbers = Stream.numbers(first, MAX_INDEX).then(Stream.constant(int64(UNKNOWN)))
     stream = Stream.zip([numbers, values, Stream.slices([wanted]).then(Stream.constant(rest_is_wanted))])
     if has_flag:
         stream = stream.map_in_place(lambda *row: [*row[:-2], row[-2] & row[-1]])

@@ -128,7 +128,11 @@ class Budget:
     def end_of_input(self) -> Optional[DataError]:
         self._pass_done = True
         deepest = max(self.read, default=0)
-        if self._last_fault and not (self.delivered or self.trained_before) and self.read[deepest] <= self.lost.get(deepest, 0):
+        if (
+            self._last_fault
+            and not (self.delivered or self.trained_before)
+            and self.read[deepest] <= self.lost.get(deepest, 0)
+        ):
             return self.nothing_read()
         return self.verdict()
 

@@ -143,7 +143,10 @@ class Node(NamedTuple):
 
 
 def create_op(op: str, inputs: Sequence[Any], types: Sequence[Any], attrs: Dict[str, Any]) -> List[Any]:
-    return list(tf.get_default_graph().create_op(op, list(inputs), list(types), name=OWN + op, attrs=attrs).outputs)
+    graph = tf.get_default_graph()
+    # In a function of TensorFlow 2.1, the public method passes on more arguments than the one behind it takes.
+    create = graph._create_op_internal if "_create_op_internal" in vars(type(graph)) else graph.create_op
+    return list(create(op, list(inputs), list(types), name=OWN + op, attrs=attrs).outputs)
 
 
 def _types(types: Sequence[Any]) -> Any:

@@ -4,7 +4,7 @@ import functools
 from typing import Any, Callable, List, NamedTuple, Tuple
 
 from resilient_train._tf.attached import attach, attached, attached_or_new
-from resilient_train._tf.core import internal, tf
+from resilient_train._tf.core import VERSION, internal, tf
 from resilient_train._tf.dataset_graph import StockVariant
 from resilient_train._tf.functions import Layout, py_call
 from resilient_train._tf.streams import INDEX
@@ -113,6 +113,8 @@ def _without_rewrites(options: Any) -> Any:
         if name in dir(type(options)) and not ("threading" in dir(type(options)) and name.startswith("experimental")):
             if getattr(options, name) is not None:
                 setattr(plain, name, getattr(options, name))
+    if VERSION[:2] == (1, 13):  # Its tuner segfaults where two iterators inside a function have one name.
+        plain.experimental_autotune = False
     chosen = getattr(options, "experimental_optimization", None)
     if chosen is not None:
         plain.experimental_optimization = type(chosen)()

@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Se
 
 import numpy as np
 
-from resilient_train._tf.core import internal, tf
+from resilient_train._tf.core import VERSION, internal, tf
 from resilient_train._tf.function_defs import OWN, has_attr
 from resilient_train._tf.functions import Function, Layout, after, py_call, trace
 
@@ -54,6 +54,13 @@ class Stream(NamedTuple):
     @classmethod
     def range(cls, start: Any, stop: Any = FOR_EVER) -> "Stream":
         return cls(_ops.range_dataset(int64(start), int64(stop), int64(1), **INDEX.attrs()), INDEX)
+
+    @classmethod
+    def numbers(cls, first: Any, count: int) -> "Stream":
+        """From a large number on. TensorFlow 2.4 to 2.11 cut the elements of a range to 32 bits."""
+        if (2, 4) <= VERSION < (2, 12):
+            return cls.range(0, count).map_in_place(lambda index: [first + index])
+        return cls.range(first, first + count)
 
     @classmethod
     def constant(cls, value: Any) -> "Stream":
