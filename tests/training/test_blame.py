@@ -123,7 +123,7 @@ def test_an_example_of_a_generator_is_left_out_by_its_content(tmp_path, shuffles
 
     def input_fn():
         rows = tf.data.Dataset.from_generator(generator, {"id": tf.int64, "mean": tf.float32}, {"id": [], "mean": []})
-        return rows.repeat(2).batch(4)
+        return (rows if shuffles else rows.flat_map(tf.data.Dataset.from_tensors)).repeat(2).batch(4)
 
     model = estimator(tmp_path / "m", rejects(13))
     (bad,) = rt.train(model, input_fn, policy=FAST).bad_examples

@@ -25,7 +25,7 @@ from resilient_train._tf.streams import INDEX, Stream, int64
 
 #: An example that waits in a buffer for longer can be named, but not left out.
 _REMEMBERED = 1 << 16
-_HEAD_BYTES = 4096
+_HEAD_BYTES, _MAX_NAME_BYTES = 4096, 300
 
 
 class _Pass:
@@ -46,8 +46,8 @@ class GeneratorSource:
         #: The passes that have been given their tags and have not begun, and those at work, by TensorFlow's number.
         self._waiting: List[int] = []
         self._passes: Dict[int, _Pass] = {}
-        #: By pass and by the index in a tag: the place among all that the generator gave, and a digest.
-        self._recent: Dict[Tuple[int, int], Tuple[int, bytes]] = collections.OrderedDict()
+        #: By pass and by the index in a tag: where it came among all that the generator gave, and a digest.
+        self._recent: Dict[Tuple[int, int], Origin] = collections.OrderedDict()
         self._sources: Dict[Source, int] = {}
 
     def rows(self) -> Rows:
@@ -70,8 +70,7 @@ class GeneratorSource:
             return np.int64(source.first_tag(0))
 
     def _locate(self, source: Source, index: int) -> Origin:
-        place, digest = self._recent.get((self._sources[source], index), (index, None))
-        return Origin(index=place, content=digest)
+        return self._recent.get((self._sources[source], index), Origin(index=index))
 
     def _wrapped(self, take_next: Callable[..., Any]) -> Callable[..., Any]:
         def take(iterator: Any) -> Any:
@@ -103,16 +102,21 @@ class GeneratorSource:
                 fault = Fault.of_example(example, describe_error(error, 600), "source")
                 context.skip(fault, site, 0, None, error, False, in_a_row=self._streak.add(context.budget.read[0]))
                 continue
-            digest = _digest(values)
-            if context.left_out.meet_content(digest, site):
+            origin = Origin(index=current.taken - 1, texts=_names(values), content=_digest(values))
+            if context.left_out.meet_content(origin, site):
                 continue
             with self._lock:
                 if current.number is not None:
-                    self._recent[current.number, current.given] = current.taken - 1, digest
+                    self._recent[current.number, current.given] = origin
                 if len(self._recent) > _REMEMBERED:
                     del self._recent[next(iter(self._recent))]
             current.given += 1
             return values
+
+
+def _names(values: Sequence[Any]) -> Tuple[bytes, ...]:
+    texts = [item for value in map(np.asarray, values) if value.dtype.kind in "OS" for item in value.ravel()[:4]]
+    return tuple(bytes(text) for text in texts[:4] if isinstance(text, bytes) and len(text) <= _MAX_NAME_BYTES)
 
 
 def _digest(values: Sequence[Any]) -> bytes:

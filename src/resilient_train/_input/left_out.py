@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from resilient_train._files import join
 from resilient_train._input.naming import identify
-from resilient_train._input.provenance import Source
+from resilient_train._input.provenance import Origin, Source
 from resilient_train._ledger import content_key
 from resilient_train._ledger.events import DIRECTORY
 from resilient_train._text import describe_error
@@ -33,11 +33,8 @@ class LeftOut:
     def add(self, source: Source, index: int, part: int, facts: Dict[str, Any]) -> None:
         """``facts`` are JSON values."""
         entries = self._all()
-        if source.goes_by_content:
-            name, index, part = _BY_CONTENT + (source.origin(index).content or b"").decode(), 0, -1
-        else:
-            name = source.name
-        content = name if source.goes_by_content else self._content(source, index)
+        content = self._content(source, index)
+        name, index = _place(source, index)
         with self._lock:
             entries.setdefault(name, {})[index, part] = dict(facts, content=content)
             stored = [
@@ -55,22 +52,29 @@ class LeftOut:
 
     def meet(self, source: Source, index: int, site: Any) -> List[int]:
         """The parts of the example ``index`` to leave out; for -1, the whole examples of the source."""
-        found = []
-        for (at, part), facts in list(self._all().get(source.name, {}).items()):
-            if (part < 0 if index < 0 else at == index and part >= 0) and facts["content"] == self._content(source, at):
+        found: List[int] = []
+        if not self._all():
+            return found
+        name, place = _place(source, index)
+        for (at, part), facts in list(self._all().get(name, {}).items()):
+            is_meant = part < 0 if index < 0 else at == place and part >= 0
+            if is_meant and facts["content"] == self._content(source, at if index < 0 else index):
                 self._on_meet(facts, site)
                 found.append(at if index < 0 else part)
         return found
 
-    def meet_content(self, digest: bytes, site: Any) -> bool:
+    def meet_content(self, origin: Origin, site: Any) -> bool:
         """Whether to leave out an example of a source that goes by content."""
-        found = self._all().get(_BY_CONTENT + digest.decode(), {})
-        for facts in list(found.values()):
-            self._on_meet(facts, site)
-        return bool(found)
+        facts = self._all().get(_BY_CONTENT + (origin.content or b"").decode(), {}).get((0, -1))
+        if not facts or facts["content"] != _with_files(origin):
+            return False
+        self._on_meet(facts, site)
+        return True
 
     def _content(self, source: Source, index: int) -> str:
         """Changes when the example is repaired. Empty if that would not show."""
+        if source.goes_by_content:
+            return _with_files(source.origin(index))
         if (source.name, index) not in self._verified:
             origin = source.origin(index)
             can_tell = origin.content is not None or origin.texts
@@ -91,3 +95,14 @@ class LeftOut:
                         facts = {name: entry[name] for name in ("content", "key", "name", "problem", "details")}
                         self._entries.setdefault(entry["source"], {})[int(entry["index"]), int(entry["part"])] = facts
             return self._entries
+
+
+def _place(source: Source, index: int) -> Tuple[str, int]:
+    if not source.goes_by_content:
+        return source.name, index
+    return _BY_CONTENT + (source.origin(index).content or b"").decode(), 0
+
+
+def _with_files(origin: Origin) -> str:
+    """Changes when a file that the example names is repaired. Where it comes in its pass does not count."""
+    return content_key(*identify([origin._replace(index=0)], [], "").content)

@@ -246,7 +246,9 @@ class Pipeline:
         """Counts an example as bad, and has its sources leave it out from now on. False if they cannot."""
         places = [place for place in self.places(form, tags) if self._sites[place[0].site][2].is_counted]
         for source, index, _ in places:  # Such a source holds no place for a partner.
-            if source.goes_by_content and ((form and form.width > 1) or source.origin(index).content is None):
+            if source.goes_by_content and (
+                (form and form.width > 1 and not form.has_parts) or source.origin(index).content is None
+            ):
                 return False
         places = [place for place in places if not place[0].is_range] or places  # A range only numbers its partner.
         if places:
