@@ -14,6 +14,7 @@ from resilient_train._tf.core import estimator_api
 
 
 def _scope(estimator: Any, policy: Optional[Policy]) -> ProtectionScope:
+    estimator_api()  # It says so if this TensorFlow has none.
     if not any(kind.__name__ == "Estimator" and "learn" not in kind.__module__ for kind in type(estimator).__mro__):
         raise TypeError("The first argument must be a tf.estimator.Estimator, not {!r}.".format(estimator))
     return scope_for_call(policy)

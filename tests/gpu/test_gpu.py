@@ -7,11 +7,14 @@ import sys
 
 import pytest
 
+from resilient_train._tf import VERSION
 from tests.support import all_but, write_records
 
 JOB = os.path.join(os.path.dirname(os.path.abspath(__file__)), "job.py")
 COUNT = 12
 ALLOCATIONS, FAULTS = r"\d+ MiB allocated on GPU \d+", r"refused|failed"
+#: TensorFlow 2 meets the CUDA runtime while the graph is built, and not first in a session.
+RUNTIME_RECOVERY = "retry" if VERSION < (2, 0) else "relaunch"
 
 
 @pytest.fixture(autouse=True)
@@ -43,9 +46,12 @@ def test_a_pipeline_that_ends_on_the_gpu_runs_as_in_stock_and_is_guarded(machine
 
 @pytest.mark.parametrize("part", ["dataset", "queue"])
 def test_a_skip_opens_no_hidden_gpu_and_takes_no_memory(machine, part):
+    printed(stock(machine, part, "--visible=1", "--growth"))
+    in_stock = machine.logged(ALLOCATIONS)
+    machine.switch()
     write_records(machine.path / "train.record", range(COUNT), bad=[3])
     ((examples, _),) = printed(supervised(machine, part, "--visible=1", "--growth"))
-    assert (examples, machine.opened, machine.logged(ALLOCATIONS)) == (all_but(COUNT, 3), [1], [])
+    assert (examples, machine.opened, machine.logged(ALLOCATIONS)) == (all_but(COUNT, 3), [1], in_stock)
 
 
 def test_check_opens_no_gpu_so_it_runs_beside_a_job_that_holds_one(machine):
@@ -65,7 +71,7 @@ def test_check_opens_no_gpu_so_it_runs_beside_a_job_that_holds_one(machine):
         ({"COUNT": 1, "BUSY": 0}, "CUDA_ERROR_OUT_OF_MEMORY", "relaunch", "gpu_busy"),
         ({"BUSY": 0}, "not supported by XLA service|CUDA_ERROR_OUT_OF_MEMORY", "relaunch", "gpu_busy"),
         ({"BUSY": 1}, "Invalid device ordinal|CUDA_ERROR_OUT_OF_MEMORY", "relaunch", "gpu_busy"),
-        ({"COUNT": 1, "RUNTIME_ERROR": 46}, r"cudaGetDevice\(\) failed.*busy", "retry", "gpu_busy"),
+        ({"COUNT": 1, "RUNTIME_ERROR": 46}, r"cudaGetDevice\(\) failed.*busy", RUNTIME_RECOVERY, "gpu_busy"),
     ],
     ids=["attribute-13", "busy", "first-busy", "second-busy", "cudaGetDevice"],
 )

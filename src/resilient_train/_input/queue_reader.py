@@ -16,7 +16,7 @@ from resilient_train._input.pipeline import Reading
 from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Source
 from resilient_train._input.reader import FileReader, NativeProgress
 from resilient_train._input.states import States
-from resilient_train._tf import datasets, queues, tf
+from resilient_train._tf import queues, tf
 from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.core import constant_value, outermost_graph
 from resilient_train._tf.function_defs import new_name
@@ -75,7 +75,7 @@ class QueueReader:
         self._cursors: States[_Cursor] = States(_MAX_SESSIONS)
         #: Is set if a pipeline numbers the records.
         self.open_file: Optional[Callable[[bytes], Tuple[Source, Reading]]] = None
-        self._sessions = datasets.once_per_session(self._new_cursor)
+        self._number = queues.once_per_session(self._new_cursor)
 
     def read(self, queue: Any, name: Optional[str] = None) -> Any:
         """The next key and record. ``queue`` gives the names of the files."""
@@ -101,7 +101,7 @@ class QueueReader:
         def answer(number: int) -> Any:
             return np.int64(question(self._cursors[number]))
 
-        return py_call(answer, [self._sessions.get_next()], Layout.scalars(tf.int64))[0]
+        return py_call(answer, [self._number()], Layout.scalars(tf.int64))[0]
 
     def _records(self, path: bytes) -> Iterator[_Found]:
         source, reading = self.open_file(path) if self.open_file else (None, Reading(-2 * MAX_INDEX))
@@ -138,7 +138,7 @@ class QueueReader:
 
         layout = Layout([tf.bool, tf.string, tf.string], [tf.TensorShape(s) for s in ([], shape, shape)])
         with tf.name_scope(name, "ReaderRead"):
-            arguments = [self._sessions.get_next(), tf.cast(count, tf.int64)]
+            arguments = [self._number(), tf.cast(count, tf.int64)]
             _, keys, records = tf.while_loop(
                 lambda needs_file, *_: needs_file,
                 lambda *_: py_call(take, arguments + [queues.dequeue_name(queue)], layout),
@@ -154,7 +154,7 @@ class QueueReader:
         wanted = constant_value(tf.convert_to_tensor(count))
         if wanted is None or op.control_inputs or in_control_flow(op) or op.graph.building_function:
             return
-        number_in_session, next_file = self._sessions.get_next(), queues.dequeue_name(queue)
+        number_in_session, next_file = self._number(), queues.dequeue_name(queue)
 
         def in_session(session: Any) -> Callable[[], List[Any]]:
             number = session.run(number_in_session)

@@ -1,7 +1,7 @@
 """Every patch, for a ``protect()`` block that has come to TensorFlow."""
 
 import contextlib
-from typing import Any, List, Optional
+from typing import Any, Iterator, List, Optional
 
 from resilient_train._errors import TensorFlowMissingError
 from resilient_train._patching import inputs, slim
@@ -24,10 +24,23 @@ class Block:
         stack.enter_context(
             inputs.guarding(InputScope(scope.context) if policy.guard_input else None, all_threads=True)
         )
-        with contextlib.suppress(TensorFlowMissingError):  # Sessions and readers need no Estimator.
+        try:
             stack.enter_context(ESTIMATOR.active(scope, all_threads=True))
+        except TensorFlowMissingError as missing:  # Sessions and readers need no Estimator.
+            stack.enter_context(_explaining(missing))
 
     def add_slim(self, learning: Any) -> None:
         if learning not in self._slims:
             self._slims.append(learning)
             self._stack.enter_context(slim.patch_for(learning).active(self.scope, all_threads=True))
+
+
+@contextlib.contextmanager
+def _explaining(missing: TensorFlowMissingError) -> Iterator[None]:
+    """For a script that turns out to need one."""
+    try:
+        yield
+    except (AttributeError, ImportError) as error:
+        if "estimator" not in str(error):
+            raise
+        raise missing from error

@@ -6,8 +6,7 @@ from typing import Any, Callable, List, NamedTuple, Tuple
 from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.core import VERSION, internal, tf
 from resilient_train._tf.dataset_graph import StockVariant
-from resilient_train._tf.functions import Layout, py_call
-from resilient_train._tf.streams import INDEX
+from resilient_train._tf.functions import Layout
 
 _dataset_ops = internal("data.ops.dataset_ops")
 _iterator_ops = internal("data.ops.iterator_ops")
@@ -235,12 +234,3 @@ def is_own(dataset: Any) -> bool:
     """Also if it is built on such a one."""
     inputs = [dataset._dataset] if type(dataset).__name__ == "DatasetV1Adapter" else dataset._inputs()
     return attached(dataset, _Own) is not None or any(map(is_own, inputs))
-
-
-def once_per_session(make: Callable[[], Any]) -> Any:
-    """An iterator that calls ``make`` once in each session, and then repeats the int64 that this returned."""
-
-    def repeated(_: Any) -> Any:
-        return tf.data.Dataset.from_tensors(py_call(make, [], INDEX)[0]).repeat()
-
-    return as_own(tf.data.Dataset.range(1).flat_map(without_autograph(lambda i: repeated(i)))).make_one_shot_iterator()

@@ -6,7 +6,10 @@ import copy
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from resilient_train._tf.core import internal, tf
+from resilient_train._tf.function_defs import new_name
+from resilient_train._tf.functions import py_call
 from resilient_train._tf.graphs import file_names_behind
+from resilient_train._tf.streams import INDEX
 
 #: What a reader's ``read`` returns.
 Read = collections.namedtuple("Read", ["key", "value"])
@@ -100,3 +103,19 @@ def runners_at_work(session: Any) -> Iterator[bool]:
         coordinator.request_stop()
         for thread in threads:
             thread.join(1)
+
+
+def once_per_session(make: Callable[[], Any]) -> Callable[[], Any]:
+    """Gives tensors of the int64 that ``make`` returns. That is called once in each session.
+
+    It does without ``tf.data``, for which TensorFlow 2 starts its eager runtime, and that takes a GPU's memory.
+    """
+    ops, attrs = internal("ops.gen_dataset_ops"), INDEX.attrs()
+
+    def numbers() -> Any:
+        number = ops.tensor_dataset(py_call(make, [], INDEX), output_shapes=INDEX.shapes)
+        return ops.repeat_dataset(number, tf.constant(-1, tf.int64), **attrs)
+
+    factory = internal("framework.function").Defun(func_name=new_name("session"))(lambda: numbers())
+    iterator = ops.one_shot_iterator(dataset_factory=factory, **attrs)
+    return lambda: ops.iterator_get_next(iterator, **attrs)[0]

@@ -49,6 +49,10 @@ class TaskPosition(InputPosition):
                     gap, self.taken = gap - 1, self.taken + 1
             self.is_exact &= not gap
 
+    def saving(self, step: int) -> None:
+        if self._context:  # Rank 0 saves once before the ranks have met.
+            super().saving(step)
+
     def stepped(self, step: Optional[int]) -> None:
         if step is not None and self._clock() >= self._due:
             self.saving(step)
