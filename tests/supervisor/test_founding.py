@@ -22,8 +22,9 @@ def stock_and_supervised(bench, words, prepare=lambda path: None):
 
 def test_abort(bench):
     stock, supervised = stock_and_supervised(bench, [script("abort")])
-    assert stock[:2] == (-signal.SIGABRT, "")
-    assert supervised[:2] == (0, "{}\n".format(all_but(20))), supervised.err
+    assert stock.code == -signal.SIGABRT and "[0" not in stock.out
+    # On TensorFlow 1.13, importing contrib prints a notice first.
+    assert (supervised.code, supervised.out.splitlines()[-1:]) == (0, [str(all_but(20))]), supervised.err
     (relaunch,) = bench.report().of_kind("relaunch")
     assert "SIGABRT" in relaunch.message and "Check failed" in relaunch.message
     assert (bench.report().outcome, bench.report().final_step) == ("finished", 10)
