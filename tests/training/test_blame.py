@@ -7,7 +7,19 @@ import resilient_train as rt
 from resilient_train._input.bisection import culprits
 from resilient_train._tf import tf
 from tests.marks import thorough, thorough_except
-from tests.support import FAST, all_but, estimator, experimental, load, names, seen, unavailable, write_records
+from tests.support import (
+    FAST,
+    all_but,
+    estimator,
+    experimental,
+    load,
+    names,
+    queue_input,
+    records_input,
+    seen,
+    unavailable,
+    write_records,
+)
 from tests.training.loops import LOOPS, Job
 
 
@@ -164,3 +176,18 @@ def test_with_several_clones_only_the_culprit_is_blamed(tmp_path):
     LOOPS["slim"](Job(tmp_path / "m", input_fn, spoil=rejects(10), save_every=1))
     assert names(rt.load_report(tmp_path / "m").bad_examples) == ["img10.jpg"]
     assert seen(tmp_path / "m") == all_but(19, 10)
+
+
+@pytest.mark.parametrize("kind", ["queues", "dataset"])
+def test_a_session_that_only_predicts_drops_nothing(tmp_path, kind):
+    path, outputs = write_records(tmp_path / "a.rec", range(12)), []
+    with rt.protect(FAST, model_dir=str(tmp_path)), tf.Graph().as_default():
+        if kind == "queues":
+            batch = queue_input([path], threads=1)()
+        else:
+            batch = records_input(path)().make_one_shot_iterator().get_next()
+        results = batch["id"], rejects(6)(batch, 0.0)
+        with pytest.raises(tf.errors.InvalidArgumentError), tf.train.MonitoredSession() as session:
+            while True:
+                outputs += session.run(results)[0].tolist()
+    assert outputs == [0, 1, 2, 3]

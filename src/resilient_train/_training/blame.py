@@ -10,6 +10,7 @@ from resilient_train._input.naming import identify
 from resilient_train._input.pipeline import Delivery, delivery_at
 from resilient_train._text import describe_error, printable
 from resilient_train._tf import graphs, queues, tf
+from resilient_train._tf.effects import written_by
 from resilient_train._tf.iterators import initializers_of
 from resilient_train._tf.probes import Column, LastDelivery, Probe
 
@@ -45,7 +46,10 @@ class Blame:
     @classmethod
     def of_step(cls, context: InputContext, graph: Any, fetches: Any) -> List["Blame"]:
         flat = graphs.flat_fetches(fetches)
-        pulls = [op for op in graphs.ops_before(graphs.ops_of(graph, flat), graphs.is_pull) if graphs.is_pull(op)]
+        step = graphs.ops_before(graphs.ops_of(graph, flat), graphs.is_pull)
+        if not any(map(written_by, step)):
+            return []  # It predicts: its caller would lose one output, and get the earlier ones twice.
+        pulls = [op for op in step if graphs.is_pull(op)]
         deliveries = [delivery_at(context, pull) for pull in pulls]
         stages = [delivery and delivery.stage for delivery in deliveries]
         return [
