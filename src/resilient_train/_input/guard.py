@@ -103,7 +103,10 @@ class Guard:
             ).map_in_place(put)
             stream = self._watched(stream, 2)
             for function in self._functions:
-                has_spare = function.parallel > 1 and not function.has_python
+                has_spare = function.parallel > 1 and spare_calls > function.parallel
+                if has_spare and function.has_python:
+                    limited = function.with_python_limited()
+                    function, has_spare = limited or function, limited is not None
                 calls = max(function.parallel, min(4 * function.parallel, spare_calls) * has_spare)
                 stream = function.on(stream, 2, calls)
             return stream.with_substitutes(passed, substitute).then(Stream.later(lambda: self._closing(first, holds)))

@@ -1,13 +1,14 @@
 """A function of the user's, as stock TensorFlow traced it, in a form that can be run on rows."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
+import threading
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from resilient_train._policy import core_count
 from resilient_train._tf import function_defs, tf
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import constant_value, outermost_graph
 from resilient_train._tf.dataset_graph import kind_of, seeds_of
-from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout
+from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout, with_py_funcs_wrapped
 from resilient_train._tf.graphs import PULLS
 from resilient_train._tf.streams import HAS_FAST_PATHS, Stream
 
@@ -111,6 +112,22 @@ class UserFunction(NamedTuple):
             preserve_cardinality=is_own or not self.ends_on_stop,
             use_inter_op_parallelism=not (HAS_FAST_PATHS and not calls and self.is_quick),
         )
+
+    def with_python_limited(self) -> Optional["UserFunction"]:
+        """One whose Python is called at most ``parallel`` times at once, however many examples are in flight."""
+        own = [node for node in self.definition.node_def if node.op == "PyFunc"]
+        if len(own) < sum(node.op in PY_FUNC_OPS for node in self.nodes) or any(map(seeds_of, self.nodes)):
+            return None
+        turns = threading.Semaphore(self.parallel)
+
+        def limited(function: Callable[..., Any]) -> Callable[..., Any]:
+            def call(*args: Any) -> Any:
+                with turns:
+                    return function(*args)
+
+            return call
+
+        return self._replace(definition=with_py_funcs_wrapped(self.definition, limited))
 
     def with_draws_apart(self, shared: Set[Any], width: int) -> Tuple[Optional["UserFunction"], "UserFunction"]:
         """Takes out the random ops with seeds among ``shared`` that need nothing from the example.
