@@ -191,3 +191,26 @@ def test_a_session_that_only_predicts_drops_nothing(tmp_path, kind):
             while True:
                 outputs += session.run(results)[0].tolist()
     assert outputs == [0, 1, 2, 3]
+
+
+@pytest.mark.thorough
+def test_slims_timer_does_not_save_a_session_that_a_search_has_changed(tmp_path, monkeypatch):
+    stop, late_saves = tf.train.Supervisor.stop, []
+
+    def save_and_stop(supervisor, *args, **kwargs):
+        """As its timer may, between the failed step and the end of the session."""
+        session = sessions[-1]
+        if not late_saves:
+            late_saves.append(supervisor.saver.save(session, supervisor.save_path, global_step=supervisor.global_step))
+        return stop(supervisor, *args, **kwargs)
+
+    sessions, start = [], tf.train.Supervisor.start_queue_runners
+    monkeypatch.setattr(tf.train.Supervisor, "stop", save_and_stop)
+    monkeypatch.setattr(
+        tf.train.Supervisor,
+        "start_queue_runners",
+        lambda self, session: sessions.append(session) or start(self, session),
+    )
+    LOOPS["slim"](Job(tmp_path / "m", records(tmp_path), spoil=rejects(13), save_every=2))
+    assert late_saves == [None]
+    assert seen(tmp_path / "m") == sorted(2 * all_but(24, 13))

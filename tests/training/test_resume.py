@@ -226,14 +226,14 @@ def test_a_worker_goes_on_from_its_last_position_that_the_weights_have(tmp_path)
 
 @pytest.mark.thorough
 def test_the_bad_examples_of_a_resumed_epoch_are_judged_against_all_of_it(tmp_path):
-    bad = range(0, 800, 32)
-    path = write_records(tmp_path / "a.rec", range(800), bad)
+    """They come again, and 125 of them in a row, since all between them is left out."""
+    path = write_records(tmp_path / "a.rec", range(800), bad=range(0, 800, 32))
 
     def input_fn():
         rows = tf.data.TFRecordDataset(path).map(load).map(lambda row: dict(row, id=row["id"] // 32))
-        return rows.batch(25)
+        return rows.repeat(6).batch(155)
 
     with pytest.raises(ZeroDivisionError):
-        LOOPS["estimator"](Job(tmp_path, input_fn, save_every=1, after_step={30: ZeroDivisionError()}))
+        LOOPS["estimator"](Job(tmp_path, input_fn, save_every=1, after_step={29: ZeroDivisionError()}))
     LOOPS["estimator"](Job(tmp_path, input_fn))
-    assert seen(tmp_path) == sorted(31 * all_but(25))
+    assert seen(tmp_path) == sorted(6 * 31 * all_but(25))

@@ -81,7 +81,7 @@ class Budget:
             self.distinct_examples += examples or count
         if self.max_bad_fraction == 0:
             return self._strict(fault)
-        if in_a_row >= MAX_FAILURES_IN_A_ROW:
+        if in_a_row >= MAX_FAILURES_IN_A_ROW + self.trained_before * self.max_bad_fraction:
             return DataBudgetError(
                 "{} examples in a row failed, which points to the schema or the parsing code rather than to damage. "
                 "The last: {}".format(in_a_row, fault)

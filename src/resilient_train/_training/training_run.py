@@ -68,6 +68,8 @@ class TrainingRun(Run):
         self._rollback: Optional[str] = None
         self._best_saved = self._furthest = -1
         self._planned = False
+        #: Whether the session is about to be replaced. Its step may be half applied, and a search may have changed it.
+        self._is_session_spent = False
         #: The step for which the input of this session has been started.
         self._input_step: Optional[int] = None
         #: The blames since the last checkpoint, and the step of a session after which to save one.
@@ -156,7 +158,7 @@ class TrainingRun(Run):
 
     def before_session(self) -> None:
         super().before_session()
-        self._signals.deferring, self._input_step = False, None
+        self._signals.deferring, self._input_step, self._is_session_spent = False, None, False
         self.poll()
         if self.selector:
             self.selector.choose(deep=self._rollback is not None)
@@ -238,6 +240,7 @@ class TrainingRun(Run):
         except Exception as error:
             if self.blamer and self.rule_for(error).verdict is Verdict.ROLL_BACK:
                 self.blamer.after_non_finite(session, fetches)
+            self._is_session_spent = self.will_retry(error)
             raise
         finally:
             self._step_lock.release()
@@ -289,6 +292,8 @@ class TrainingRun(Run):
             with self._turnstile:
                 self._step_lock.acquire()
         try:
+            if self._is_session_spent:  # Slim saves on a thread of its own.
+                return None
             with self.link.activity("saving"):
                 if is_ours:
                     check_weights(session)
