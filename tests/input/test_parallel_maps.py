@@ -1,14 +1,17 @@
 """A guarded parallel map keeps to the user's limit, and can be dropped at any moment."""
 
+import gc
 import os
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import pytest
 
 import resilient_train as rt
 from resilient_train._tf import VERSION, tf
+from resilient_train._tf.calls import _visible_gpus
 from tests.support import FAST, all_but
 
 DROPS_ITERATORS = """
@@ -64,3 +67,17 @@ def test_an_iterator_that_is_dropped_at_work_does_not_crash_the_process(tmp_path
         universal_newlines=True,
     )
     assert result.returncode == 0, result.stderr
+
+
+def test_looking_for_the_users_session_disturbs_no_tuple_that_is_being_built():
+    def items():
+        for number in range(40):
+            _visible_gpus.cache_clear()
+            with mock.patch("gc.get_objects", lambda: held.append(everything()) or held[-1]):
+                yield _visible_gpus() if number == 5 else ""
+
+    held, everything, config = [], gc.get_objects, tf.ConfigProto(device_count={"GPU": 0})
+    config.gpu_options.visible_device_list = "0"
+    with tf.Session(graph=tf.Graph(), config=config):
+        assert tuple(items())[5] == "0"
+    _visible_gpus.cache_clear()

@@ -95,5 +95,9 @@ def side_session(graph: Any) -> Any:
 def _visible_gpus() -> str:
     """Those of the user's sessions. TensorFlow 1 opens each GPU that is not hidden, even for a CPU session."""
     kind = internal("client.session").BaseSession
-    configs = [getattr(each, "_config", None) for each in gc.get_objects() if issubclass(type(each), kind)]
+    kinds = [kind]
+    for each in kinds:
+        kinds += each.__subclasses__()
+    # A list of all objects would hold a tuple that another thread is still building, and make that thread fail.
+    configs = [getattr(each, "_config", None) for each in gc.get_referrers(*kinds) if issubclass(type(each), kind)]
     return next(filter(None, (config.gpu_options.visible_device_list for config in configs if config)), "")
