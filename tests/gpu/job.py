@@ -14,7 +14,9 @@ options = parser.parse_args()
 tf.disable_v2_behavior()
 config = tf.ConfigProto(allow_soft_placement=True)
 config.gpu_options.visible_device_list, config.gpu_options.allow_growth = options.visible, options.growth
-if options.visible and tf.__version__.startswith("2"):  # Tracing a function would open them all.
+if (
+    options.visible and tf.__version__.startswith("2") and options.parts != ["queue"]
+):  # Tracing a function would open them all.
     tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[int(options.visible)], "GPU")
 
 

@@ -7,14 +7,11 @@ import sys
 
 import pytest
 
-from resilient_train._tf import VERSION
 from tests.support import all_but, write_records
 
 JOB = os.path.join(os.path.dirname(os.path.abspath(__file__)), "job.py")
 COUNT = 12
 ALLOCATIONS, FAULTS = r"\d+ MiB allocated on GPU \d+", r"refused|failed"
-#: TensorFlow 2 meets the CUDA runtime while the graph is built, and not first in a session.
-RUNTIME_RECOVERY = "retry" if VERSION < (2, 0) else "relaunch"
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +68,7 @@ def test_check_opens_no_gpu_so_it_runs_beside_a_job_that_holds_one(machine):
         ({"COUNT": 1, "BUSY": 0}, "CUDA_ERROR_OUT_OF_MEMORY", "relaunch", "gpu_busy"),
         ({"BUSY": 0}, "not supported by XLA service|CUDA_ERROR_OUT_OF_MEMORY", "relaunch", "gpu_busy"),
         ({"BUSY": 1}, "Invalid device ordinal|CUDA_ERROR_OUT_OF_MEMORY", "relaunch", "gpu_busy"),
-        ({"COUNT": 1, "RUNTIME_ERROR": 46}, r"cudaGetDevice\(\) failed.*busy", RUNTIME_RECOVERY, "gpu_busy"),
+        ({"COUNT": 1, "RUNTIME_ERROR": 46}, r"cudaGetDevice\(\) failed.*busy", "retry", "gpu_busy"),
     ],
     ids=["attribute-13", "busy", "first-busy", "second-busy", "cudaGetDevice"],
 )

@@ -16,7 +16,7 @@ from resilient_train._patching.sessions import SESSIONS
 from resilient_train._roles import Role
 from resilient_train._supervisor import link
 from resilient_train._text import counted, describe_error
-from resilient_train._tf import estimators, tf
+from resilient_train._tf import eager_runtime, estimators, tf
 from resilient_train._tf.core import estimator_api, outermost_graph
 from resilient_train._tf.input_graphs import InputGraph
 from resilient_train._training.call_watch import CallWatch
@@ -41,9 +41,27 @@ def _call(scope: ProtectionScope, run: Run, original: Original, estimator: Any, 
         _watch(CallWatch.of(outermost_graph()), run, estimator, arguments)
 
     guarded = dict(arguments, input_fn=inputs.guarded(arguments["input_fn"], before=attach))
+
+    def call() -> Any:
+        try:
+            return original(estimator, **guarded)
+        except tf.errors.InternalError as error:
+            if not (eager_runtime.is_unstarted() and not run.steps_done and run.will_retry(error)):
+                raise
+            pending = [error]
+
+        def start() -> None:  # Tracing a function has met a busy GPU, before there was a session.
+            if pending:
+                raise pending.pop()
+            eager_runtime.start()
+
+        run.recover(start)
+        run.retrier.reset_attempts()
+        return original(estimator, **guarded)
+
     with _inside(scope, run):
         with contextlib.suppress(IteratorIsSaved):
-            return original(estimator, **guarded)
+            return call()
         run.ledger.warn_once(inputs.GUARDS_DISABLED)
         guards_disabled = True
         return original(estimator, **guarded)

@@ -11,7 +11,7 @@ from resilient_train._checkpoints.save_restore import explain
 from resilient_train._diagnosis import Phase, Verdict, add_context, context_of
 from resilient_train._errors import DataError, RestartRequiredError
 from resilient_train._text import describe_error, printable
-from resilient_train._tf import sessions, tf
+from resilient_train._tf import eager_runtime, sessions, tf
 from resilient_train._tf.graphs import repeated_word
 from resilient_train._training.run import Run
 
@@ -84,6 +84,8 @@ def construct(run: Run, session: Any, config: Any, initialise: Callable[[], None
         add_context(error, native_stderr="".join(said))
         _Process.expects_gpu |= run.rule_for(error).name == "gpu_busy" and sessions.machine_has_gpu()
         raise
+    if not session.sess_str:
+        eager_runtime.hide_gpus_as(config)
     if sessions.wants_gpu(config) and not session.sess_str:
         has_gpu = sessions.has_gpu(session)
         run.link.devices(has_gpu)
