@@ -91,7 +91,9 @@ def test_what_is_said_of_stock_tensorflow_is_what_it_does(check, cli, named, wor
 
 def test_what_a_healthy_project_holds_is_no_fault(check):
     save(1, 2)
-    tf.train.write_graph(tf.train.get_or_create_global_step(tf.Graph()).graph, "model", "graph.pbtxt")
+    with tf.Graph().as_default() as graph:
+        tf.train.get_or_create_global_step()
+    tf.train.write_graph(graph, "model", "graph.pbtxt")
     write("model/events.out.tfevents.1.host", framed([tf.Event(step=1, wall_time=1).SerializeToString()]))
     write("model/model.ckpt-3_temp_{}/part-00000-of-00001.data-00000-of-00001".format("a" * 32), b"half")
     for name in ("train.py", "requirements.txt", "pom.xml", "env/pyvenv.cfg", "env/lib/broken.png"):

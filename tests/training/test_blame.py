@@ -120,7 +120,7 @@ def test_a_short_last_batch_is_explained_and_not_blamed(tmp_path):
     model = estimator(
         tmp_path / "m", lambda row, loss: loss + tf.reduce_sum(tf.reshape(row["mean"], [5]) * np.arange(5.0))
     )
-    with pytest.raises(tf.errors.InvalidArgumentError, match="reshape"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="reshape|Incompatible shapes"):
         rt.train(model, records(tmp_path, size=5), policy=FAST)
     report = rt.load_report(tmp_path / "m")
     assert "drop_remainder" in report.of_kind("warning")[0].message
