@@ -7,13 +7,13 @@ from resilient_train._input.dataset_ops import describe_op, row_of
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.map_fn import UserFunction, parallel_calls
 from resilient_train._input.outline import FILE_KINDS, functions_of, leaves_order_free
-from resilient_train._input.provenance import UNKNOWN, Origin, TagForm
-from resilient_train._input.rows import Rows
+from resilient_train._input.provenance import Origin, TagForm
+from resilient_train._input.rows import Rows, tags_for_rows
 from resilient_train._tf import function_defs, tf
 from resilient_train._tf.dataset_graph import DatasetFunction, Node, kind_of
 from resilient_train._tf.functions import Layout
 from resilient_train._tf.graphs import file_names_behind
-from resilient_train._tf.streams import Stream, int64, trace_stream
+from resilient_train._tf.streams import Stream, trace_stream
 
 #: A function of only these has no example to fail on.
 _PLUMBING = frozenset(
@@ -119,11 +119,7 @@ def unbatched(rewriter: Any, node: Node, below: Downstream) -> Rows:
         return inner[0].stream
 
     def with_tags(tags: Any, *values: Any) -> List[Any]:
-        """A function may have changed the number of rows."""
-        length = tf.shape(values[0], out_type=tf.int64)[:1]
-        is_aligned = tf.equal(length, tf.shape(tags, out_type=tf.int64)[:1])
-        known = tf.concat([tf.fill(tf.concat([[1], tf.shape(tags)[1:]], 0), int64(UNKNOWN)), tags], 0)
-        return [tf.gather(known, (tf.range(length[0]) + 1) * int64(is_aligned)), *values]
+        return [tags_for_rows(tags, values[0]), *values]
 
     if rows.form and rows.form.is_batched and rows.form.is_aligned:
         tag = Layout(rows.tag.types, [rows.tag.shapes[0][1:]])

@@ -49,6 +49,11 @@ class Reading(NamedTuple):
     def wants_all(self) -> bool:
         return self.rest_is_wanted and bool(self.wanted.all())
 
+    @property
+    def first_wanted(self) -> int:
+        """The index up to which a reader may seek."""
+        return int(np.append(self.wanted, True).argmax())
+
     def wants(self, start: int, count: int) -> Any:
         """A bool for each of these examples."""
         known = self.wanted[start : start + count]

@@ -17,6 +17,7 @@ from resilient_train._input.provenance import UNKNOWN, TagForm
 from resilient_train._input.queue_reader import direct_read
 from resilient_train._input.queue_runner import is_guarded
 from resilient_train._input.queue_sources import Dequeued, Fed, Iterated, KeyedRead, Produced, QueueSource
+from resilient_train._input.rows import tags_for_rows
 from resilient_train._ledger import content_key
 from resilient_train._text import describe_error
 from resilient_train._tf import graphs, queues, tagged_queues, tf
@@ -160,7 +161,8 @@ class _Plan:
         return Iterated(pull, pipeline) if pipeline and pipeline.form and is_only_use else None
 
     def add_ops(self) -> None:
-        pipeline = self._pipeline = next(iter(self._iterated), None) or Pipeline(self._context, self._outline())
+        self._outline = self._outline_of_queues()
+        pipeline = self._pipeline = next(iter(self._iterated), None) or Pipeline(self._context, self._outline)
         shared: Dict[Any, Any] = {}
         for source in self._sources.values():
             source.join(pipeline, shared)
@@ -184,9 +186,9 @@ class _Plan:
         if not self._iterated:
             self._context.pipelines.append(self._pipeline)
         shuffled = sum(queue.shuffles for queue, _ in self._queues.values())
-        self._pipeline.go_through_queues(self._form, self._outline(), shuffled)
+        self._pipeline.go_through_queues(self._form, self._outline, shuffled)
 
-    def _outline(self) -> Outline:
+    def _outline_of_queues(self) -> Outline:
         stages = [queue for queue, _ in self._queues.values()]
         ordering = graphs.ops_before([op for source in self._first for op in source.ordering])
         shuffles = [op for op in ordering if op.type.startswith("RandomShuffle")]
@@ -218,7 +220,7 @@ class _Plan:
                 tags = source.tagged[-1]
             else:
                 tags = tf.placeholder_with_default(_unknown(source.tag_shape), None)
-            fitted = _fitted(tags, values[0]) if takes_many(old) and halves.pulls and halves.has_work else tags
+            fitted = tags_for_rows(tags, values[0]) if takes_many(old) and halves.pulls and halves.has_work else tags
         if isinstance(source, Dequeued) and not halves.has_work:  # The runner's op stays whole, and copies nothing.
             new_by_name = {tensor.name: new for tensor, new in zip(source.tensors, source.tagged)}
             values = [new_by_name.get(value.name, value) for value in values]
@@ -249,11 +251,3 @@ def _require(condition: Any) -> None:
 
 def _unknown(shape: Any) -> Any:
     return tf.constant(UNKNOWN, tf.int64, [1 if size is None else size for size in shape.as_list()])
-
-
-def _fitted(tags: Any, values: Any) -> Any:
-    """One for each row of ``values``. They are unknown if the work has changed the number of rows."""
-    count, wanted = tagged_queues.length_of(tags), tagged_queues.length_of(values)
-    fits = tf.cast(tf.equal(count, wanted), tf.int32)
-    unknown = tf.fill(tf.concat([[1], tf.shape(tags)[1:]], 0), tf.constant(UNKNOWN, tf.int64))
-    return tf.gather(tf.concat([unknown, tags], 0), (tf.range(wanted) + 1) * fits)

@@ -107,7 +107,7 @@ class QueueReader:
         source, reading = self.open_file(path) if self.open_file else (None, Reading(-2 * MAX_INDEX))
         if not reading.rest_is_wanted:
             return
-        index, offset = source.known_offset(np.append(reading.wanted, True).argmax().item()) if source else (0, 0)
+        index, offset = source.known_offset(reading.first_wanted) if source else (0, 0)
         for batch in self._files.batches(os.fsdecode(path), NativeProgress(last_start=offset)):
             if batch and source:
                 source.offsets[index] = batch.offsets[0]

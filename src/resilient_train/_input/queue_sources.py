@@ -96,7 +96,7 @@ class _Read(QueueSource):
     """A reader. Those that share a queue of files count their passes together."""
 
     def __init__(self, pull: Any, file_queue: Any, as_vectors: bool) -> None:
-        self.tensors, self._pull, self._file_queue = list(pull.outputs), pull, file_queue
+        self.tensors, self._file_queue = list(pull.outputs), file_queue
         self.files = queues.names_in(file_queue)
         self.ordering = [op for op in file_queue.consumers() if op.type.startswith("QueueEnqueue")] + [file_queue.op]
         self._give_vectors(as_vectors)

@@ -91,9 +91,7 @@ class RecordStream:
                 del source.offsets[wrong]  # Past damage, a length may have misled the scanner.
         else:
             is_over = not reading.rest_is_wanted and source.count >= 0
-            index, offset = (
-                (source.count, 0) if is_over else source.known_offset(np.append(reading.wanted, True).argmax().item())
-            )
+            index, offset = (source.count, 0) if is_over else source.known_offset(reading.first_wanted)
             for start in range(0, index * self._holds, _PLACEHOLDERS_AT_ONCE):
                 yield from self._rows(reading, start, [b""] * min(_PLACEHOLDERS_AT_ONCE, index - start), False)
             if is_over:

@@ -10,6 +10,7 @@ from resilient_train._input.provenance import UNKNOWN, TagForm
 from resilient_train._tf import tf
 from resilient_train._tf.functions import Layout
 from resilient_train._tf.streams import Stream
+from resilient_train._tf.tagged_queues import length_of
 
 
 class Rows(NamedTuple):
@@ -71,3 +72,11 @@ class Rows(NamedTuple):
             shapes_may_differ=any(part.shapes_may_differ for part in every),
             explainers=tuple(dict.fromkeys(explain for part in every for explain in part.explainers)),
         )
+
+
+def tags_for_rows(tags: Any, values: Any) -> Any:
+    """One for each row of ``values``. They are unknown if some work has changed the number of rows."""
+    count, wanted = length_of(tags), length_of(values)
+    fits = tf.cast(tf.equal(count, wanted), tf.int32)
+    unknown = tf.fill(tf.concat([[1], tf.shape(tags)[1:]], 0), tf.constant(UNKNOWN, tf.int64))
+    return tf.gather(tf.concat([unknown, tags], 0), (tf.range(wanted) + 1) * fits)
