@@ -5,6 +5,7 @@
 Stock TensorFlow reads sound data. It drops the bad examples at the last point to which they can hold their places.
 """
 
+import gzip
 import logging
 import os
 import random
@@ -20,25 +21,26 @@ from tests.support import FAST, experimental, lookup
 
 Dataset = tf.data.Dataset
 POLICY = FAST.replace(max_bad_fraction=1)
-SOURCES = ["records", "record_files", "interleaved", "lines", "fixed", "slices", "generator"] + ["csv"] * (
-    VERSION >= (1, 15)
-)
+RECORDS = "records record_files interleaved listed gzip long".split()
+SOURCES = RECORDS + "lines fixed slices range generator".split() + ["csv"] * (VERSION >= (1, 15))
 #: A bad example holds its place through these.
-HOLDING = "map parallel_map py_func table feed sparse take skip shard shuffle repeat prefetch options".split()
-HOLDING += "zip enumerate self_zip concatenate choose".split()
+HOLDING = "map parallel_map py_func table feed control_flow sparse take skip shard shuffle repeat prefetch".split()
+HOLDING += "options shuffle_and_repeat zip enumerate self_zip concatenate choose sample".split()
 #: It is gone before these.
-OTHERS = "filter flat_map interleave rebatch window cache scan ignore_errors bucket".split()
+OTHERS = "filter flat_map interleave parallel_interleave rebatch window cache scan ignore_errors bucket".split()
 ENDINGS = "none batch batch whole_batches padded map_and_batch batch_and_map".split()
+#: A further value that each row carries to the consumer.
+EXTRAS = ["none", "none", "text", "sparse"] + ["ragged"] * (VERSION >= (1, 15))
 ITERATORS = "initializable one_shot reinitializable feedable".split()
 
 
 class Plan:
-    def __init__(self, seed, directory):
+    def __init__(self, seed, directory, **chosen):
         rng = random.Random(seed)
         self.directory, self.count = directory, rng.randint(8, 40)
         self.source, self.ending, self.iterator = map(rng.choice, (SOURCES, ENDINGS, ITERATORS))
         self.bad = sorted(rng.sample(range(self.count), rng.choice([0, 1, 1, 3])))
-        self.damaged = self.bad[:1] if "record" in self.source and rng.random() < 0.5 else []
+        self.damaged = self.bad[:1] if self.source in RECORDS and rng.random() < 0.5 else []
         self.steps, is_held = [], True
         for _ in range(rng.randint(0, 6)):
             name = rng.choice(HOLDING + OTHERS + ["draw"] * (not self.bad))
@@ -47,6 +49,8 @@ class Plan:
             if not (is_unfit or (name in ("table", "feed") and self.iterator == "one_shot")):
                 self.steps.append((name, rng.randint(2, 5)))
         self.parallel, self.size = rng.choice([None, None, 3]), rng.randint(1, 5)
+        self.extra = rng.choice(EXTRAS[:3] if self.ending == "padded" else EXTRAS)
+        vars(self).update(chosen)
 
     def __repr__(self):
         return repr({key: value for key, value in vars(self).items() if key != "directory"})
@@ -63,9 +67,11 @@ class Plan:
         texts = [
             b"%03d" % n if is_sound or n not in self.bad or n in is_cut else b"x%02d" % n for n in range(self.count)
         ]
-        prefix = "sound" if is_sound else "faulty"
+        prefix, is_gzip = "sound" if is_sound else "faulty", self.source == "gzip"
         if self.source == "slices":
             return Dataset.from_tensor_slices(texts)
+        if self.source == "range":
+            return Dataset.range(self.count).map(lambda number: tf.gather(texts, number))
         if self.source == "generator":
             return Dataset.from_generator(lambda: iter(texts), tf.string, [])
         if self.source == "lines":
@@ -75,16 +81,31 @@ class Plan:
         if self.source == "csv":
             rows = experimental.CsvDataset(self._write(prefix, b"\n".join(texts)), [tf.int64])
             return rows.map(lambda number: tf.as_string(number))
-        paths, length = [], self.count if self.source == "records" else 7
+        paths, length = [], self.count if self.source in ("records", "long") else 7
+        if self.source == "long":  # TensorFlow's own reader takes these in several batches.
+            texts = [text + b" " * 150000 for text in texts]
         for start in range(0, self.count, length):
             part = texts[start : start + length]
             data = damage.framed(part)
             for number in set(is_cut) & set(range(start, start + length)):
                 data = damage.flipped(data, damage.offsets(part)[number - start] + 13)
-            paths.append(self._write("{}{}".format(prefix, start), data))
+            paths.append(self._write("{}{}".format(prefix, start + 100), gzip.compress(data) if is_gzip else data))
+        if self.source == "listed":
+            names = Dataset.list_files(os.path.join(self.directory, prefix + "*"), seed=self.size)
+            return names.apply(experimental.parallel_interleave(lambda path: tf.data.TFRecordDataset(path), 2))
         if self.source == "interleaved":
             return Dataset.from_tensor_slices(paths).interleave(lambda path: tf.data.TFRecordDataset(path), 3, 2)
-        return tf.data.TFRecordDataset(paths)
+        return tf.data.TFRecordDataset(paths, "GZIP" * is_gzip)
+
+    def row(self, number, value):
+        length, row = number % 3, {"id": number, "value": value}
+        if self.extra == "text":
+            row["extra"] = tf.as_string(number)
+        elif self.extra == "sparse":
+            row["extra"] = tf.SparseTensor(tf.range(length)[:, None], tf.fill([length], number), [3])
+        elif self.extra == "ragged":
+            row["extra"] = tf.RaggedTensor.from_row_lengths(tf.range(length + 1), [length, 1])
+        return row
 
     def dataset(self, is_sound, feed):
         def without_bad(rows):
@@ -92,14 +113,14 @@ class Plan:
             return rows.filter(lambda row: tf.reduce_all(tf.not_equal(row["id"], bad)))
 
         def parse(text):
-            number = tf.string_to_number(text, tf.int64)
-            return {"id": number, "value": number * 2}
+            number = tf.string_to_number(tf.substr(text, 0, 3), tf.int64)
+            return self.row(number, number * 2)
 
         rows, holds_bad = self._texts(is_sound).map(parse, self.parallel), is_sound and bool(self.bad)
         for name, number in self.steps:
             if holds_bad and name in OTHERS:
                 rows, holds_bad = without_bad(rows), False
-            rows = _step(name, number, rows, feed)
+            rows = _step(name, number, rows, feed, self.row)
         return _ending(self.ending, self.size, without_bad(rows) if holds_bad else rows)
 
 
@@ -111,11 +132,18 @@ def _added(row, other):
     return dict(row, value=row["value"] + 1000 * other)
 
 
-def _others(start):
-    return Dataset.range(start, start + 9).map(lambda number: {"id": number, "value": number})
+def _in_control_flow(value, turns):
+    total, _ = tf.while_loop(lambda _, turn: turn < turns, lambda total, turn: (total + 3, turn + 1), [value, 0])
+    return tf.cond(tf.equal(value % 2, 0), lambda: total, lambda: -total)
 
 
-def _step(name, n, rows, feed):
+def _step(name, n, rows, feed, new_row):
+    def others(start):
+        return Dataset.range(start, start + 9).map(lambda number: new_row(number, number))
+
+    def copies(row):
+        return Dataset.range(n).map(lambda k: _added(row, k))
+
     if name in ("take", "skip"):
         return getattr(rows, name)(n * (6 if name == "take" else 1))
     if name == "table":
@@ -130,7 +158,7 @@ def _step(name, n, rows, feed):
         return rows.with_options(options)
     if name == "window":
         flat = rows.map(lambda row: tf.stack([row["id"], row["value"]])).window(n, 1).flat_map(lambda w: w.batch(n))
-        return flat.map(lambda pairs: {"id": pairs[0, 0], "value": tf.reduce_sum(pairs[:, 1])})
+        return flat.map(lambda pairs: new_row(pairs[0, 0], tf.reduce_sum(pairs[:, 1])))
     if name == "bucket":
         grouped = experimental.group_by_window(lambda row: row["id"] % 2, lambda _, window: window.batch(n), n)
         return rows.apply(grouped).apply(experimental.unbatch())
@@ -142,19 +170,23 @@ def _step(name, n, rows, feed):
         ),
         "feed": lambda: rows.map(_changed(lambda value: value + feed)),
         "draw": lambda: rows.map(_changed(lambda value: value + tf.random_uniform([], 0, 99, tf.int64, seed=n))),
+        "control_flow": lambda: rows.map(_changed(lambda value: _in_control_flow(value, n))),
         "shard": lambda: rows.shard(2, n % 2),
         "shuffle": lambda: rows.shuffle(n * 3, seed=n),
+        "shuffle_and_repeat": lambda: rows.apply(experimental.shuffle_and_repeat(n * 2, 2, seed=n)),
         "repeat": lambda: rows.repeat(2),
         "prefetch": lambda: rows.prefetch(n),
         "cache": lambda: rows.cache(),
         "zip": lambda: Dataset.zip((rows, Dataset.range(n * 10))).map(_added),
         "enumerate": lambda: rows.apply(experimental.enumerate_dataset()).map(lambda index, row: _added(row, index)),
         "self_zip": lambda: Dataset.zip((rows, rows)).map(lambda row, twin: _added(row, twin["id"])),
-        "concatenate": lambda: rows.concatenate(_others(100)),
-        "choose": lambda: experimental.choose_from_datasets([rows, _others(200)], Dataset.range(2).repeat(n + 2)),
+        "concatenate": lambda: rows.concatenate(others(100)),
+        "choose": lambda: experimental.choose_from_datasets([rows, others(200)], Dataset.range(2).repeat(n + 2)),
+        "sample": lambda: experimental.sample_from_datasets([rows, others(300)], seed=n),
         "filter": lambda: rows.filter(lambda row: tf.not_equal(row["id"] % n, 0)),
         "flat_map": lambda: rows.flat_map(lambda row: Dataset.from_tensors(row).repeat(row["id"] % n)),
-        "interleave": lambda: rows.interleave(lambda row: Dataset.range(n).map(lambda k: _added(row, k)), 2),
+        "interleave": lambda: rows.interleave(copies, 2),
+        "parallel_interleave": lambda: rows.apply(experimental.parallel_interleave(copies, 2)),
         "rebatch": lambda: rows.batch(n).apply(experimental.unbatch()),
         "scan": lambda: rows.apply(experimental.scan(np.int64(0), lambda total, row: (total + 1, _added(row, total)))),
         "ignore_errors": lambda: rows.apply(experimental.ignore_errors()),
@@ -164,9 +196,8 @@ def _step(name, n, rows, feed):
 
 def _ending(name, size, rows):
     if name == "padded":
-        return rows.map(_changed(lambda value: tf.fill([value % 3], value))).padded_batch(
-            size, {"id": [], "value": [None]}
-        )
+        rows = rows.map(_changed(lambda value: tf.fill([value % 3], value)))
+        return rows.padded_batch(size, dict(dict.fromkeys(rows.output_shapes, ()), value=[None]))
     if name == "map_and_batch":
         return rows.apply(experimental.map_and_batch(_changed(lambda value: value + 1), size))
     if name == "batch_and_map":
@@ -174,14 +205,21 @@ def _ending(name, size, rows):
     return rows if name == "none" else rows.batch(size, name == "whole_batches")
 
 
+def _as_lists(value):
+    """A sparse value is a tuple of arrays."""
+    if hasattr(value, "to_list"):
+        return value.to_list()
+    return [each.tolist() for each in value] if isinstance(value, tuple) else np.asarray(value).tolist()
+
+
 def _drain(plan, is_sound):
     feed = tf.placeholder(tf.int64, [])
     dataset, feeds, initializers = plan.dataset(is_sound, feed), {}, []
-    types, shapes = dataset.output_types, dataset.output_shapes
+    structure = {name: getattr(dataset, name) for name in ("output_types", "output_shapes", "output_classes")}
     if plan.iterator == "one_shot":
         iterator = dataset.make_one_shot_iterator()
     elif plan.iterator == "reinitializable":
-        iterator = tf.data.Iterator.from_structure(types, shapes)
+        iterator = tf.data.Iterator.from_structure(**structure)
         initializers = [iterator.make_initializer(dataset)] * 2
     else:
         iterator = dataset.make_initializable_iterator()
@@ -189,8 +227,8 @@ def _drain(plan, is_sound):
     handle, element = iterator.string_handle(), iterator.get_next()
     if plan.iterator == "feedable":
         chosen = tf.placeholder(tf.string, [])
-        element = tf.data.Iterator.from_string_handle(chosen, types, shapes).get_next()
-    found = [str({key: (tensor.dtype, tensor.shape.as_list()) for key, tensor in sorted(element.items())})]
+        element = tf.data.Iterator.from_string_handle(chosen, **structure).get_next()
+    found = [str({key: (type(tensor), tensor.dtype, str(tensor.shape)) for key, tensor in sorted(element.items())})]
     with tf.Session() as session:
         session.run(tf.tables_initializer())
         if plan.iterator == "feedable":
@@ -199,15 +237,15 @@ def _drain(plan, is_sound):
             session.run(initializer, {feed: 5})
             try:
                 while True:
-                    found.append({key: value.tolist() for key, value in session.run(element, feeds).items()})
+                    found.append({key: _as_lists(value) for key, value in session.run(element, feeds).items()})
             except tf.errors.OutOfRangeError:
                 pass
     return found
 
 
-def outputs(seed, directory):
+def outputs(seed, directory, **chosen):
     """The plan, what stock gives for it, what the guards give, and the events of the latter."""
-    plan, events = Plan(seed, str(directory)), []
+    plan, events = Plan(seed, str(directory), **chosen), []
     with tf.Graph().as_default():
         stock = _drain(plan, is_sound=True)
     with rt.protect(POLICY.replace(on_event=events.append)), tf.Graph().as_default():
@@ -215,9 +253,9 @@ def outputs(seed, directory):
     return plan, stock, guarded, events
 
 
-def mismatch(seed, directory):
-    """Empty if the guards have done right."""
-    plan, stock, guarded, events = outputs(seed, directory)
+def mismatch(seed, directory, **chosen):
+    """Empty if the guards have done right. ``chosen`` overrides parts of the plan."""
+    plan, stock, guarded, events = outputs(seed, directory, **chosen)
     unguarded = [event.message for event in events if "not guarded" in event.message]
     if stock == guarded and not unguarded:
         return ""
@@ -232,7 +270,7 @@ def main(first, count):
             try:
                 problem = mismatch(seed, directory)
             except Exception as error:
-                problem = "seed {}: {}\n  {!r}".format(seed, Plan(seed, directory), error)
+                problem = "seed {}: {}\n  {}: {}".format(seed, Plan(seed, directory), type(error).__name__, error)
         failed += bool(problem)
         if problem:
             print(problem[:2000], flush=True)

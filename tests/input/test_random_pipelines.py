@@ -8,13 +8,24 @@ from resilient_train._tf.dataset_graph import kind_of
 from tests.input.random_pipelines import mismatch
 from tests.marks import thorough_except
 
-#: On TensorFlow 1.12: a window, and a seeded draw in a function of several tensors.
-FINDINGS = [1002, 1013]
+PLAIN = {"count": 30, "source": "slices", "bad": [], "damaged": [], "extra": "none", "iterator": "one_shot"}
+#: Each has been wrong on some release.
+FINDINGS = {
+    "window": {"bad": [7], "steps": [("flat_map", 2), ("window", 5), ("concatenate", 2), ("skip", 3)]},
+    "draw_in_a_function_of_several_tensors": {"source": "generator", "steps": [("draw", 2), ("shard", 2)]},
+    "draws_after_a_second_initialisation": {"iterator": "reinitializable", "steps": [("filter", 2), ("draw", 3)]},
+}
 
 
-@pytest.mark.parametrize("seed", thorough_except([*range(8), *FINDINGS], 0, 4, 5))
+@pytest.mark.parametrize("seed", thorough_except(range(10), 0, 4, 5))
 def test_the_output_is_stocks_without_the_bad_examples(tmp_path, seed):
     assert mismatch(seed, tmp_path) == ""
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", FINDINGS)
+def test_a_finding_stays_fixed(tmp_path, name):
+    assert mismatch(0, tmp_path, **{"ending": "batch", "size": 3, **PLAIN, **FINDINGS[name]}) == ""
 
 
 def test_each_dataset_op_of_this_runtime_has_a_row():

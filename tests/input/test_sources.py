@@ -7,6 +7,9 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import VERSION, tf
+from resilient_train._tf.dataset_graph import Node
+from resilient_train._tf.shape_inference import result_shapes
+from tests.marks import thorough_except
 from tests.support import FAST, all_but, drain, estimator, experimental, lookup, names, numbers_input
 
 Dataset = tf.data.Dataset
@@ -81,6 +84,59 @@ def test_an_odd_shape_costs_one_example_and_no_batch_is_short(is_padded):
     found, report = run(input_fn)
     assert np.ravel(found).tolist() == all_but(10, 4)
     assert [(event.details["index"], event.details["stage"]) for event in report.bad_examples] == [(4, "batch")]
+
+
+def length(number):
+    return 1 + tf.cast(tf.equal(number, 4), tf.int32)
+
+
+def in_a_loop(number):
+    def longer(row, turns):
+        result = tf.concat([row, row], 0)[: length(number)]
+        result.set_shape([1])
+        return result, turns + 1
+
+    return tf.while_loop(lambda _, turns: turns < 1, longer, [number[None], 0])[0]
+
+
+#: Each gives a vector of one element, but for the number 4.
+UNEVEN = {
+    "fill": lambda n: tf.fill([length(n)], n),
+    "py_func": lambda n: tf.py_func(lambda n: np.full(1 + (n == 4), n), [n], tf.int64),
+    "cond": lambda n: tf.cond(tf.equal(n, 4), lambda: tf.stack([n, n]), lambda: tf.stack([n])),
+    "default": lambda n: tf.placeholder_with_default(tf.fill([length(n)], n), [1]),
+    "loop": in_a_loop,
+}
+
+
+@pytest.mark.parametrize("way", thorough_except(UNEVEN, "fill"))
+def test_a_shape_that_is_only_claimed_is_not_relied_on(way):
+    def claiming(number):
+        row = UNEVEN[way](number)
+        row.set_shape([1])
+        return row
+
+    found, report = run(lambda: Dataset.range(10).map(claiming).prefetch(1).map(lambda row: row + 0).batch(3))
+    assert np.ravel(found).tolist() == all_but(10, 4)
+    assert [event.details["index"] for event in report.bad_examples] == [4]
+
+
+@pytest.mark.thorough
+def test_a_generators_element_of_an_odd_shape_is_skipped():
+    found, _ = run(lambda: Dataset.from_generator(lambda: ([n] * (1 + (n == 4)) for n in range(10)), tf.int64).batch(3))
+    assert np.ravel(found).tolist() == all_but(10, 4)
+
+
+def test_the_shape_of_a_resized_image_follows_from_the_ops():
+    def load(data):
+        image = tf.image.decode_jpeg(data, channels=3)
+        return tf.image.resize_images(image, [4, 5]), image
+
+    with tf.Graph().as_default():
+        stock = Dataset.from_tensors(b"").map(load)
+        node = Node.of(stock._variant_tensor if VERSION >= (1, 14) else stock._as_variant_tensor())
+        shapes = result_shapes(node.definition("f"), [])
+    assert [shape.as_list() for shape in shapes] == [[4, 5, 3], [None, None, 3]]
 
 
 @pytest.mark.thorough

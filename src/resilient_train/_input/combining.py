@@ -47,9 +47,7 @@ def joined(rewriter: Any, node: Node, below: Downstream) -> Rows:
     layout = parts[0].tag.then(node.layout).then(Layout.scalars(*[tf.bool] * bool(above.held)))
     stream = node.stream([*selector, *[part.stream.as_layout(layout) for part in parts]], layout)
     rows = Rows(stream, bool(above.held), form, has_datasets=any(part.has_datasets for part in parts)).after(parts)
-    return rows._replace(
-        shapes_may_differ=rows.shapes_may_differ or not all(s.is_fully_defined() for s in layout.shapes)
-    )
+    return rows._replace(shapes_may_differ=rows.shapes_may_differ or not layout.is_fully_defined)
 
 
 def is_shard(node: Node) -> bool:

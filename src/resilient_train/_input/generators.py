@@ -58,7 +58,8 @@ class GeneratorSource:
             tags = Stream.numbers(first, MAX_INDEX).then(Stream.constant(int64(UNKNOWN)))
             return Stream.zip([tags, self._node.as_stream(next_func=function)])
 
-        return Rows(Stream.later(one_pass), may_fail=True)
+        stream = Stream.later(one_pass)  # TensorFlow verifies the shapes that are declared.
+        return Rows(stream, may_fail=True, shapes_may_differ=not stream.layout.is_fully_defined)
 
     def _open(self) -> Any:
         """An index means another example in each pass, so the passes take turns among many sources."""

@@ -13,7 +13,7 @@ from resilient_train._files import is_url
 from resilient_train._tfrecord import framing
 
 _LENGTH = struct.Struct("<Q")
-_BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 1 << 20
 _MAX_BATCH_BYTES = 16 << 20
 _MAX_BATCH_RECORDS = 2048
 _SAMPLE_RECORDS = 32

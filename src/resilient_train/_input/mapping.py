@@ -15,6 +15,7 @@ from resilient_train._tf import function_defs, tf
 from resilient_train._tf.captures import Captures
 from resilient_train._tf.dataset_graph import Node, seeds_of
 from resilient_train._tf.functions import Layout
+from resilient_train._tf.shape_inference import result_shapes
 from resilient_train._tf.streams import INDEX, Stage, Stream
 
 MAPS = ("Map", "ParallelMap")
@@ -41,7 +42,7 @@ def mapped(rewriter: Any, node: Node, below: Downstream) -> Rows:
     while is_guarded and source.kind in MAPS and rewriter.is_guarded(source, below):
         longer = [_function_of(rewriter, source, below), *functions]
         keeps_calls = calls_together(longer) or not any(function.parallel for function in longer)
-        if not keeps_calls or any(_obstacle(each) or each.makes_datasets or _twins(rewriter, each) for each in longer):
+        if not keeps_calls or any(_obstacle(each) or each.makes_datasets or _apart(rewriter, each) for each in longer):
             break
         functions, source = longer, source.upstream[0]
     rows = applied(rewriter, source, functions, below, is_guarded)
@@ -59,10 +60,13 @@ def applied(
 ) -> Rows:
     """The functions, one after the other, on the rows of ``source``."""
     pipeline, draws, twins = rewriter.pipeline, None, _twins(rewriter, functions[0])
-    if twins and source.layout and not functions[0].keeps_input:
-        draws, rest = functions[0].with_draws_apart(twins, len(source.layout.types))
+    apart = _apart(rewriter, functions[0])
+    if apart and source.layout and not functions[0].keeps_input:
+        draws, rest = functions[0].with_draws_apart(apart, len(source.layout.types))
         functions, below = [rest], _without_skips(rest, twins, below)
-    above = below._replace(spare_calls=0, layout=None).depending(Position.ORDER if draws else None, _SHARED_SEED)
+    above = below._replace(spare_calls=0, layout=None).depending(
+        Position.ORDER if draws and twins else None, _SHARED_SEED
+    )
     if source.kind in ("Batch", "PaddedBatch") and is_guarded and not above.held:
         rows = rewriter.batched(
             source, above, takes_rows_back=pipeline.outline.is_endless or bool(source.value("drop_remainder"))
@@ -92,9 +96,19 @@ def applied(
     return result._replace(
         form=form,
         requeue=None,
-        shapes_may_differ=rows.shapes_may_differ or not is_trivial,
+        shapes_may_differ=rows.shapes_may_differ if is_trivial else not _has_fixed_shapes(rows, functions, result),
         has_datasets=functions[-1].makes_datasets or (rows.has_datasets and tf.variant in result.values.types),
     )
+
+
+def _has_fixed_shapes(rows: Rows, functions: Sequence[UserFunction], result: Rows) -> bool:
+    """Whether the ops of the functions leave one shape for each result. A batch of such results needs no guard."""
+    if not result.values.is_fully_defined:
+        return False
+    shapes = [tf.TensorShape(None) if rows.shapes_may_differ else shape for shape in rows.values.shapes]
+    for function in functions:
+        shapes = shapes * function.keeps_input + result_shapes(function.definition, shapes)
+    return all(found.is_fully_defined() and found == stated for found, stated in zip(shapes, result.values.shapes))
 
 
 def _function_of(rewriter: Any, node: Node, below: Downstream) -> UserFunction:
@@ -125,6 +139,13 @@ def _twins(rewriter: Any, function: UserFunction) -> Any:
     return rewriter.pipeline.outline.shared_seeds.intersection(map(seeds_of, function.nodes))
 
 
+def _apart(rewriter: Any, function: UserFunction) -> Any:
+    """The seeds of the random ops that are to draw before the guard, where they can."""
+    if function_defs.SHARES_KERNELS:
+        return _twins(rewriter, function)
+    return set(filter(None, map(seeds_of, function.nodes)))
+
+
 def _without_skips(function: UserFunction, twins: Any, below: Downstream) -> Downstream:
     """Where a draw needs the example, a skip would leave its twin one draw ahead."""
     left = [seeds for seeds in filter(None, map(seeds_of, function.nodes)) if seeds in twins]
@@ -144,9 +165,9 @@ def _on_all(rows: Rows, function: UserFunction) -> Rows:
 
 
 def _unguarded(rows: Rows, functions: Sequence[UserFunction], is_trivial: bool) -> Rows:
-    def on(stream: Stream, is_parallel: bool) -> Stream:
+    def on(stream: Stream, is_alone: bool) -> Stream:
         for function in functions:
-            stream = function.on(stream, 1, function.parallel * is_parallel, is_own=False)
+            stream = function.on(stream, 1, function.parallel * (not is_alone), is_own=False, is_alone=is_alone)
         return stream
 
     if is_trivial:
@@ -154,10 +175,10 @@ def _unguarded(rows: Rows, functions: Sequence[UserFunction], is_trivial: bool) 
             rows = _on_all(rows, function)
         return rows
     if not rows.has_placeholders:
-        return rows._replace(stream=on(rows.stream, True), may_fail=True)
+        return rows._replace(stream=on(rows.stream, False), may_fail=True)
 
     def one(*row: Any) -> Stream:
-        return Guard.or_placeholder(on(Stream.single(row[:-1]).only_if(row[-1]), False), row[0])
+        return Guard.or_placeholder(on(Stream.single(row[:-1]).only_if(row[-1]), True), row[0])
 
     return rows._replace(stream=rows.stream.flat_map(one), may_fail=True)
 

@@ -22,6 +22,7 @@ from resilient_train._tfrecord.framing import OVERHEAD
 
 _MAX_OPEN_FILES = 16384
 _PLACEHOLDERS_AT_ONCE = 4096
+_BATCHES_AHEAD = 2
 
 
 class _OpenFile(NamedTuple):
@@ -38,6 +39,8 @@ class RecordStream:
         self._pipeline, self._context, self._holds = pipeline, pipeline.context, bool(below.held)
         self._site = pipeline.add_site(functools.partial(record_origin, self._context), below)
         self._reader = FileReader(self._context, pipeline.site_of(self._site))
+        # Inside a function, many files may be open at once, and each would have a thread and a buffer.
+        self._reads_ahead = not (below.is_nested or below.ends_early)
         self._files: States[_OpenFile] = States(_MAX_OPEN_FILES)
 
     def of(self, path: Any) -> Stream:
@@ -57,6 +60,7 @@ class RecordStream:
         # The turns also end the stream if the reader fails for ever, as it does on a file that has gone.
         turns = Stream.generate(self._turns, [number], Layout([tf.int64], [tf.TensorShape([None])])).unbatch()
         native = Stream.choose(turns, [Stream.native_records(path).batch(batch_size)]).ignore_errors()
+        native = native.prefetch(_BATCHES_AHEAD) if self._reads_ahead else native
         rest = Stream.later(lambda: self._from_python(number, delivered.read(), last_start.read()))
         return native.map_in_place(with_tags).as_layout(rest.layout).then(rest).unbatch()
 

@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     may_fail: bool = False
     #: Each gives the error of a native reader above, if that has one.
     explainers: Tuple[Callable[[], Optional[BaseException]], ...] = ()
-    #: Whether a function has made the elements, so that their static shapes may be unknown or untrue.
+    #: Whether the elements may have several shapes. Their static shapes may then be untrue.
     shapes_may_differ: bool = False
     #: Whether the elements hold datasets, as windows do.
     has_datasets: bool = False

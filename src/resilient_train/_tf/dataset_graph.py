@@ -162,13 +162,9 @@ def _node(
 ) -> Node:
     """Groups the flat inputs by argument. ``tensor`` also gets the type."""
     definition, rest, inputs = function_defs.op_def(node_def.op), iter(flat), {}
-    attrs = {attr.name: attr.default_value for attr in definition.attr if attr.HasField("default_value")}
-    attrs.update({name: value for name, value in node_def.attr.items() if not name.startswith("_")})
+    attrs = function_defs.attrs_of(node_def, definition)
     for arg in definition.input_arg:
-        if arg.type_list_attr:
-            types = list(attrs[arg.type_list_attr].list.type)
-        else:
-            types = [arg.type or attrs[arg.type_attr].type] * (attrs[arg.number_attr].i if arg.number_attr else 1)
+        types = function_defs.types_of(arg, attrs)
         inputs[arg.name] = [dataset(next(rest)) if arg.type == _VARIANT else tensor(next(rest), t) for t in types]
     return Node(node_def.op, attrs, inputs)
 

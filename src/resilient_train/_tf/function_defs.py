@@ -7,6 +7,8 @@ from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
 
 #: Starts the name of each of our functions.
 OWN = "resilient_train_"
+#: Whether datasets share the kernels of a function, and so the state of its random ops. If not, each makes its own.
+SHARES_KERNELS = VERSION >= (1, 13)
 _numbers = itertools.count()
 
 #: A tensor inside a function, and its type as a ``DataType`` number.
@@ -38,6 +40,20 @@ def op_names() -> List[str]:
 
 def has_attr(op: str, name: str) -> bool:
     return any(attr.name == name for attr in getattr(op_def(op), "attr", ()))
+
+
+def attrs_of(node: Any, signature: Any) -> Dict[str, Any]:
+    """Those of a ``NodeDef``, with its op's defaults, and without the private ones."""
+    attrs = {attr.name: attr.default_value for attr in signature.attr if attr.HasField("default_value")}
+    attrs.update({name: value for name, value in node.attr.items() if not name.startswith("_")})
+    return attrs
+
+
+def types_of(arg: Any, attrs: Dict[str, Any]) -> List[int]:
+    """Of the tensors that one input or output of an op stands for."""
+    if arg.type_list_attr:
+        return list(attrs[arg.type_list_attr].list.type)
+    return [arg.type or attrs[arg.type_attr].type] * (attrs[arg.number_attr].i if arg.number_attr else 1)
 
 
 def find(name: str, graph: Any = None) -> Any:
@@ -176,12 +192,13 @@ def without_seeds(definition: Any) -> Any:
 
 
 def split_off(definition: Any, is_wanted: Callable[[Any], bool], width: int) -> Optional[Tuple[Any, Any]]:
-    """Takes out the wanted nodes that have one output and need no argument. None if there are none.
+    """Takes out the wanted nodes that have one output, need no argument and run in any case. None if there are none.
 
     Returns a function from the first ``width`` arguments to their outputs, and one that takes these too.
     """
     arguments = arguments_of(definition)
     names = {name for name, _ in arguments}
+    names.update(node.name for node in definition.node_def if node.op.endswith(("Switch", "Enter")))
     nodes = [
         node
         for node in definition.node_def
@@ -222,11 +239,9 @@ def call(definition: Any, arguments: Sequence[Any]) -> List[Any]:
 def with_lasting_state(definition: Any) -> Any:
     """A function that calls this one, so that its random ops keep their state from one dataset to the next.
 
-    Before 1.13 each dataset makes its function's kernels anew, so a seeded op would repeat its first draw. The
-    kernels of a function that is called, rather than inlined, are made once.
+    Without ``SHARES_KERNELS`` a seeded op would repeat its first draw. The kernels of a function that is called, rather
+    than inlined, are made once.
     """
-    if VERSION >= (1, 13):
-        return definition
     results = [(OWN + "call:{}:0".format(arg.name), arg.type) for arg in definition.signature.output_arg]
     caller = edited(definition, results=results, without=[node.name for node in definition.node_def])
     inputs, called = [name for name, _ in arguments_of(definition)], edited(definition)

@@ -33,6 +33,10 @@ class Layout(NamedTuple):
     def scalars(cls, *types: Any) -> "Layout":
         return cls(list(types), [tf.TensorShape([]) for _ in types])
 
+    @property
+    def is_fully_defined(self) -> bool:
+        return all(shape.is_fully_defined() for shape in self.shapes)
+
     def then(self, other: "Layout") -> "Layout":
         return Layout(self.types + other.types, self.shapes + other.shapes)
 
