@@ -117,6 +117,16 @@ def test_seeded_draws_are_those_of_stock(before):
     assert run(input_fn)[0] == drain(input_fn)[0]
 
 
+@pytest.mark.parametrize("after", [lambda d: d, lambda d: d.batch(2).apply(experimental.unbatch())])
+@pytest.mark.thorough
+def test_slices_of_a_sparse_tensor_are_those_of_stock(after):
+    def input_fn():
+        rows = Dataset.from_tensor_slices(tf.SparseTensor([[0, 1], [1, 0], [2, 1]], [4, 5, 6], [3, 2]))
+        return after(rows).map(lambda row: tf.reduce_sum(row.values))
+
+    assert run(input_fn)[0] == [4, 5, 6]
+
+
 def test_unseeded_draws_differ_between_examples():
     assert len(set(run(lambda: Dataset.range(50).map(lambda n: tf.random_uniform([])))[0])) == 50
 

@@ -112,16 +112,17 @@ def unbatched(rewriter: Any, node: Node, below: Downstream) -> Rows:
     rows: Rows = rewriter.rows(node.upstream[0], rewriter.above(node, below)._replace(is_expanded=True, layout=None))
     assert node.layout
     layout, inner = node.layout, []
+    dense = [index for index, dtype in enumerate(layout.types) if dtype != tf.variant]
 
     def parts_of(tag: Any, *values: Any) -> Stream:
         parts = Rows.untagged(node.stream([Stream.single(values)], layout))
-        inner.append(_numbered_parts(rewriter, parts, rows, tag, tf.shape(values[0], out_type=tf.int64)[0], below))
+        inner.append(_numbered_parts(rewriter, parts, rows, tag, sources.count_slices(values), below))
         return inner[0].stream
 
     def with_tags(tags: Any, *values: Any) -> List[Any]:
-        return [tags_for_rows(tags, values[0]), *values]
+        return [tags_for_rows(tags, values[dense[0]]), *values]
 
-    if rows.form and rows.form.is_batched and rows.form.is_aligned:
+    if dense and rows.form and rows.form.is_batched and rows.form.is_aligned:
         tag = Layout(rows.tag.types, [rows.tag.shapes[0][1:]])
         stream = node.stream([rows.stream.map(with_tags)], tag.then(layout))
         return rows._replace(stream=stream, form=rows.form._replace(is_batched=False), may_fail=True, requeue=None)

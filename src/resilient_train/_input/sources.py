@@ -14,6 +14,7 @@ from resilient_train._tf.core import constant_value
 from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.functions import Layout, fits_py_func, py_call
 from resilient_train._tf.streams import Stream, int64
+from resilient_train._tf.tagged_queues import length_of
 
 _READING = Layout([tf.int64, tf.bool, tf.bool, tf.bool], [tf.TensorShape(shape) for shape in ([], [None], [], [])])
 _SAMPLES = 256
@@ -100,10 +101,16 @@ def row_origin(index: int, row: Sequence[Any], is_whole: bool) -> Origin:
     return Origin(index=index, texts=texts, content=content if is_whole else None)
 
 
+def count_slices(tensors: Sequence[Any]) -> Any:
+    """-1 if all are variants, such as sparse tensors: TensorFlow 1.12 fails on the shape of those."""
+    dense = [tensor for tensor in tensors if tensor.dtype != tf.variant]
+    return int64(length_of(dense[0]) if dense else -1)
+
+
 def count_of(node: Node) -> Any:
     """The number of a dataset's elements, as a tensor that is -1 if that is not plain."""
     if node.kind == "TensorSlice":
-        return tf.shape(node.inputs["components"][0], out_type=tf.int64)[0]
+        return count_slices(node.inputs["components"])
     if node.kind == "Range":
         start, stop, step = (tf.cast(node.inputs[name][0], tf.float64) for name in ("start", "stop", "step"))
         count = tf.maximum(tf.ceil((stop - start) / step), 0)
