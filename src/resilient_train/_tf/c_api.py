@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 import struct
-from typing import Any, List, Sequence, Tuple
+from typing import Any, Callable, List, Sequence, Tuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _SIGNATURES: Any = (
     ("TF_Message", ctypes.c_char_p, [_POINTER]),
     ("TF_DeleteStatus", None, [_POINTER]),
 )
+_NO_OFFSET = bytes(8)
 _copy = ctypes.PYFUNCTYPE(_POINTER, _POINTER, _POINTER, _SIZE)(ctypes.cast(ctypes.memmove, _POINTER).value or 0)
 
 
@@ -54,26 +55,39 @@ def _varint(number: int) -> bytes:
     return bytes(digits) + bytes([number])
 
 
-def _encoded(strings: Sequence[bytes]) -> List[bytes]:
+def _encoded(strings: Sequence[bytes]) -> bytes:
     """A table of offsets, and then each string behind its length."""
     parts = [part for item in strings for part in (_varint(len(item)), item)]
     offsets = [0, *itertools.accumulate(map(len, parts))][:-1:2]
-    return [struct.pack("{}Q".format(len(offsets)), *offsets)] + parts
+    return b"".join([struct.pack("{}Q".format(len(offsets)), *offsets), *parts])
 
 
-def _new_tensor(dtype: Any, value: Any) -> int:
-    if isinstance(value, bytes):
-        shape, parts = (), _encoded([value])
-    else:
-        array = np.asarray(value, dtype.as_numpy_dtype)
-        shape, parts = array.shape, _encoded(array.ravel().tolist()) if dtype == tf.string else [array.tobytes()]
-    library, sizes = _library(), (ctypes.c_int64 * len(shape))(*shape)
-    tensor = library.TF_AllocateTensor(dtype.as_datatype_enum, sizes, len(shape), sum(map(len, parts)))
-    address = library.TF_TensorData(tensor)
-    for part in filter(None, parts):
-        _copy(address, part, len(part))
-        address += len(part)
-    return tensor
+def _tensor_maker(dtype: Any) -> Callable[[Any], int]:
+    """What it gives runs for each value of each example."""
+    library, code, numpy_type, has_strings = (
+        _library(),
+        dtype.as_datatype_enum,
+        dtype.as_numpy_dtype,
+        dtype == tf.string,
+    )
+    allocate, data_of = library.TF_AllocateTensor, library.TF_TensorData
+
+    def new_tensor(value: Any) -> int:
+        if isinstance(value, bytes):
+            shape, head, body = (), _NO_OFFSET + _varint(len(value)), value
+        else:
+            array = np.asarray(value, numpy_type)
+            shape, head, body = array.shape, b"", _encoded(array.ravel().tolist()) if has_strings else array.tobytes()
+        sizes = (ctypes.c_int64 * len(shape))(*shape) if shape else None
+        tensor: int = allocate(code, sizes, len(shape), len(head) + len(body))
+        address = data_of(tensor)
+        if head:
+            _copy(address, head, len(head))
+        if body:
+            _copy(address + len(head), body, len(body))
+        return tensor
+
+    return new_tensor
 
 
 def _outputs(tensors: Sequence[Any]) -> Any:
@@ -86,7 +100,7 @@ class Runner:
     def __init__(self, session: Any, goal: Any, feeds: Sequence[Any], options: Any = None) -> None:
         session._extend_graph()
         self._session, self._options = session, options.SerializeToString() if options else b""
-        self._types = [tensor.dtype.base_dtype for tensor in feeds]
+        self._makers = [_tensor_maker(tensor.dtype.base_dtype) for tensor in feeds]
         targets, fetches = ([goal], []) if isinstance(goal, tf.Operation) else ([], [goal])
         self._feeds, self._fetches = _outputs(feeds), _outputs(fetches)
         self._targets = (_POINTER * len(targets))(*[int(op._c_op) for op in targets])
@@ -95,7 +109,7 @@ class Runner:
         library = _library()
         if self._session._closed:
             raise tf.errors.CancelledError(None, None, "The session is closed.")
-        fed = (_POINTER * len(values))(*map(_new_tensor, self._types, values))
+        fed = (_POINTER * len(values))(*[make(value) for make, value in zip(self._makers, values)])
         fetched = (_POINTER * len(self._fetches))()
         status, options = library.TF_NewStatus(), library.TF_NewBufferFromString(self._options, len(self._options))
         try:
