@@ -29,6 +29,18 @@ class Attempt(NamedTuple):
     wait_secs: float
 
 
+def failing_first(error: Exception, action: Callable[[], T]) -> Callable[[], T]:
+    """Makes a failure that has happened already the first attempt at ``action``."""
+    pending = [error]
+
+    def attempt() -> T:
+        if pending:
+            raise pending.pop()
+        return action()
+
+    return attempt
+
+
 class Retrier:
     """Calls a function until it works, a fault is not worth retrying, or the attempts run out.
 
@@ -77,12 +89,7 @@ class Retrier:
         try:
             return action()  # Most calls end here, and each training step is one, so tenacity is set up only after.
         except Exception as error:
-            pending = [error]
-
-        def attempt() -> T:
-            if pending:
-                raise pending.pop()
-            return action()
+            attempt = failing_first(error, action)
 
         def doing() -> str:
             return (what() if callable(what) else what) or phase.value

@@ -3,6 +3,7 @@
 from typing import Any, Callable, List, Optional
 
 from resilient_train._input.context import InputContext
+from resilient_train._input.dataset_ops import row_of
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.outline import FILE_KINDS, Outline
 from resilient_train._input.pipeline import Pipeline
@@ -29,9 +30,9 @@ def guarded(context: InputContext, stock: Any) -> Any:
 
         def whole() -> Stream:
             rows = rewriter.rows(root, Downstream(layout=layout))
-            return _delivered(
-                pipeline, rows._replace(stream=rows.stream.prefetch(2)) if optimisations.prefetches_at_end else rows
-            )
+            last = next(node for node in root.walk() if not row_of(node.kind).is_annotation)
+            adds_prefetch = optimisations.prefetches_at_end and last.kind != "Prefetch"
+            return _delivered(pipeline, rows._replace(stream=rows.stream.prefetch(2)) if adds_prefetch else rows)
 
         def begin(_: Any) -> List[Any]:
             return after([stage.clear() for stage in rewriter.stages], py_call(pipeline.begin, [], INDEX))
@@ -77,11 +78,9 @@ def _delivered(pipeline: Pipeline, rows: Rows) -> Stream:
     if rows.form is None:
         pipeline.cannot_follow("its examples have no identity")
     stage = pipeline.last_delivery = Stage(function_defs.new_name("delivery"), rows.stream.layout)
-    is_kept = not rows.has_datasets
 
     def deliver(*row: Any) -> List[Any]:
-        with tf.control_dependencies([stage.clear()] if is_kept else []):
-            kept = [stage.put(0, row)] if is_kept else []
+        kept = [] if rows.has_datasets else [stage.replace(row)]
         return after([*py_call(pipeline.deliver, row[:1], INDEX), *kept], row[1:])
 
     return rows.stream.map_in_place(deliver)

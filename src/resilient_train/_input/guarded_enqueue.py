@@ -25,6 +25,7 @@ from resilient_train._input.provenance import Origin
 from resilient_train._input.queue_reader import direct_read, name_cut_files
 from resilient_train._input.reader import record_at
 from resilient_train._input.rerun import PythonErrors
+from resilient_train._retry import failing_first
 from resilient_train._tf import calls, graphs, tf
 from resilient_train._tf.attached import attached
 from resilient_train._tf.function_defs import OWN
@@ -218,13 +219,7 @@ class GuardedEnqueue:
             self._context.check()
             if len(self._pulls) != 1 or not self._pulls[0].type.startswith("ReaderRead"):
                 raise
-            pending = [error]
-
-        def again() -> List[Any]:  # A stock reader stays at its place, so a passing fault of the storage costs nothing.
-            if pending:
-                raise pending.pop()
-            return take()
-
+            again = failing_first(error, take)  # A stock reader stays at its place, so a passing fault costs nothing.
         return self._context.retrier().call(again, Phase.READ)
 
     def _deal_with(self, serial: int, values: List[Any]) -> None:

@@ -239,8 +239,7 @@ class _Plan:
         names = list(names or map(str, range(len(old.outputs))))
         self._deliveries[old] = Delivery(pipeline, stage if is_kept else None, "/cpu:0", names)
         with tagged_queues.beside(old), tf.device(None), tf.device("/cpu:0"):
-            with tf.control_dependencies([stage.clear()]):
-                kept = [stage.put(0, row)] if is_kept else []
+            kept = [stage.replace(row)] if is_kept else []
             return [*kept, py_call(pipeline.count, row[:1], INDEX)[0].op]
 
 

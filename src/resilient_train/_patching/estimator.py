@@ -13,6 +13,7 @@ from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
+from resilient_train._retry import failing_first
 from resilient_train._roles import Role
 from resilient_train._supervisor import link
 from resilient_train._text import counted, describe_error
@@ -48,13 +49,7 @@ def _call(scope: ProtectionScope, run: Run, original: Original, estimator: Any, 
         except tf.errors.InternalError as error:
             if not (eager_runtime.is_unstarted() and not run.steps_done and run.will_retry(error)):
                 raise
-            pending = [error]
-
-        def start() -> None:  # Tracing a function has met a busy GPU, before there was a session.
-            if pending:
-                raise pending.pop()
-            eager_runtime.start()
-
+            start = failing_first(error, eager_runtime.start)  # Tracing has met a busy GPU, before there was a session.
         run.recover(start)
         run.retrier.reset_attempts()
         return original(estimator, **guarded)

@@ -317,6 +317,11 @@ class Stage:
         """It leaves a row that is there already."""
         return self._ops.map_stage(int64(key), self._indices, list(row), **self._attrs)
 
+    def replace(self, row: Sequence[Any]) -> Any:
+        """Makes this the only row, under the key 0."""
+        with tf.control_dependencies([self.clear()]):
+            return self.put(0, row)
+
     def take(self, key: Any) -> List[Any]:
         """It waits for the row."""
         row = self._ops.map_unstage(int64(key), self._indices, **self._attrs)
