@@ -11,6 +11,8 @@ from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.functions import Layout
 from resilient_train._tf.streams import Stream
 
+_REMAINDER_OPS = ("FloorMod", "Equal", "Const", "Identity")
+
 
 def zipped(rewriter: Any, node: Node, below: Downstream) -> Rows:
     """A tuple is a placeholder if any of its parts is. It has the tags of all of them."""
@@ -56,13 +58,11 @@ def is_shard(node: Node) -> bool:
     if not (source.kind == "Zip" and source.layout and [each.kind for each in source.upstream][:-1] == ["Range"]):
         return False
     elements = [name for name, _ in function_defs.arguments_of(predicate)][1 : len(source.layout.types)]
-    used = function_defs.ancestors(predicate, [node.name for node in predicate.node_def] + list(predicate.ret.values()))
-    return used.isdisjoint(elements) and {each.op for each in predicate.node_def} <= {
-        "FloorMod",
-        "Equal",
-        "Const",
-        "Identity",
-    }
+    used = function_defs.ancestors(predicate, predicate.ret.values())
+    return used.isdisjoint(elements) and all(
+        each.op in _REMAINDER_OPS if each.name in used else not function_defs.is_stateful(each.op)
+        for each in predicate.node_def
+    )
 
 
 def sharded(rewriter: Any, node: Node, below: Downstream) -> Rows:
@@ -71,6 +71,9 @@ def sharded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     predicate = node.definition("predicate")
     arguments, width = function_defs.arguments_of(predicate), 1 + len(rows.values.types)
     tag, flag = [(function_defs.new_name("unused"), dtype.as_datatype_enum) for dtype in (tf.int64, tf.bool)]
-    edited = function_defs.add(function_defs.edited(predicate, [tag, *arguments[:width], flag, *arguments[width:]]))
+    # It unpacks each sparse tensor for nothing, and a placeholder holds none.
+    unused = {each.name for each in predicate.node_def} - function_defs.ancestors(predicate, predicate.ret.values())
+    arguments = [tag, *arguments[:width], flag, *arguments[width:]]
+    edited = function_defs.add(function_defs.edited(predicate, arguments, without=unused))
     stream = Stream.zip([numbers.as_stream(), rows.stream]).map(lambda number, tag, *rest: [tag, number, *rest])
     return rows._replace(stream=node.stream([stream], stream.layout, predicate=edited), requeue=None)
