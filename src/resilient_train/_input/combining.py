@@ -9,6 +9,7 @@ from resilient_train._input.rows import Rows
 from resilient_train._tf import function_defs, tf
 from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.functions import Layout
+from resilient_train._tf.shuffle_fusion import stock_variant
 from resilient_train._tf.streams import Stream
 
 _REMAINDER_OPS = ("FloorMod", "Equal", "Const", "Identity")
@@ -38,7 +39,8 @@ def zipped(rewriter: Any, node: Node, below: Downstream) -> Rows:
 
 def joined(rewriter: Any, node: Node, below: Downstream) -> Rows:
     """For ``concatenate``, and for ``sample_from_datasets`` and its kin, whose selector stays as it is."""
-    selector = [Stream(each.stock(), Layout([], [])) for each in node.inputs.get("selector_input_dataset", ())]
+    chooser = node.inputs.get("selector_input_dataset", ())
+    selector = [Stream(stock_variant(each, rewriter.optimisations), Layout([], [])) for each in chooser]
     above = rewriter.above(node, below)._replace(layout=node.layout)
     parts: Sequence[Rows] = [rewriter.rows(each, above) for each in node.upstream[len(selector) :]]
     forms = {part.form or TagForm() for part in parts}

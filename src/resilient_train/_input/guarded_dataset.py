@@ -1,6 +1,6 @@
 """Gives a stock dataset its guards, and its ends: where an iterator starts, and where it delivers."""
 
-from typing import Any, Callable, List, Optional
+from typing import Any, Callable, List
 
 from resilient_train._input.context import InputContext
 from resilient_train._input.dataset_ops import row_of
@@ -13,17 +13,18 @@ from resilient_train._text import describe_error
 from resilient_train._tf import datasets, function_defs, tf
 from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.functions import after, py_call
+from resilient_train._tf.shuffle_fusion import stock_variant
 from resilient_train._tf.streams import INDEX, Stage, Stream, trace_stream
 
 
-def guarded(context: InputContext, stock: Any) -> Any:
-    """For a dataset of which an iterator is about to be made."""
-    optimisations, layout = datasets.optimisations_of(stock), datasets.flat_layout(stock)
+def guarded(context: InputContext, stock: Any, consumer: Any = None) -> Any:
+    """For a dataset of which an iterator is about to be made, or that ``consumer`` is about to read."""
+    optimisations, layout = datasets.optimisations_of(stock, consumer), datasets.flat_layout(stock)
 
-    def rewrite(root: Node) -> Optional[Stream]:
+    def rewrite(root: Node) -> Stream:
         outline = Outline.of(root)
         if not (context.managed or outline.has_functions or outline.kinds & FILE_KINDS):
-            return None
+            return Stream(stock_variant(root, optimisations), layout)
         pipeline = Pipeline(context, outline)
         pipeline.feature_names = datasets.tensor_names(stock)
         rewriter = Rewriter(pipeline, optimisations, guards_all=True)
@@ -42,13 +43,14 @@ def guarded(context: InputContext, stock: Any) -> Any:
         context.pipelines.append(pipeline)
         return stream.then_call(context.end_of_input).as_layout(layout, pipeline.marker)
 
-    return datasets.as_own(_rewritten(context, stock, rewrite, is_final=True))
+    dataset = _rewritten(context, stock, rewrite, is_final=True)
+    return dataset if dataset is stock else datasets.as_own(dataset)
 
 
 def with_guard(context: InputContext, stock: Any) -> Any:
     """Only the last op of ``stock`` gets a guard. Those above it keep theirs, and more ops may follow."""
 
-    def rewrite(root: Node) -> Optional[Stream]:
+    def rewrite(root: Node) -> Stream:
         root = root._replace(is_chosen=True)
         pipeline = Pipeline(context, Outline.of(root))
         rows = Rewriter(pipeline, datasets.Optimisations(), guards_all=False).rows(root, Downstream(ends_early=True))
@@ -57,17 +59,16 @@ def with_guard(context: InputContext, stock: Any) -> Any:
     return _rewritten(context, stock, rewrite, is_final=False)
 
 
-def _rewritten(context: InputContext, stock: Any, rewrite: Callable[[Node], Optional[Stream]], is_final: bool) -> Any:
+def _rewritten(context: InputContext, stock: Any, rewrite: Callable[[Node], Stream], is_final: bool) -> Any:
     def variant(tensor: Any) -> Any:
         try:
-            stream = rewrite(Node.of(tensor))
+            return rewrite(Node.of(tensor)).variant
         except (AssertionError, AttributeError, KeyError, TypeError, ValueError, tf.errors.OpError) as error:
             message = (
                 "The input has a form that is not understood, so it is not guarded: a fault in it stops the run. {}"
             )
             context.ledger.warn_once(message.format(describe_error(error)))
             return tensor
-        return tensor if stream is None else stream.variant
 
     return datasets.rewritten(stock, variant, is_final)
 

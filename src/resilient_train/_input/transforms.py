@@ -18,9 +18,10 @@ from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.record_dataset import RecordStream
 from resilient_train._input.rows import Rows
 from resilient_train._tf import tf
-from resilient_train._tf.dataset_graph import Node, fused_shuffle_and_repeat
+from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.datasets import Optimisations
 from resilient_train._tf.functions import Layout, py_call
+from resilient_train._tf.shuffle_fusion import fused, stock_variant
 from resilient_train._tf.streams import INDEX, Stage, Stream, int64
 
 _TURNS_BETWEEN_CHECKS = 64
@@ -75,7 +76,7 @@ class Rewriter:
         if not (node.layout or below.layout):
             raise TypeError("The elements of {} are not known.".format(node.op or "a dataset"))
         self._lose_identity(node, below)
-        stream = Stream(node.stock(), node.layout or below.layout)
+        stream = Stream(stock_variant(node, self.optimisations), node.layout or below.layout)
         return Rows.untagged(stream)._replace(may_fail=True, shapes_may_differ=True, has_datasets=node.has_windows)
 
     def forgotten(self, node: Node, below: Downstream) -> Rows:
@@ -152,9 +153,7 @@ class Rewriter:
         return rows._replace(stream=Stream.later(seeded))
 
     def repeated(self, node: Node, below: Downstream) -> Rows:
-        (source,) = node.upstream
-        fuses = self.optimisations.fuses_shuffle_and_repeat and source.kind == "Shuffle"
-        return self._kept((fuses and fused_shuffle_and_repeat(source, node)) or node, below)
+        return self._kept(fused(node, self.optimisations), below)
 
     def ignoring_errors(self, node: Node, below: Downstream) -> Rows:
         """The user's own op would swallow the error that stops the run, again and again."""

@@ -47,12 +47,12 @@ class InputScope:
         self.has_validated = True
         return dataset.map(datasets.without_autograph(checked(validate, datasets.yields_tuples(dataset))))
 
-    def finished(self, dataset: Any) -> Any:
-        """The dataset that an iterator is about to be made of."""
+    def finished(self, dataset: Any, consumer: Any = None) -> Any:
+        """The dataset that an iterator is about to be made of, or that ``consumer`` is about to read."""
         if datasets.is_own(dataset) or _is_predicting():
             return dataset
         is_checked = self.has_validated and self.validate  # A block's scope outlives one dataset.
-        return guarded(self.context(), dataset if is_checked else self.validated(dataset))
+        return guarded(self.context(), dataset if is_checked else self.validated(dataset), consumer)
 
 
 def _is_predicting() -> bool:
@@ -117,8 +117,9 @@ def _iterator(scope: InputScope, original: Original, dataset: Any, *args: Any, *
 def _consumer(scope: InputScope, original: Original, consumer: Any, *args: Any, **kwargs: Any) -> Any:
     """For a method whose first argument is the dataset that it reads."""
     if args:
-        return original(consumer, scope.finished(args[0]), *args[1:], **kwargs)
-    return original(consumer, **{key: scope.finished(v) if datasets.is_dataset(v) else v for key, v in kwargs.items()})
+        return original(consumer, scope.finished(args[0], consumer), *args[1:], **kwargs)
+    kwargs.update({key: scope.finished(value, consumer) for key, value in kwargs.items() if datasets.is_dataset(value)})
+    return original(consumer, **kwargs)
 
 
 def _saveable(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:

@@ -223,17 +223,6 @@ class DatasetFunction:
         return _node(node, list(node.input), lambda name: self._tree(name, tensor, spine), tensor)
 
 
-def fused_shuffle_and_repeat(shuffle: Node, repeat: Node) -> Optional[Node]:
-    """The one op that TensorFlow's optimiser makes of the two. It has another order after the first pass."""
-    op = {"ShuffleDataset": "ShuffleAndRepeatDataset", "ShuffleDatasetV3": "ShuffleAndRepeatDatasetV2"}.get(shuffle.op)
-    if not op:
-        return None
-    attrs = {name: value for name, value in shuffle.attrs.items() if function_defs.has_attr(op, name)}
-    if not (shuffle.attrs["reshuffle_each_iteration"].b or "reshuffle_each_iteration" in attrs):
-        return None
-    return Node(op, attrs, dict(shuffle.inputs, count=repeat.inputs["count"]))
-
-
 def seeds_of(node_def: Any) -> Optional[Tuple[str, int, int]]:
     """The op and the two seeds of a random op that has any."""
     seeds = [node_def.attr[name].i if name in node_def.attr else 0 for name in ("seed", "seed2")]

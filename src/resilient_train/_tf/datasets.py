@@ -76,6 +76,7 @@ class Optimisations(NamedTuple):
     """What TensorFlow would do to a dataset. The guards do it themselves."""
 
     fuses_shuffle_and_repeat: bool = False
+    drops_no_ops: bool = False
     fuses_map_and_batch: bool = False
     runs_maps_in_parallel: bool = False
     prefetches_at_end: bool = False
@@ -85,7 +86,11 @@ def _options(dataset: Any) -> Any:
     return dataset._options_attr if hasattr(dataset, "_options_attr") else dataset.options()
 
 
-def optimisations_of(dataset: Any) -> Optimisations:
+def optimisations_of(dataset: Any, consumer: Any = None) -> Optimisations:
+    """``consumer`` is what reads it, if that is no iterator of its own. Most of those ignore options outside of ops."""
+    is_ignored = consumer is not None and not hasattr(dataset, "_options_attr")
+    if is_ignored and not (VERSION >= (1, 13) and type(consumer).__name__ == "MultiDeviceIterator"):
+        return Optimisations()
     options = _options(dataset)
     chosen = getattr(options, "experimental_optimization", options)
     by_default = chosen is not options and getattr(chosen, "apply_default_optimizations", None) is not False
@@ -99,6 +104,7 @@ def optimisations_of(dataset: Any) -> Optimisations:
     tunes = hasattr(options, "autotune") and options.autotune.enabled is not False
     return Optimisations(
         is_on("shuffle_and_repeat_fusion"),
+        is_on("noop_elimination"),
         is_on("map_and_batch_fusion"),
         tunes and is_on("map_parallelization"),
         tunes and is_on("inject_prefetch"),
@@ -157,10 +163,12 @@ _Rewritten: Any = type(_Base)(
 def rewritten(stock: Any, rewrite: Callable[[Any], Any], is_final: bool) -> Any:
     """A dataset with the elements' structure and the API of ``stock``, and ``rewrite`` of its variant.
 
-    TensorFlow does not optimise one that ``is_final``.
+    TensorFlow does not optimise one that ``is_final``, unless the variant has stayed the same.
     """
     options = _without_rewrites(_options(stock)) if is_final else _options(stock)
     dataset = _Rewritten(stock, rewrite, options)
+    if _HAS_OWN_OPS and dataset._variant_tensor is stock._variant_tensor:
+        return stock
     if hasattr(stock, "_options_attr"):  # Here the options travel in ops, which do not reach out of a function.
         dataset._options_attr = tf.data.Options()
         dataset = dataset.with_options(options)

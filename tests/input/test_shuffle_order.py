@@ -1,0 +1,67 @@
+"""TensorFlow fuses ``shuffle`` with ``repeat`` in some cases only, and in TensorFlow 1 that changes the order."""
+
+import contextlib
+
+import pytest
+
+import resilient_train as rt
+from resilient_train._tf import tf
+from tests.marks import thorough_except
+from tests.support import FAST, experimental
+
+Dataset = tf.data.Dataset
+
+
+def shuffled(**options):
+    return Dataset.range(6).shuffle(4, seed=1, **options)
+
+
+def worked_on(numbers):
+    return numbers.flat_map(lambda number: Dataset.from_tensors(number + 1))
+
+
+def chosen_by(choices):
+    return experimental.choose_from_datasets([Dataset.range(9 * k, 9 * k + 9) for k in range(6)], choices)
+
+
+PIPELINES = {
+    "plain": lambda: worked_on(shuffled().repeat(2)),
+    "one_epoch": lambda: worked_on(shuffled().repeat(1)),
+    "ops_that_do_nothing": lambda: worked_on(shuffled().skip(0).take(-1).repeat(1).repeat(2)),
+    "one_order": lambda: worked_on(shuffled(reshuffle_each_iteration=False).repeat(2)),
+    "nested": lambda: Dataset.range(2).flat_map(lambda _: shuffled().repeat(2)),
+    "no_function": lambda: shuffled().repeat(2),
+    "selector": lambda: worked_on(chosen_by(shuffled().repeat(2))),
+    "copied": lambda: worked_on(shuffled().repeat(2)).apply(experimental.prefetch_to_device("/cpu:0")),
+}
+
+
+def numbers(name, is_bound_later=False):
+    with tf.Graph().as_default():
+        dataset, found = PIPELINES[name](), []
+        iterator = (
+            tf.data.Iterator.from_structure(tf.int64) if is_bound_later else dataset.make_initializable_iterator()
+        )
+        initializer, number = (
+            iterator.make_initializer(dataset) if is_bound_later else iterator.initializer,
+            iterator.get_next(),
+        )
+        with tf.Session() as session, contextlib.suppress(tf.errors.OutOfRangeError):
+            session.run(initializer)
+            while True:
+                found.append(session.run(number))
+    return found
+
+
+@pytest.mark.parametrize("name", thorough_except(PIPELINES, "one_epoch"))
+def test_a_seeded_shuffle_has_the_order_of_stock(name):
+    with rt.protect(FAST):
+        guarded = numbers(name)
+    assert guarded == numbers(name) != sorted(guarded)
+
+
+@pytest.mark.thorough
+def test_an_iterator_that_is_bound_later_has_the_order_of_stock():
+    with rt.protect(FAST):
+        guarded = numbers("plain", is_bound_later=True)
+    assert guarded == numbers("plain", is_bound_later=True) != sorted(guarded)
