@@ -231,6 +231,7 @@ def add(definition: Any) -> str:
 def call(definition: Any, arguments: Sequence[Any]) -> List[Any]:
     """The results of a function, in the graph or function that is being built."""
     function = internal("framework.function")._from_definition(definition)
+    function._op_def = definition.signature  # TensorFlow 1.12 leaves it out.
     function.add_to_graph(tf.get_default_graph())
     results = function(*arguments)
     return list(results) if isinstance(results, (list, tuple)) else [results] * len(definition.signature.output_arg)
