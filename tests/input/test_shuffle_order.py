@@ -1,4 +1,4 @@
-"""TensorFlow fuses ``shuffle`` with ``repeat`` in some cases only, and in TensorFlow 1 that changes the order."""
+"""A seeded shuffle's order depends on whether it is fused with a repeat, and on each iterator that is made of it."""
 
 import contextlib
 
@@ -20,6 +20,10 @@ def worked_on(numbers):
     return numbers.flat_map(lambda number: Dataset.from_tensors(number + 1))
 
 
+def uneven(numbers):
+    return numbers.map(lambda n: tf.fill([n % 2 + 1], n)).padded_batch(2, [None]).apply(experimental.unbatch())
+
+
 def chosen_by(choices):
     return experimental.choose_from_datasets([Dataset.range(9 * k, 9 * k + 9) for k in range(6)], choices)
 
@@ -30,6 +34,11 @@ PIPELINES = {
     "ops_that_do_nothing": lambda: worked_on(shuffled().skip(0).take(-1).repeat(1).repeat(2)),
     "one_order": lambda: worked_on(shuffled(reshuffle_each_iteration=False).repeat(2)),
     "nested": lambda: Dataset.range(2).flat_map(lambda _: shuffled().repeat(2)),
+    "two_repeats": lambda: shuffled().map(lambda n: n + 1).repeat(2).repeat(2),
+    "two_shuffles": lambda: shuffled().map(lambda n: n + 1).shuffle(2, seed=2).prefetch(1).repeat(3),
+    "one_epoch_repeated": lambda: worked_on(shuffled().prefetch(1).repeat(1).prefetch(1).repeat(3)),
+    "batches_between": lambda: uneven(shuffled()).repeat(2).repeat(2).map(lambda row: row[0]),
+    "cache_between": lambda: worked_on(shuffled().cache().repeat(2).repeat(2)),
     "no_function": lambda: shuffled().repeat(2),
     "selector": lambda: worked_on(chosen_by(shuffled().repeat(2))),
     "copied": lambda: worked_on(shuffled().repeat(2)).apply(experimental.prefetch_to_device("/cpu:0")),

@@ -51,14 +51,14 @@ class Batcher:
         self._returned: Deque[Sequence[Any]] = collections.deque()
         pipeline.on_begin.append(self._returned.clear)
 
-    def batches(self, takes_rows_back: bool) -> Rows:
+    def batches(self, takes_rows_back: bool, may_guard: bool) -> Rows:
         """With ``takes_rows_back``, the result has a ``requeue``."""
         rows = self._rows
         result = rows._replace(form=(rows.form or TagForm())._replace(is_batched=True, is_aligned=True), requeue=None)
         # Where errors are ignored, a window would lose more rows to one than the batch does.
         checks = rows.shapes_may_differ and not (self._below.errors_ignored and rows.may_fail) and not rows.has_datasets
         checks |= "padded_shapes" in self._node.inputs and not self._below.errors_ignored
-        if self._below.parent is not None or not (checks or takes_rows_back):
+        if self._below.parent is not None or not may_guard or not (checks or takes_rows_back):
             return result._replace(stream=self._batched(rows.stream), may_fail=rows.may_fail or checks)
 
         def instance() -> Stream:

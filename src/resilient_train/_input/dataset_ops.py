@@ -45,6 +45,8 @@ class DatasetOp(NamedTuple):
     ends_early: bool = False
     #: Whether it can fail on its own, with an error that no guard has seen.
     may_fail: bool = False
+    #: Whether it makes a further iterator of its input when that has ended, also if it is not going to read it.
+    renews_input: bool = False
     #: Whether it only speaks of the ops around it, and is left out.
     is_annotation: bool = False
 
@@ -67,12 +69,14 @@ OPS = {
         DatasetOp(Identity.STARTS, may_fail=True),
     ),
     **_each(
-        "Map ParallelMap Repeat Concatenate Cache IgnoreErrors Prefetch Sleep ThreadPool PrivateThreadPool "
+        "Map ParallelMap Concatenate Cache IgnoreErrors Prefetch Sleep ThreadPool PrivateThreadPool "
         "MaxIntraOpParallelism SetStatsAggregator LatencyStats BytesProducedStats NonSerializable Sink",
         _KEEPS,
     ),
     **_each("Options Model Optimize Rewrite Finalize AssertNext AssertPrev", _KEEPS._replace(is_annotation=True)),
-    **_each("Shuffle ShuffleAndRepeat Sampling", DatasetOp(Identity.KEEPS, Position.ORDER, is_random=True)),
+    "Repeat": _KEEPS._replace(renews_input=True),
+    **_each("Shuffle ShuffleAndRepeat", DatasetOp(Identity.KEEPS, Position.ORDER, is_random=True, renews_input=True)),
+    "Sampling": DatasetOp(Identity.KEEPS, Position.ORDER, is_random=True),
     "DirectedInterleave": DatasetOp(Identity.KEEPS, Position.ORDER, ends_early=True),
     **_each("Skip Shard", DatasetOp(Identity.KEEPS, Position.SPLIT)),
     "Take": DatasetOp(Identity.KEEPS, Position.SPLIT, ends_early=True),

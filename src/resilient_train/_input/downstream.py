@@ -29,6 +29,9 @@ class Downstream(NamedTuple):
     is_cached: bool = False
     #: Whether the ops here are made anew for each element of another dataset.
     is_nested: bool = False
+    #: Whether a ``repeat`` follows, and whether an iterator may be made here between two of its passes and never read.
+    is_repeated: bool = False
+    has_unread_iterators: bool = False
     #: Whether each element becomes a dataset.
     is_expanded: bool = False
     #: Inside a function that expands an example: the tensor with that example's tag, and how to read it.

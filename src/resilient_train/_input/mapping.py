@@ -84,7 +84,7 @@ def applied(
         result = _unguarded(rows, functions, is_trivial)
     else:
         guard = Guard(pipeline, rows, functions, below)
-        if Guard.can_stream(rows, functions, below):
+        if Guard.can_stream(rows, functions, below) and rewriter.may_begin_late(source, below):
             rewriter.stages.append(Stage(function_defs.new_name("stage"), Guard.staged_layout(rows)))
             result = rows._replace(stream=guard.in_one_stream(rewriter.stages[-1], below.spare_calls), explainers=())
         else:

@@ -21,7 +21,7 @@ from resilient_train._tf import tf
 from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.datasets import Optimisations
 from resilient_train._tf.functions import Layout, py_call
-from resilient_train._tf.shuffle_fusion import fused, stock_variant
+from resilient_train._tf.shuffle_fusion import fused, is_dropped, stock_variant
 from resilient_train._tf.streams import INDEX, Stage, Stream, int64
 
 _TURNS_BETWEEN_CHECKS = 64
@@ -55,7 +55,19 @@ class Rewriter:
         keeps_order = row.position is not Position.ORDER or self.pipeline.outline.is_deterministic
         below = below.depending(row.position if keeps_order else None, describe_op(node.kind))
         below = below if row.passes_placeholders else below.without_placeholders()
-        return below._replace(ends_early=below.ends_early or row.ends_early)
+        return below._replace(
+            ends_early=below.ends_early or row.ends_early,
+            is_repeated=below.is_repeated or "Repeat" in node.kind,
+            has_unread_iterators=below.has_unread_iterators or (row.renews_input and below.is_repeated),
+        )
+
+    def may_begin_late(self, source: Node, below: Downstream) -> bool:
+        """Whether an iterator of ``source`` may be made only when it is first read, as the faster guards do.
+
+        Each iterator of a shuffle takes the next seeds, whether or not it is read.
+        """
+        is_seeded = self.pipeline.outline.is_deterministic and any("Shuffle" in each.kind for each in source.walk())
+        return not (is_seeded and below.has_unread_iterators)
 
     def _rows(self, node: Node, below: Downstream) -> Rows:
         kind, row = node.kind, row_of(node.kind)
@@ -64,7 +76,7 @@ class Rewriter:
         is_wanted = any(self.is_guarded(each, below) for each in node.walk())
         if not (is_wanted and node.layout) or row.identity is Identity.SEALS:
             return self.untouched(node, below)
-        if row.is_annotation:
+        if row.is_annotation or is_dropped(node, self.optimisations):
             return self.rows(node.upstream[0], below)
         if row.identity is Identity.STARTS:
             return self._source(node, below)
@@ -176,7 +188,8 @@ class Rewriter:
         reads_ahead = (is_fused or node.kind == "MapAndBatch") and not below.ends_early and not below.is_nested
         above = self.above(node, below)._replace(spare_calls=int(size or 0) * reads_ahead, layout=None)
         op = node.as_batch() if node.kind == "MapAndBatch" else node
-        rows = Batcher(self.pipeline, op, self.rows(source, above), below).batches(takes_rows_back)
+        batcher = Batcher(self.pipeline, op, self.rows(source, above), below)
+        rows = batcher.batches(takes_rows_back, may_guard=self.may_begin_late(source, below))
         return rows._replace(stream=rows.stream.prefetch(1)) if reads_ahead else rows
 
     def mapped_and_batched(self, node: Node, below: Downstream) -> Rows:

@@ -1,4 +1,4 @@
-"""The one rewrite of TensorFlow's optimiser that changes an order: in TensorFlow 1, ``shuffle`` with ``repeat``."""
+"""The rewrites of TensorFlow's optimiser that change the order which a seeded ``shuffle`` gives."""
 
 from typing import Any
 
@@ -12,17 +12,17 @@ _FUSED = {"ShuffleDataset": "ShuffleAndRepeatDataset", "ShuffleDatasetV3": "Shuf
 _NEUTRAL = {"Take": ("count", -1), "Skip": ("count", 0), "Repeat": ("count", 1), "Prefetch": ("buffer_size", 0)}
 
 
+def is_dropped(node: Node, optimisations: Optimisations) -> bool:
+    name, neutral = _NEUTRAL.get(node.kind if optimisations.drops_no_ops else "", ("", 0))
+    return bool(name) and node.inputs[name][0].op.type == "Const" and max(node.value(name), -1) == neutral
+
+
 def fused(repeat: Node, optimisations: Optimisations) -> Node:
     """The op as the optimiser would leave it."""
-
-    def is_dropped(node: Node) -> bool:
-        name, neutral = _NEUTRAL.get(node.kind if optimisations.drops_no_ops else "", ("", 0))
-        return bool(name) and node.inputs[name][0].op.type == "Const" and max(node.value(name), -1) == neutral
-
-    if repeat.kind != "Repeat" or not optimisations.fuses_shuffle_and_repeat or is_dropped(repeat):
+    if repeat.kind != "Repeat" or not optimisations.fuses_shuffle_and_repeat or is_dropped(repeat, optimisations):
         return repeat
     (shuffle,) = repeat.upstream
-    while is_dropped(shuffle):
+    while is_dropped(shuffle, optimisations):
         (shuffle,) = shuffle.upstream
     op = _FUSED.get(shuffle.op)
     if not op:
