@@ -42,8 +42,9 @@ class Plan:
         self.bad = sorted(rng.sample(range(self.count), rng.choice([0, 1, 1, 3])))
         self.damaged = self.bad[:1] if self.source in RECORDS and rng.random() < 0.5 else []
         self.steps, is_held = [], True
+        names = HOLDING + OTHERS + ["draw"] * (not self.bad) + ["shuffle", "repeat"] * rng.choice([0, 0, 10])
         for _ in range(rng.randint(0, 6)):
-            name = rng.choice(HOLDING + OTHERS + ["draw"] * (not self.bad))
+            name = rng.choice(names)
             is_held &= name not in OTHERS
             is_unfit = name in ("zip", "enumerate", "self_zip") and self.bad and not is_held
             if not (is_unfit or (name in ("table", "feed") and self.iterator == "one_shot")):

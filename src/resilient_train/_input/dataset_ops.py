@@ -8,6 +8,8 @@ import enum
 import re
 from typing import Dict, NamedTuple, Optional
 
+from resilient_train._tf.shuffle_fusion import SHUFFLE_RENEWS_INPUT
+
 
 class Identity(enum.Enum):
     #: A source, which numbers its elements.
@@ -56,6 +58,7 @@ def _each(kinds: str, row: DatasetOp) -> Dict[str, DatasetOp]:
 
 
 _KEEPS = DatasetOp(Identity.KEEPS)
+_DRAWS = DatasetOp(Identity.KEEPS, Position.ORDER, is_random=True)
 _FORGETS = DatasetOp(Identity.FORGETS, passes_placeholders=False, may_fail=True)
 
 OPS = {
@@ -75,8 +78,8 @@ OPS = {
     ),
     **_each("Options Model Optimize Rewrite Finalize AssertNext AssertPrev", _KEEPS._replace(is_annotation=True)),
     "Repeat": _KEEPS._replace(renews_input=True),
-    **_each("Shuffle ShuffleAndRepeat", DatasetOp(Identity.KEEPS, Position.ORDER, is_random=True, renews_input=True)),
-    "Sampling": DatasetOp(Identity.KEEPS, Position.ORDER, is_random=True),
+    **_each("Shuffle ShuffleAndRepeat", _DRAWS._replace(renews_input=SHUFFLE_RENEWS_INPUT)),
+    "Sampling": _DRAWS,
     "DirectedInterleave": DatasetOp(Identity.KEEPS, Position.ORDER, ends_early=True),
     **_each("Skip Shard", DatasetOp(Identity.KEEPS, Position.SPLIT)),
     "Take": DatasetOp(Identity.KEEPS, Position.SPLIT, ends_early=True),
