@@ -14,7 +14,7 @@ FINDINGS = {
     "window": {"bad": [7], "steps": [("flat_map", 2), ("window", 5), ("concatenate", 2), ("skip", 3)]},
     "sparse_rows_in_unbatch": {"extra": "sparse", "bad": [7], "steps": [("rebatch", 3)]},
     "sparse_rows_in_shard": {"extra": "sparse", "bad": [7], "steps": [("shard", 2), ("cache", 2), ("shard", 3)]},
-    "draw_in_a_function_of_several_tensors": {"source": "generator", "steps": [("draw", 2), ("prefetch", 2)]},
+    "draw_in_a_function_of_several_tensors": {"source": "generator", "steps": [("draw", 2), ("shard", 2)]},
     "draws_after_a_second_initialisation": {"iterator": "reinitializable", "steps": [("filter", 2), ("draw", 3)]},
 }
 

@@ -7,8 +7,9 @@ from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
 
 #: Starts the name of each of our functions.
 OWN = "resilient_train_"
-#: Whether datasets share the kernels of a function, and so the state of its random ops. If not, each makes its own.
-SHARES_KERNELS = VERSION >= (1, 13)
+#: Whether datasets share the kernels of a function, and so the state of its random ops. Before 1.13 each makes its own.
+#: On 2.4 each gets one of several sets, so the releases around that one are not relied on.
+SHARES_KERNELS = (1, 13) <= VERSION < (2, 0) or VERSION >= (2, 10)
 _numbers = itertools.count()
 
 #: A tensor inside a function, and its type as a ``DataType`` number.
@@ -240,9 +241,11 @@ def call(definition: Any, arguments: Sequence[Any]) -> List[Any]:
 def with_lasting_state(definition: Any) -> Any:
     """A function that calls this one, so that its random ops keep their state from one dataset to the next.
 
-    Without ``SHARES_KERNELS`` a seeded op would repeat its first draw. The kernels of a function that is called, rather
-    than inlined, are made once.
+    Before 1.13 a seeded op would repeat its first draw. The kernels of a function that is called, rather than inlined,
+    are made once. Later releases gain nothing by it.
     """
+    if VERSION >= (1, 13):
+        return definition
     results = [(OWN + "call:{}:0".format(arg.name), arg.type) for arg in definition.signature.output_arg]
     caller = edited(definition, results=results, without=[node.name for node in definition.node_def])
     inputs, called = [name for name, _ in arguments_of(definition)], edited(definition)
