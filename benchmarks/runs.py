@@ -118,24 +118,21 @@ def starting(home, rounds):
 
 
 def memory(home, rounds):
-    def peak_mb(way, count, fault_every):
-        files = corpus.jpeg_records(home, count, SMALL, fault_every)
-        return lambda: run(home, way, files=files, steps=count // 17, **large_model(home))["peak_mb"]
+    def compare(title, records, count, **settings):
+        def peak_mb(way, fault_every):
+            files = records(home, count, fault_every=fault_every)
+            return lambda: run(home, way, files=files, steps=count // 17, **settings)["peak_mb"]
+
+        results = interleaved({"stock": peak_mb("stock", 0), "ours": peak_mb("protected", 50)}, max(1, rounds // 7))
+        stock = spread((each["stock"] for each in results), "{:.0f}")
+        added = spread((each["ours"] - each["stock"] for each in results), "{:.0f}")
+        print("Peak memory, {:,} {}: stock {} MB".format(count, title, stock))
+        print("  protection, with 4% faults, adds {} MB".format(added), flush=True)
 
     for count in (1000, 10000):
-        results = interleaved(
-            {"stock": peak_mb("stock", count, 0), "ours": peak_mb("protected", count, 50)}, max(1, rounds // 7)
-        )
-        print(
-            "Peak memory, {:,} records: stock {} MB".format(
-                count, spread((each["stock"] for each in results), "{:.0f}")
-            )
-        )
-        print(
-            "  protection, with 4% faults, adds {} MB".format(
-                spread((e["ours"] - e["stock"] for e in results), "{:.0f}")
-            )
-        )
+        compare("small records", functools.partial(corpus.jpeg_records, size=SMALL), count, **large_model(home))
+    for count in (200, 2000):
+        compare("records of 1 MB after a tiny one", corpus.tiny_then_large, count, widths=[4])
 
 
 WORKS = [steps, starting, memory]
