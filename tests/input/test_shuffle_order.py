@@ -7,7 +7,7 @@ import pytest
 import resilient_train as rt
 from resilient_train._tf import tf
 from tests.marks import thorough_except
-from tests.support import FAST, experimental
+from tests.support import FAST, drain, experimental
 
 Dataset = tf.data.Dataset
 
@@ -28,12 +28,28 @@ def chosen_by(choices):
     return experimental.choose_from_datasets([Dataset.range(9 * k, 9 * k + 9) for k in range(6)], choices)
 
 
+# These are no lambdas. AutoGraph would warn of one, pytest would keep the warning's frames, and TensorFlow 2.0 and 2.1
+# would then leave out an op that the function needs, in stock too.
+def shuffled_twice(_):
+    return shuffled().repeat(2)
+
+
+def cached_twice(count):
+    return Dataset.range(count).cache().repeat(2)
+
+
+def shuffled_group(_, group):
+    return group.shuffle(3, seed=2)
+
+
 PIPELINES = {
     "plain": lambda: worked_on(shuffled().repeat(2)),
     "one_epoch": lambda: worked_on(shuffled().repeat(1)),
     "ops_that_do_nothing": lambda: worked_on(shuffled().skip(0).take(-1).repeat(1).repeat(2)),
     "one_order": lambda: worked_on(shuffled(reshuffle_each_iteration=False).repeat(2)),
-    "nested": lambda: Dataset.range(2).flat_map(lambda _: shuffled().repeat(2)),
+    "nested": lambda: Dataset.range(2).flat_map(shuffled_twice),
+    "nested_cache": lambda: shuffled().interleave(cached_twice, 2),
+    "in_a_group": lambda: shuffled().apply(experimental.group_by_window(lambda n: n % 2, shuffled_group, 3)),
     "two_repeats": lambda: shuffled().map(lambda n: n + 1).repeat(2).repeat(2),
     "two_shuffles": lambda: shuffled().map(lambda n: n + 1).shuffle(2, seed=2).prefetch(1).repeat(3),
     "one_epoch_repeated": lambda: worked_on(shuffled().prefetch(1).repeat(1).prefetch(1).repeat(3)),
@@ -74,3 +90,17 @@ def test_an_iterator_that_is_bound_later_has_the_order_of_stock():
     with rt.protect(FAST):
         guarded = numbers("plain", is_bound_later=True)
     assert guarded == numbers("plain", is_bound_later=True) != sorted(guarded)
+
+
+@pytest.mark.thorough
+def test_a_bad_example_is_skipped_before_a_function_that_caches_and_a_warning_says_if_that_has_no_guard():
+    def input_fn():
+        return Dataset.range(3).map(lambda n: tf.gather(tf.constant([3, 1], tf.int64), n)).flat_map(cached_twice)
+
+    with tf.Graph().as_default() as graph:
+        input_fn()
+    with rt.protect(FAST):
+        found, report = drain(input_fn)
+    assert found == [0, 1, 2, 0, 1, 2, 0, 0]
+    warnings = [event.message for event in report.of_kind("warning") if "shuffles or caches" in event.message]
+    assert len(warnings) == ("AnonymousMemoryCache" in str(graph.as_graph_def()))

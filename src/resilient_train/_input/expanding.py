@@ -28,6 +28,8 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     if source.has_windows or not rewriter.is_guarded(node, below):
         return rewriter.forgotten(node, below)
     function, captures = DatasetFunction(node.definition("f")), node.inputs["other_arguments"]
+    if not function.can_be_split:
+        return _unguarded(rewriter, node, below)
     kinds = {kind_of(inner.op) for each in functions_of(node) for inner in each.node_def}
     opens_sources = bool(kinds & FILE_KINDS) or ("Generator" in kinds and source.kind == "Tensor")
     if below.is_counted and not opens_sources and any(row_of(kind).is_random for kind in kinds if kind):
@@ -71,6 +73,14 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
         ._replace(stream=stream, requeue=None, shapes_may_differ=inner[0].shapes_may_differ or not opens_sources)
         .after([rows])
     )
+
+
+def _unguarded(rewriter: Any, node: Node, below: Downstream) -> Rows:
+    rewriter.pipeline.context.ledger.warn_once(
+        "The function of {} shuffles or caches, so on this TensorFlow it is not guarded: an error in it stops the run. "
+        "Shuffle or cache after it instead.".format(describe_op(node.kind))
+    )
+    return rewriter.forgotten(node, below)
 
 
 def _with_prefix(rewriter: Any, node: Node, function: DatasetFunction, above: Downstream, opens_sources: bool) -> Rows:
@@ -133,6 +143,8 @@ def unbatched(rewriter: Any, node: Node, below: Downstream) -> Rows:
 def grouped(rewriter: Any, node: Node, below: Downstream) -> Rows:
     """For ``group_by_window``, on which ``bucket_by_sequence_length`` is built."""
     reduce_ = DatasetFunction(node.definition("reduce_func"))
+    if not reduce_.can_be_split:
+        return _unguarded(rewriter, node, below)
     window = function_defs.arguments_of(node.definition("reduce_func"))[1][0]
     if reduce_.prefix and any(window in map(function_defs.node_name, each.input) for each in reduce_.prefix.node_def):
         return rewriter.forgotten(node, below)

@@ -174,6 +174,8 @@ class DatasetFunction:
 
     Attributes:
         prefix: A function with the same arguments, which returns those tensors. None if there are none.
+        can_be_split: False where one of those tensors is a resource that is deleted when the function returns. The
+            earliest releases of TensorFlow 2 make one for each ``shuffle`` and ``cache``.
     """
 
     def __init__(self, definition: Any) -> None:
@@ -189,6 +191,8 @@ class DatasetFunction:
             shared = spine.intersection(map(node_name, needed))
             spine -= shared
             needed = [reference for name in shared for reference in self._nodes[name].input]
+        makers = [function_defs.op_def(self._nodes[node_name(name)].op) for name, _ in self._computed]
+        self.can_be_split = not any(arg.name == "deleter" for maker in filter(None, makers) for arg in maker.output_arg)
         self.prefix: Any = None
         if self._computed or any(node.op not in ("Const", "NoOp") and node.input for node in others):
             self.prefix = function_defs.edited(definition, results=self._computed, without=spine)
