@@ -15,8 +15,9 @@ def write_model_dir():
     payloads = [b"five" if number == job.BAD else b"%d" % number for number in range(job.COUNT)]
     at = damage.offsets(payloads)[job.DAMAGED] + 12
     pathlib.Path("train.record").write_bytes(damage.flipped(damage.framed(payloads), at))
+    pathlib.Path("has_rejected_examples").touch()
     with contextlib.suppress(ZeroDivisionError):
-        job.train(FailAt({6: unavailable(), 15: ZeroDivisionError()}))
+        job.train(FailAt({7: unavailable(), 16: ZeroDivisionError()}))
     damage.flip_in_file("model/model.ckpt-12.data-00000-of-00001", 9)
     with contextlib.suppress(ZeroDivisionError):
         job.train(FailAt({6: ZeroDivisionError()}))

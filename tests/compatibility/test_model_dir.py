@@ -22,14 +22,13 @@ def test_the_report_is_the_same(release):
 
 
 def test_training_resumes_at_its_place_in_the_input_and_keeps_what_was_stored(release):
-    stored = {path: path.read_bytes() for path in release.glob("model/resilient/*/**/*") if path.is_file()}
+    stored = {path: path.read_bytes() for path in release.glob("model/resilient/[qs]*/**/*") if path.is_file()}
     before = rt.load_report("model")
     report, seen = job.train()
-    assert (report.start_step, report.final_step) == (12, 19)
-    assert seen == [int(number not in (job.BAD, job.DAMAGED)) for number in range(job.COUNT)]
-    assert len(stored) == 4 and all(path.read_bytes() == data for path, data in stored.items())
+    assert (report.start_step, report.final_step) == (12, 19 - len(job.rejected()) // 2)
+    assert seen == [int(number not in (job.BAD, job.DAMAGED, *job.rejected())) for number in range(job.COUNT)]
+    assert len(stored) == 4 + len(job.rejected()) and all(path.read_bytes() == data for path, data in stored.items())
     after = rt.load_report("model")
     assert [event.message for event in after.events[: len(before.events)]] == [event.message for event in before.events]
-    assert [len(faults) for faults in (after.bad_examples, after.damaged_ranges, after.checkpoints_set_aside)] == [
-        1
-    ] * 3
+    assert len(after.bad_examples) == 1 + len(job.rejected())
+    assert len(after.damaged_ranges) == len(after.checkpoints_set_aside) == 1
