@@ -5,7 +5,7 @@ import time
 import types
 
 from resilient_train._detection.records import checked_records
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.guarded_dataset import guarded
 from resilient_train._tf import tf
 
@@ -29,7 +29,7 @@ def main() -> None:
         reader = types.SimpleNamespace(label_map_path=directory + "/labels.pbtxt")
         with open(reader.label_map_path, "w") as file:
             file.write("item { id: 1 name: 'cat' }")
-        context = InputContext.of_graph()
+        context = GraphInputs.of_graph()
         records = tf.data.Dataset.from_tensors(record(session)).repeat()
         iterator = guarded(
             context, checked_records(context, records, reader, 1).batch(BATCH)

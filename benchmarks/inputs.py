@@ -15,7 +15,7 @@ from PIL import Image
 import resilient_train as rt
 from benchmarks import corpus
 from benchmarks.rounds import frozen_between_turns, interleaved, print_speeds
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.queue_pipeline import tag_queues
 from resilient_train._tf import tf
 
@@ -30,7 +30,7 @@ def _open(home, way, pipeline):
             result = rt.guard_input_fn(lambda: pipeline(), model_dir=tempfile.mkdtemp(dir=home))()
         else:
             result = pipeline(ignoring=True) if way == "ignore_errors" else pipeline()
-        tag_queues(InputContext.of_graph(), tf.get_default_graph())  # As a protected run does.
+        tag_queues(GraphInputs.of_graph(), tf.get_default_graph())  # As a protected run does.
         session = tf.Session()
         if isinstance(result, tf.data.Dataset):
             iterator = tf.data.make_initializable_iterator(result)

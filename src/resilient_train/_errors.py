@@ -1,5 +1,7 @@
 """Why the harness stopped a run. Where another exception led to the stop, it is the ``__cause__``."""
 
+from typing import Optional
+
 
 class ResilientTrainError(Exception):
     """The harness stopped a run. The message says what happened, where, and what to do."""
@@ -55,3 +57,14 @@ class NonFiniteError(ResilientTrainError):
 
 class UsageError(ResilientTrainError):
     """The command was given something that it cannot work on."""
+
+
+def instead_of(error: BaseException, original: Optional[BaseException]) -> BaseException:
+    """``error``, with ``original`` as its cause. A script's ``except`` for the type of ``original`` catches it too."""
+    if original is None or isinstance(error, type(original)):
+        return error
+    members = {"__init__": Exception.__init__, "__str__": Exception.__str__, "__module__": __name__}
+    both: BaseException = type(type(error).__name__, (type(error), type(original)), members)(str(error))
+    vars(both).update(vars(original), _message=str(error))
+    both.__cause__ = original
+    return both

@@ -53,11 +53,13 @@ class FileSystem:
         with open(path, "rb") as file:
             return file.read()
 
-    def write(self, path: str, data: bytes) -> None:
+    def write(self, path: str, data: bytes, is_private: bool = False) -> None:
         """Writes a whole file. A reader sees the old content or the new, never a part."""
         partial = "{}.{}.partial".format(path, uuid.uuid4().hex[:8])
         try:
-            with open(partial, "wb") as file:
+            with open(
+                partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if is_private else 0o666)
+            ) as file:
                 file.write(data)
             os.replace(partial, path)
         finally:

@@ -21,7 +21,7 @@ def main(channel_directory: str) -> None:
     # Python has put the working directory first, unless it was told to put nothing there.
     extends_path = sys.path[:1] == [""]
     del sys.path[:extends_path]
-    from resilient_train._patching import exits, progress_reads
+    from resilient_train._patching import exits, looks
     from resilient_train._protect import protect
 
     channel = Channel(channel_directory)
@@ -37,7 +37,7 @@ def main(channel_directory: str) -> None:
     arguments = job.arguments_in_relaunch(newest.prefix if newest else None) if supervisor.relaunched else job.arguments
     sys.argv = [job.target, *arguments]
     try:
-        with protect(job.policy, model_dir=job.model_dir), progress_reads.reported(supervisor.has_past_calls):
+        with protect(job.policy, model_dir=job.model_dir), looks.reported(supervisor.skips_calls):
             try:
                 with exits.EXITS.active(supervisor.ended, all_threads=True):
                     _run_as_main(job, extends_path)

@@ -34,6 +34,7 @@ FIELDS = (
     Field("max_backoff_secs", float, 60.0, "The longest wait between two attempts."),
     Field("grace_secs", float, 30.0, "After SIGTERM or Ctrl-C, the time in which to finish the step and save."),
     Field("max_catch_up_secs", float, 60.0, "After a recovery, the time in which to bring the input to its position."),
+    Field("restart_input", bool, False, "Start an input anew where it cannot be resumed exactly, and do not stop."),
     Field("save_interval_secs", float, None, "Replaces the save interval of a Slim loop.", 0.001),
     Field("hang_timeout_secs", float, None, "Under a supervisor, relaunch after a stall of this length.", 0.001),
 )
@@ -86,6 +87,7 @@ class Policy:
     max_backoff_secs: float
     grace_secs: float
     max_catch_up_secs: float
+    restart_input: bool
     save_interval_secs: Optional[float]
     hang_timeout_secs: Optional[float]
     on_event: Optional[Callable[[Any], None]]

@@ -5,7 +5,7 @@ from typing import Any, Callable, Optional
 
 from resilient_train._errors import ResilientTrainError
 from resilient_train._files import PathLike
-from resilient_train._input.context import InputContext, supported
+from resilient_train._input.context import GraphInputs, supported
 from resilient_train._input.guarded_dataset import with_guard
 from resilient_train._input.queue_reader import QueueReader
 from resilient_train._patching.datasets import DATASETS
@@ -14,15 +14,15 @@ from resilient_train._tf import datasets, tf
 from resilient_train._tf.core import executing_eagerly
 
 
-def graph_context(policy: Optional[Policy], model_dir: Optional[PathLike]) -> InputContext:
+def graph_context(policy: Optional[Policy], model_dir: Optional[PathLike]) -> GraphInputs:
     if executing_eagerly():
         raise ResilientTrainError(
             "The guards work in graph mode. Call this inside an input_fn, or inside `with tf.Graph().as_default():`."
         )
-    return InputContext.of_graph(policy, None if model_dir is None else os.fsdecode(model_dir))
+    return GraphInputs.of_graph(policy, None if model_dir is None else os.fsdecode(model_dir))
 
 
-def _with_guard(context: InputContext, stock: Any) -> Any:
+def _with_guard(context: GraphInputs, stock: Any) -> Any:
     """Where the whole input gets guards, that covers this op too."""
     return stock if DATASETS.scope else with_guard(context, stock)
 

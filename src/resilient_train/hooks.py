@@ -12,12 +12,12 @@ from resilient_train._checkpoints.save_restore import save_with_retries
 from resilient_train._checkpoints.selector import check_weights, same_directory
 from resilient_train._errors import CheckpointError
 from resilient_train._files import PathLike
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import Report
 from resilient_train._policy import Policy
 from resilient_train._tf import sessions, tf
 from resilient_train._tf.attached import wrap_method
-from resilient_train._training.monitored_session import check_loss
+from resilient_train._training.overflows import check_loss
 from resilient_train._training.signals import Signals
 from resilient_train._training.summaries import write_summaries
 
@@ -37,9 +37,9 @@ class Hook(tf.train.SessionRunHook):
 
     def begin(self) -> None:
         self._savers = sessions.SaverHook.among(sessions.hooks_beside())
-        self._context = InputContext.of_graph(self._policy, self._given_dir)
+        self._context = GraphInputs.of_graph(self._policy, self._given_dir)
         if self._savers and not self._context.model_dir:
-            InputContext.of_graph(model_dir=self._savers[0].directory)
+            GraphInputs.of_graph(model_dir=self._savers[0].directory)
 
     @property
     def _is_protected(self) -> bool:
@@ -110,7 +110,7 @@ class DataBudgetHook(Hook):
                 with self._context.real_errors():
                     return stock_run(*args, **kwargs)
             except Exception as error:
-                if error is self._context.failure:
+                if error is self._context.errors.failure:
                     self.report = self.report or self._context.ledger.end_run(error, "")
                 raise
 
@@ -153,7 +153,8 @@ class NonFiniteHook(Hook):
         return tf.train.SessionRunArgs(self._losses)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        check_loss(run_values.results, run_context.session)
+        for loss in run_values.results:
+            check_loss(loss, run_context.session, check_weights)
 
     def end(self, session: Any) -> None:
         if not self._is_protected and not self._savers:

@@ -3,7 +3,7 @@
 import pytest
 
 from resilient_train._supervisor.call_site import current_call_site
-from resilient_train._supervisor.relaunch import LaunchHistory, Planner, TrainCall
+from resilient_train._supervisor.history import LaunchHistory, Planner, TrainCall
 
 pytestmark = pytest.mark.no_tensorflow
 

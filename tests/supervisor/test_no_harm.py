@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from resilient_train._supervisor.backup import CheckpointBackup
-from resilient_train._supervisor.relaunch import Checkpoint
+from resilient_train._supervisor.history import Checkpoint
 from tests.supervisor.support import until
 
 pytestmark = pytest.mark.no_tensorflow

@@ -94,7 +94,7 @@ def _is_data(above: Sequence[Row], below: Sequence[Row], path_columns: Sequence[
         if not cell:
             continue
         if at in path_columns:
-            if _outline(cell) in map(_outline, others) or re.fullmatch(r"\S+\.[A-Za-z]\w{0,4}|\d+", cell):
+            if _info(cell) in map(_info, others) or re.fullmatch(r"\S+\.[A-Za-z]\w{0,4}|\d+", cell):
                 return True
             if os.path.dirname(cell) and os.path.dirname(cell) in map(os.path.dirname, others):
                 return True
@@ -103,7 +103,7 @@ def _is_data(above: Sequence[Row], below: Sequence[Row], path_columns: Sequence[
     return False
 
 
-def _outline(path: str) -> str:
+def _info(path: str) -> str:
     """Alike for ``img_001`` and ``img_27.jpg``. A name with no digit is like no other."""
     stem = os.path.splitext(path)[0]
     return re.sub(r"\d+", "0", stem) if re.search(r"\d", stem) else path

@@ -16,15 +16,11 @@ from resilient_train._tf.attached import attached_or_new
 from resilient_train._user_files import file_system
 
 
-class PoisonedWeightsError(NonFiniteError):
-    """Unlike a loss, this does not say which step did it."""
-
-
 def check_weights(session: Any) -> None:
     graph = session.graph
-    poisoned = attached_or_new(graph, LiveWeights, lambda: LiveWeights(graph)).poisoned(session)
-    if poisoned:
-        raise PoisonedWeightsError("The weights hold NaN or infinity, so they are not saved: " + listed(poisoned))
+    found = attached_or_new(graph, LiveWeights, lambda: LiveWeights(graph)).non_finite(session)
+    if found:
+        raise NonFiniteError("The weights hold NaN or infinity, so they are not saved: " + listed(found))
 
 
 def same_directory(one: str, other: str) -> bool:

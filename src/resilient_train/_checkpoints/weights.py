@@ -62,7 +62,7 @@ class LiveWeights:
                     size = (variable.shape.num_elements() or 0) * dtype.size
                 self._groups[-1].append(variable)
 
-    def poisoned(self, session: Any) -> List[str]:
+    def non_finite(self, session: Any) -> List[str]:
         """The names of the weights that are not finite."""
         return [
             variable.op.name

@@ -27,7 +27,7 @@ def main(options: argparse.Namespace) -> int:
     if options.html:
         try:
             LOCAL.makedirs(os.path.dirname(options.html) or os.curdir)
-            LOCAL.write(options.html, html.page(history))
+            LOCAL.write(options.html, html.page(history), is_private=True)
         except OSError as error:
             raise UsageError("{} cannot be written: {}.".format(printable(options.html), error.strerror)) from error
     if options.json:

@@ -6,7 +6,7 @@ import numpy as np
 
 from resilient_train._detection.annotations import Checked, check_record
 from resilient_train._detection.label_map import read_label_map
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import content_key
 from resilient_train._text import printable
 from resilient_train._tf import datasets, tf
@@ -22,7 +22,7 @@ _REMARKS = (
 )
 
 
-def checked_records(context: InputContext, records: Any, reader: Any, num_classes: Optional[int]) -> Any:
+def checked_records(context: GraphInputs, records: Any, reader: Any, num_classes: Optional[int]) -> Any:
     """The records whose annotations are valid. ``reader`` is the ``InputReader`` proto that they come from."""
     label_map = read_label_map(reader.label_map_path) if reader.label_map_path else None
 

@@ -17,8 +17,7 @@ from resilient_train._patching.datasets import DATASETS
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._roles import Role
-from resilient_train._training.run import Run
-from resilient_train._training.training_run import TrainingRun
+from resilient_train._training.call import TrainingCall
 from resilient_train._user_files import file_system
 
 _UNCHECKED = (
@@ -49,20 +48,20 @@ class DetectionJob:
         """The tasks of a cluster need not see the evaluator's files."""
         return configs.summarised(self.protos, self.path, self.evaluates and not self.is_in_cluster, self.fine_tunes)
 
-    def follow(self, run: TrainingRun) -> None:
-        checkpoint = self.config.fine_tune_checkpoint
+    def follow(self, call: TrainingCall) -> None:
+        run, checkpoint = call.run, self.config.fine_tune_checkpoint
         for warning in self.warnings:
             run.ledger.warn_once(warning)
         if checkpoint and run.selector:
             run.selector.external.append(checkpoint)
 
         def on_first_session() -> None:
-            if run.context and run.context.has_guards and not self.has_checked_records:
+            if run.context.has_guards and not self.has_checked_records:
                 run.ledger.warn_once(_UNCHECKED)
             if checkpoint and run.selector and not run.selector.resume:
                 fine_tuning.report(run.ledger, checkpoint, self.restored)
 
-        run.on_first_session.append(on_first_session)
+        call.on_first_session.append(on_first_session)
 
 
 class Detection:
@@ -88,17 +87,16 @@ class Detection:
         self.jobs.append(job)
         return job
 
-    def _on_training(self, run: Run) -> None:
+    def _on_training(self, call: TrainingCall) -> None:
         """An Estimator has yet to build its graph. Slim is given one, so its job has been checked already."""
-        assert isinstance(run, TrainingRun)
         job = self.job
         if not (job and job.is_legacy):
-            job = next((job for job in reversed(self.jobs) if job.model_dir == run.model_dir), None)
+            job = next((job for job in reversed(self.jobs) if job.model_dir == call.model_dir), None)
             if job is None:
                 return
             self.job = job
-            job.warnings = configs.warnings_for(job.config, run.model_dir, run.selector is not None)
-        job.follow(run)
+            job.warnings = configs.warnings_for(job.config, call.model_dir, call.run.selector is not None)
+        job.follow(call)
 
 
 def _arguments(original: Original, *args: Any, **kwargs: Any) -> inspect.BoundArguments:

@@ -8,7 +8,7 @@ from resilient_train._diagnosis.kinds import gist, kind_of
 from resilient_train._dry_run.one_pass import Pass
 from resilient_train._dry_run.reporter import Reporter
 from resilient_train._errors import UsageError
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._text import counted, describe_error, message_and_node
 from resilient_train._tf import graphs, tf
 
@@ -35,7 +35,7 @@ class Input(NamedTuple):
 class Drain:
     def __init__(self, source: Input, reporter: Reporter) -> None:
         self._source, self._reporter = source, reporter
-        self._context = InputContext.of_graph()
+        self._context = GraphInputs.of_graph()
         self._graph = tf.get_default_graph()
         self._coordinator = tf.train.Coordinator()
         self._is_started_by_script = False
@@ -132,8 +132,8 @@ class Drain:
 
 
 def _pulls_behind(fetches: Sequence[Any]) -> List[Any]:
-    ops = graphs.ops_before([getattr(each, "op", each) for each in fetches], graphs.is_pull)
-    return [op for op in ops if graphs.is_pull(op) and not graphs.in_control_flow(op)]
+    ops = graphs.ops_before([getattr(each, "op", each) for each in fetches], graphs.is_input_op)
+    return [op for op in ops if graphs.is_input_op(op) and not graphs.in_control_flow(op)]
 
 
 def _runners(graph: Any) -> List[Any]:
@@ -142,5 +142,5 @@ def _runners(graph: Any) -> List[Any]:
 
 def _is_endless(runner: Any) -> bool:
     """It takes from no other queue and counts no epochs, as one that a ``py_func`` fills."""
-    ops = graphs.ops_before([getattr(op, "op", op) for op in runner.enqueue_ops], graphs.is_pull)
-    return not any(graphs.is_pull(op) or op.type.endswith(("CountUpTo", "Placeholder")) for op in ops)
+    ops = graphs.ops_before([getattr(op, "op", op) for op in runner.enqueue_ops], graphs.is_input_op)
+    return not any(graphs.is_input_op(op) or op.type.endswith(("CountUpTo", "Placeholder")) for op in ops)

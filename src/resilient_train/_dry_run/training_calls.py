@@ -10,7 +10,7 @@ from resilient_train._dry_run.drain import Drain, Input
 from resilient_train._dry_run.one_pass import ONE_PASS
 from resilient_train._dry_run.reporter import Reporter
 from resilient_train._errors import ResilientTrainError, TensorFlowMissingError, UsageError
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.queue_runner import guard_runner
 from resilient_train._patching import inputs
 from resilient_train._patching.estimator import ESTIMATOR
@@ -57,7 +57,7 @@ def _read(reporter: Reporter, trainer: str, model_dir: Any, graph: Any, build: C
     refusal = ""
     try:
         with graph.as_default(), SESSIONS.active(None, all_threads=True):
-            InputContext.of_graph(model_dir=reporter.directory)
+            GraphInputs.of_graph(model_dir=reporter.directory)
             source = build()
             with inputs.guarding(None, all_threads=True):
                 Drain(source, reporter).run()
@@ -125,14 +125,14 @@ def _slim_train(reporter: Reporter, original: Original, *args: Any, **kwargs: An
     def build() -> Input:
         graphs.unfinalize(graph)
         for runner in graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS):
-            guard_runner(InputContext.of_graph(), runner)
-        needed = graphs.ops_before(graphs.ops_of(graph, graphs.flat_fetches(given["train_op"])), graphs.is_pull)
-        pulls = sorted(filter(graphs.is_pull, needed), key=lambda op: op.name)
-        if not pulls or any(map(graphs.in_control_flow, pulls)):
+            guard_runner(GraphInputs.of_graph(), runner)
+        needed = graphs.ops_before(graphs.ops_of(graph, graphs.flat_fetches(given["train_op"])), graphs.is_input_op)
+        input_ops = sorted(filter(graphs.is_input_op, needed), key=lambda op: op.name)
+        if not input_ops or any(map(graphs.in_control_flow, input_ops)):
             raise UsageError("The train_op takes its input from no queue or iterator that can be read on its own.")
         init_fn = given.get("init_fn") or (lambda session: None)
         return Input(
-            [tensor for op in pulls for tensor in op.outputs],
+            [tensor for op in input_ops for tensor in op.outputs],
             given.get("number_of_steps"),
             given.get("session_config"),
             start,
@@ -150,7 +150,7 @@ def _refusal(what: str) -> Original:
 def _run(reporter: Reporter, original: Original, session: Any, fetches: Any, *args: Any, **kwargs: Any) -> Any:
     if SESSIONS.scope is not None:  # It is None while the input is read.
         ops = graphs.ops_of(session.graph, graphs.flat_fetches(fetches))
-        if any(map(dry_run.is_update, graphs.ops_before(ops, graphs.is_pull))):
+        if any(map(dry_run.is_update, graphs.ops_before(ops, graphs.is_input_op))):
             reporter.end(_OTHER_LOOP.format("trains in a loop of its own"))
     return original(session, fetches, *args, **kwargs)
 
@@ -158,7 +158,7 @@ def _run(reporter: Reporter, original: Original, session: Any, fetches: Any, *ar
 def _callable(reporter: Reporter, original: Original, session: Any, options: Any) -> Any:
     """As Keras runs a graph."""
     ops = graphs.ops_of(session.graph, [*options.fetch, *options.target])
-    if SESSIONS.scope is not None and any(map(dry_run.is_update, graphs.ops_before(ops, graphs.is_pull))):
+    if SESSIONS.scope is not None and any(map(dry_run.is_update, graphs.ops_before(ops, graphs.is_input_op))):
         reporter.end(_OTHER_LOOP.format("trains in a loop of its own"))
     return original(session, options)
 

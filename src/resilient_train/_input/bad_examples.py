@@ -1,18 +1,20 @@
 """The Python side of a guard: decides what becomes of an example that failed."""
 
 import threading
-from typing import Any, Callable, Generator, List, Optional, Sequence
+from typing import Any, Callable, Dict, Generator, List, Optional, Sequence
 
 import numpy as np
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input.bisection import culprits
-from resilient_train._input.context import Fault, GuardSite, InputContext
+from resilient_train._input.bisection import bad_rows
+from resilient_train._input.context import GraphInputs
+from resilient_train._input.downstream import GuardSite
+from resilient_train._input.faults import Fault
 from resilient_train._input.naming import NamedExample, identify
 from resilient_train._input.provenance import Origin
 from resilient_train._ledger.budget import Streak
-from resilient_train._text import describe_error
+from resilient_train._text import describe_error, listed
 
 
 class EndOfData(Exception):
@@ -27,7 +29,7 @@ class BadExampleHandler:
     level: Of the budget's counts. Whole batches are counted at the next.
     """
 
-    def __init__(self, context: InputContext, site: GuardSite, rerunner: Any, level: int) -> None:
+    def __init__(self, context: GraphInputs, site: GuardSite, rerunner: Any, level: int) -> None:
         self.site, self.rerunner = site, rerunner
         self._context, self._level = context, level
         self._admitted = 0
@@ -39,16 +41,16 @@ class BadExampleHandler:
     def admit(self, count: int, batch_size: Optional[int] = None) -> int:
         """Counts inputs, and returns the serial number of the last."""
         with self._lock:
-            self._context.read(self._level, int(count if batch_size is None else batch_size))
+            self._context.skips.read(self._level, int(count if batch_size is None else batch_size))
             if batch_size is not None:
-                self._context.read(self._level + 1, count)
+                self._context.skips.read(self._level + 1, count)
             self._admitted += int(count)
             return self._admitted - 1
 
     def verdicts(self, serial: int, origins: Sequence[Origin], values: Sequence[Any]) -> Generator[None, None, None]:
         """Yields once for each further try. It ends when the example is skipped, and raises to stop the run."""
         example = identify(origins, self.rerunner.element_of(values), "example {:,} of the input".format(serial + 1))
-        error = yield from self._second_looks(example, values)
+        error = yield from self._reruns(example, values)
         with self._lock:
             in_a_row = self._streak.add(serial)
         self._skip(example, origins, error, self._level, in_a_row=in_a_row)
@@ -62,27 +64,33 @@ class BadExampleHandler:
         keeps: bool,
         try_rows: Optional[Callable[[List[int]], Optional[BaseException]]] = None,
     ) -> Generator[None, None, List[int]]:
-        """The same for work on a batch. Returns the rows that are sound, if it is known which.
+        """The same for work on a batch. Returns the rows that are valid, if it is known which.
 
         Args:
             serial: Numbers the batch.
             size: Its examples.
             origins_of: For a row. None if the batch cannot be run in parts.
             values: As ``error_for`` takes them.
-            keeps: Whether the caller can make use of the sound rows.
+            keeps: Whether the caller can make use of the valid rows.
             try_rows: Runs the work on some rows, where the rerunner's own way would have an effect.
         """
         element = self.rerunner.element_of(values)
         batch = identify([], element, "batch {:,} of the input".format(serial + 1))
-        error = yield from self._second_looks(batch, values)
+        error = yield from self._reruns(batch, values)
 
         def error_with(rows: List[int]) -> Optional[BaseException]:
             if try_rows:
                 return try_rows(rows)
             return self.rerunner.error_for([value[rows] for value in element] + list(values[len(element) :]))
 
-        guilty = culprits(size, lambda rows: error_with(rows) is not None) if origins_of and size > 1 else []
-        for row in guilty or [0] * (size == 1 and origins_of is not None):
+        bad = bad_rows(size, lambda rows: error_with(rows) is not None) if origins_of and size > 1 else []
+        is_lone = size == 1 and origins_of is not None
+        if not (is_lone or (bad and keeps)):
+            names = [identify(origins_of(row), [], "").name for row in bad or range(size)] if origins_of else []
+            name = "{} ({})".format(batch.name, listed(names, 3)) if any(names) else batch.name
+            self._skip(batch._replace(name=name), [], error, self._level + 1, size, self._streak.add(serial))
+            return []
+        for row in bad or [0]:
             assert origins_of
             origins = origins_of(row)
             example = identify(
@@ -91,16 +99,9 @@ class BadExampleHandler:
             with self._lock:
                 in_a_row = self._streak.add(serial) if size == 1 else 1
             self._skip(example, origins, error_with([row] * size), self._level, in_a_row=in_a_row, holds_place=False)
-        if (guilty and keeps) or (size == 1 and origins_of):
-            return [row for row in range(size) if guilty and row not in guilty]
-        with self._lock:
-            in_a_row = self._streak.add(serial)
-        self._skip(batch, [], error, self._level + 1, size, in_a_row)
-        return []
+        return [row for row in range(size) if bad and row not in bad]
 
-    def _second_looks(
-        self, example: NamedExample, values: Sequence[Any]
-    ) -> Generator[None, None, Optional[BaseException]]:
+    def _reruns(self, example: NamedExample, values: Sequence[Any]) -> Generator[None, None, Optional[BaseException]]:
         if self.rerunner.python.take_stop_iteration() and self.rerunner.python.bug is None:
             raise EndOfData()
         error = self._look(example, values)
@@ -109,7 +110,7 @@ class BadExampleHandler:
                 break
             problem = "failed once, and passed on a second look."
             advice = "The storage may be unreliable, or a random draw may not suit this example."
-            self._context.note(
+            self._context.skips.note(
                 Fault("second_look", example.name, problem, example.content, example.details, (), advice)
             )
             yield
@@ -136,13 +137,13 @@ class BadExampleHandler:
         try:
             return self._context.retrier().call(attempt, Phase.EXAMPLE, "preparing " + example.name)
         except ResilientTrainError as error:
-            self._context.stop(error, site=self.site)
+            self._context.errors.stop(error, site=self.site)
         except Exception as error:
             advice = diagnose(Symptom.of(error, Phase.EXAMPLE)).advice
             self._context.ledger.record(
                 "warning", "{}: {}\n{}".format(example.name, describe_error(error), advice), **example.details
             )
-            self._context.stop(error, site=self.site)
+            self._context.errors.stop(error, site=self.site)
 
     def _skip(
         self,
@@ -155,9 +156,12 @@ class BadExampleHandler:
         holds_place: bool = True,
     ) -> None:
         reason = describe_error(error, 600) if error else "it fails in the pipeline each time, but not when run alone"
-        fault = Fault.of_example(example, reason, "function", batch_size)
+        whole: Dict[str, Any] = {"unit": "batch", "examples": batch_size} if batch_size else {}
+        fault = Fault.of_example(example, reason, "function", **whole)
         place = tuple((origin.path, origin.offset, origin.index) for origin in origins)
-        self._context.skip(fault, self.site, level, place, error, holds_place, examples=batch_size, in_a_row=in_a_row)
+        self._context.skips.skip(
+            fault, self.site, level, place, error, holds_place, examples=batch_size, in_a_row=in_a_row
+        )
 
 
 def batch_size_of(element: Sequence[Any]) -> int:

@@ -3,11 +3,11 @@
 from typing import Callable, List, Sequence
 
 #: With more, the fault is taken for the model's or the schema's.
-_MAX_CULPRITS = 16
+_MAX_BAD_ROWS = 16
 
 
-def culprits(count: int, fails: Callable[[List[int]], bool]) -> List[int]:
-    """The rows without which the batch passes, and with any of which it fails. Empty if there are none such.
+def bad_rows(count: int, fails: Callable[[List[int]], bool], suspects: Sequence[int] = ()) -> List[int]:
+    """For a batch that fails: the rows without which it passes, and with any of which it fails. There may be none.
 
     ``fails`` always gets ``count`` rows, some of them several times, since a model may fix the size of its batches.
     """
@@ -15,18 +15,18 @@ def culprits(count: int, fails: Callable[[List[int]], bool]) -> List[int]:
     def fails_with(rows: Sequence[int]) -> bool:
         return fails([rows[place % len(rows)] for place in range(count)])
 
-    every = list(range(count))
-    suspects: List[int] = []
-    pending = [every] if count > 1 else []
-    while pending and len(suspects) <= _MAX_CULPRITS:
-        rows = pending.pop()
-        if fails_with(rows):
-            half = len(rows) // 2
-            pending += [rows[half:], rows[:half]] if half else []
-            suspects += [] if half else rows
-    others = [row for row in every if row not in suspects]
-    if not suspects or len(suspects) > _MAX_CULPRITS or not others or fails_with(others):
-        return []
-    # A sound example can fail among copies of itself, as where a loss needs examples of two classes.
-    guilty = [row for row in suspects if fails_with(sorted(others + [row]))]
-    return [] if guilty != suspects and fails_with([row for row in every if row not in guilty]) else guilty
+    found = [row for row in suspects if fails_with([row])]
+    rest = [row for row in range(count) if row not in found]
+    while not found or (rest and fails_with(rest)):
+        part = rest
+        while len(part) > 1:
+            half = len(part) // 2
+            part = part[:half] if fails_with(part[:half]) else part[half:]
+        if len(found) == _MAX_BAD_ROWS or not fails_with(part):
+            return []
+        found, rest = found + part, [row for row in rest if row not in part]
+    if not rest or len(found) == 1:
+        return found if rest else []
+    # A valid example can fail among copies of itself, as where a loss needs examples of two classes.
+    bad = sorted(row for row in found if fails_with(sorted(rest + [row])))
+    return [] if len(bad) < len(found) and fails_with([row for row in range(count) if row not in bad]) else bad

@@ -7,10 +7,9 @@ import time
 from typing import Any
 
 from resilient_train._files import LOCAL, is_url, join
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.downstream import Downstream
-from resilient_train._input.pipeline import Reading
-from resilient_train._input.provenance import Origin, TagForm
+from resilient_train._input.provenance import Origin, Reading, TagForm
 from resilient_train._input.rows import Rows
 from resilient_train._input.sources import numbered
 from resilient_train._ledger import content_key
@@ -27,7 +26,7 @@ _MAX_SECS_TO_LOCK = 60
 def cached(rewriter: Any, node: Node, below: Downstream) -> Rows:
     """A file holds the user's elements alone, so that stock TensorFlow can read it. Memory holds their tags too."""
     pipeline, in_memory = rewriter.pipeline, node.value("filename") == b""
-    above = below.without_placeholders()._replace(is_counted=False, is_cached=True, on_pass=(), spare_calls=0)
+    above = below.without_gaps()._replace(is_counted=False, is_cached=True, on_pass=(), extra_calls=0)
     rows: Rows = rewriter.rows(node.upstream[0], above)
     keeps_tags = in_memory and rows.form is not None
     source = rows.stream if keeps_tags else rows.plain()
@@ -37,12 +36,12 @@ def cached(rewriter: Any, node: Node, below: Downstream) -> Rows:
     if not (below.is_counted and below.is_named):
         return result
     if below.is_nested or (keeps_tags and rows.form and (rows.is_batched or rows.form.has_parts)):
-        pipeline.cannot_follow("its cache holds batches or parts of examples, or is inside a function")
+        pipeline.learn(why_unknown="its cache holds batches or parts of examples, or is inside a function")
         return result
     site = pipeline.add_site(lambda _, index: Origin(index=index), below)
 
     def open_(path: bytes) -> Reading:
-        source = pipeline.source(site, path)
+        source = pipeline.table.source(site, path)
         if path and source.next_pass is None:
             _claim(pipeline.context, os.fsdecode(path))
         return pipeline.open(source)
@@ -51,10 +50,10 @@ def cached(rewriter: Any, node: Node, below: Downstream) -> Rows:
     form = TagForm(1 + rows.form.width) if keeps_tags and rows.form else TagForm()
     if keeps_tags:
         stream = stream.map_in_place(lambda own, tags, *rest: [tf.concat([[own], tf.reshape(tags, [-1])], 0), *rest])
-    return result._replace(stream=stream, has_placeholders=bool(below.held), form=form)
+    return result._replace(stream=stream, has_gaps=bool(below.held), form=form)
 
 
-def _claim(context: InputContext, path: str) -> None:
+def _claim(context: GraphInputs, path: str) -> None:
     """Notes that this run begins to write the cache, and removes what an earlier launch of it has left half written."""
     directory = context.model_dir
     if not directory or is_url(directory) or is_url(path):

@@ -16,7 +16,7 @@ _REMAINDER_OPS = ("FloorMod", "Equal", "Const", "Identity")
 
 
 def zipped(rewriter: Any, node: Node, below: Downstream) -> Rows:
-    """A tuple is a placeholder if any of its parts is. It has the tags of all of them."""
+    """A tuple is a gap if any of its parts is. It has the tags of all of them."""
     if len(node.upstream) == 1:
         return rewriter.rows(node.upstream[0], below)
     above = rewriter.above(node, below)._replace(layout=None)
@@ -73,7 +73,7 @@ def sharded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     predicate = node.definition("predicate")
     arguments, width = function_defs.arguments_of(predicate), 1 + len(rows.values.types)
     tag, flag = [(function_defs.new_name("unused"), dtype.as_datatype_enum) for dtype in (tf.int64, tf.bool)]
-    # It unpacks each sparse tensor for nothing, and a placeholder holds none.
+    # It unpacks each sparse tensor for nothing, and a gap holds none.
     unused = {each.name for each in predicate.node_def} - function_defs.ancestors(predicate, predicate.ret.values())
     arguments = [tag, *arguments[:width], flag, *arguments[width:]]
     edited = function_defs.add(function_defs.edited(predicate, arguments, without=unused))

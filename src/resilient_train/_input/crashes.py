@@ -12,7 +12,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Set
 import numpy as np
 
 from resilient_train._files import LOCAL, is_url
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.naming import identify
 from resilient_train._ledger import content_key
 from resilient_train._ledger.events import DIRECTORY
@@ -39,7 +39,7 @@ class CrashWatch:
         in_flight: The most examples that the guard has at work. 0 for one that takes batches, and is not watched.
     """
 
-    def __init__(self, context: InputContext, name: str, in_flight: int) -> None:
+    def __init__(self, context: GraphInputs, name: str, in_flight: int) -> None:
         self._context, self._slots = context, itertools.cycle(range(in_flight))
         self._notes = os.environ.get(VARIABLE) if in_flight else None
         self._name = content_key(name.encode(), str(Role.expected()).encode(), context.mode.encode())

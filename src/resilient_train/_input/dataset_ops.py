@@ -1,6 +1,6 @@
 """What each ``tf.data`` op does to identity, position, random state and reading ahead.
 
-An op goes by its kind: its name without "Experimental", "Dataset" and a version. The guards, the pairing check, blame
+An op goes by its kind: its name without "Experimental", "Dataset" and a version. The guards, the pairing check
 and resume all go by these rows, and a test fails when a runtime has an op without one.
 """
 
@@ -31,6 +31,8 @@ class Position(enum.Enum):
 
     ORDER = enum.auto()
     SPLIT = enum.auto()
+    #: A ``take`` of an endless input, which holds nothing out.
+    LIMIT = enum.auto()
     PARTNER = enum.auto()
     #: For an op without a row.
     UNKNOWN = enum.auto()
@@ -39,8 +41,8 @@ class Position(enum.Enum):
 class DatasetOp(NamedTuple):
     identity: Identity
     position: Optional[Position] = None
-    #: Whether a placeholder can stand in for an element. It cannot where the op looks at values, or counts outputs.
-    passes_placeholders: bool = True
+    #: Whether a gap can stand in for an element. It cannot where the op looks at values, or counts outputs.
+    passes_gaps: bool = True
     #: Whether it draws from ``seed`` and ``seed2``.
     is_random: bool = False
     #: Whether it may end before its input does. Then nothing above is read further ahead than stock reads it.
@@ -59,7 +61,7 @@ def _each(kinds: str, row: DatasetOp) -> Dict[str, DatasetOp]:
 
 _KEEPS = DatasetOp(Identity.KEEPS)
 _DRAWS = DatasetOp(Identity.KEEPS, Position.ORDER, is_random=True)
-_FORGETS = DatasetOp(Identity.FORGETS, passes_placeholders=False, may_fail=True)
+_FORGETS = DatasetOp(Identity.FORGETS, passes_gaps=False, may_fail=True)
 
 OPS = {
     **_each(
@@ -85,22 +87,23 @@ OPS = {
     "Take": DatasetOp(Identity.KEEPS, Position.SPLIT, ends_early=True),
     "AssertCardinality": DatasetOp(Identity.KEEPS, Position.SPLIT, may_fail=True),
     "Zip": DatasetOp(Identity.GROUPS, Position.PARTNER, ends_early=True),
-    **_each("Filter ParallelFilter", DatasetOp(Identity.KEEPS, passes_placeholders=False)),
+    **_each("Filter ParallelFilter", DatasetOp(Identity.KEEPS, passes_gaps=False)),
     **_each(
         "Batch PaddedBatch ParallelBatch MapAndBatch GroupByWindow",
-        DatasetOp(Identity.GROUPS, passes_placeholders=False, may_fail=True),
+        DatasetOp(Identity.GROUPS, passes_gaps=False, may_fail=True),
     ),
-    "Unbatch": DatasetOp(Identity.EXPANDS, passes_placeholders=False, may_fail=True),
-    "FlatMap": DatasetOp(Identity.EXPANDS, passes_placeholders=False),
+    "Unbatch": DatasetOp(Identity.EXPANDS, passes_gaps=False, may_fail=True),
+    "FlatMap": DatasetOp(Identity.EXPANDS, passes_gaps=False),
     **_each(
         "Interleave ParallelInterleave LegacyParallelInterleave",
-        DatasetOp(Identity.EXPANDS, Position.ORDER, passes_placeholders=False),
+        DatasetOp(Identity.EXPANDS, Position.ORDER, passes_gaps=False),
     ),
     **_each(
-        "Window Slide SlidingWindow Unique DenseToSparseBatch GroupByReducer FilterByLastComponent ParseExample "
+        "Unique DenseToSparseBatch GroupByReducer FilterByLastComponent ParseExample "
         "PrependFromQueueAndPaddedBatch BigtableLookup NumaMapAndBatch",
         _FORGETS,
     ),
+    **_each("Window Slide SlidingWindow", _FORGETS._replace(position=Position.PARTNER)),
     "Scan": _FORGETS._replace(position=Position.SPLIT),
     "TakeWhile": _FORGETS._replace(ends_early=True),
     **_each(

@@ -1,22 +1,29 @@
 """What lies between a point of a pipeline and its consumer, and so what a missing example would change."""
 
-from typing import Any, Callable, NamedTuple, Optional, Tuple
+from typing import Any, Callable, FrozenSet, NamedTuple, Optional, Tuple
 
 from resilient_train._input.dataset_ops import Position
 
 #: What is decided by position, and where, as in ``(Position.SPLIT, "Dataset.take")``.
 Dependence = Tuple[Position, str]
-#: An example stays in a shuffle's buffer for so many times its size with a chance of one in 10 ** 17.
-WAIT_PER_PLACE = 40
 
 
 class Downstream(NamedTuple):
-    #: What a placeholder keeps as it is, by holding the example's place.
+    #: What a gap keeps as it is, by holding the example's place.
     held: Tuple[Dependence, ...] = ()
     #: What changes all the same.
     moved: Tuple[Dependence, ...] = ()
-    #: The queue that the loop fills itself, and whose examples it waits for by their number.
-    counted_in: str = ""
+    #: From the finished graph: the iterators, queues and readers that the examples come out of, and the queues that
+    #: they have come through. Then the other inputs that they are computed together with.
+    consumers: FrozenSet[str] = frozenset()
+    queues: FrozenSet[str] = frozenset()
+    joined_with: Tuple[str, ...] = ()
+    #: Of the batches at the consumer: 1 for single examples, and 0 if it is not known.
+    batch_size: int = 0
+    #: Whether the elements here are batched further on, and not taken apart before that.
+    is_batched_later: bool = False
+    #: Whether each element here reaches the consumer as it is.
+    is_delivered: bool = False
     #: Whether some elements may never be asked for.
     ends_early: bool = False
     #: Whether the user's own ``ignore_errors`` follows.
@@ -38,11 +45,9 @@ class Downstream(NamedTuple):
     parent: Any = None
     parent_form: Any = None
     #: The calls of a function that may be in flight beyond the user's number, since stock would have as many.
-    spare_calls: int = 0
+    extra_calls: int = 0
     #: The types and shapes that are expected here, for a dataset that does not state its own.
     layout: Any = None
-    #: The examples that may be delivered while one from here waits in a buffer.
-    wait: int = 0
     #: Each is told of a pass over a source: how many there have been, and their length or -1.
     on_pass: Tuple[Callable[[int, int], None], ...] = ()
 
@@ -50,8 +55,8 @@ class Downstream(NamedTuple):
         """Above an op that goes by position."""
         return self._replace(held=self.held + ((position, where),)) if position else self
 
-    def without_placeholders(self) -> "Downstream":
-        """Above an op that a placeholder cannot pass."""
+    def without_gaps(self) -> "Downstream":
+        """Above an op that a gap cannot pass."""
         return self._replace(held=(), moved=self.moved + self.held)
 
     def moves(self, *positions: Position) -> str:
@@ -66,3 +71,23 @@ class Downstream(NamedTuple):
     def needs_same_order(self) -> bool:
         """Whether a resume is only right if the elements come in the order of the first launch."""
         return self.is_cached or any(position is not Position.ORDER for position, _ in self.held + self.moved)
+
+
+class GuardSite:
+    """Where in the input a guard is.
+
+    Args:
+        follow: Finds what lies downstream. It is not called before a first fault.
+        in_order: Whether an error from here reaches the consumer behind the examples that came before it, as in
+            ``tf.data``. Then one that is never reached stops nothing.
+    """
+
+    def __init__(self, follow: Callable[[], Downstream], in_order: bool) -> None:
+        self.in_order = in_order
+        self._follow = follow
+        self._downstream: Optional[Downstream] = None
+
+    @property
+    def downstream(self) -> Downstream:
+        self._downstream = self._downstream or self._follow()
+        return self._downstream

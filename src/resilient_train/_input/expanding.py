@@ -6,7 +6,7 @@ from resilient_train._input import mapping, sources
 from resilient_train._input.dataset_ops import describe_op, row_of
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.map_fn import UserFunction, parallel_calls
-from resilient_train._input.outline import FILE_KINDS, functions_of, leaves_order_free
+from resilient_train._input.pipeline_info import FILE_KINDS, functions_of, leaves_order_free
 from resilient_train._input.provenance import Origin, TagForm
 from resilient_train._input.rows import Rows, tags_for_rows
 from resilient_train._tf import function_defs, tf
@@ -33,13 +33,14 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     kinds = {kind_of(inner.op) for each in functions_of(node) for inner in each.node_def}
     opens_sources = bool(kinds & FILE_KINDS) or ("Generator" in kinds and source.kind == "Tensor")
     if below.is_counted and not opens_sources and any(row_of(kind).is_random for kind in kinds if kind):
-        pipeline.cannot_follow("the parts of an example are shuffled inside its function")
-    within = below._replace(is_nested=True, is_expanded=False, spare_calls=0, layout=node.layout)
+        pipeline.learn(why_unknown="the parts of an example are shuffled inside its function")
+    within = below._replace(is_nested=True, is_expanded=False, extra_calls=0, layout=node.layout)
     if leaves_order_free(node):
-        within = within.without_placeholders()
-    elif pipeline.outline.is_deterministic:
+        within = within.without_gaps()
+    elif pipeline.info.is_deterministic:
         within = within.depending(row_of(node.kind).position, describe_op(node.kind))
-    above = within.without_placeholders()._replace(is_nested=below.is_nested, is_expanded=True, layout=None)
+    above = within.without_gaps()._replace(is_nested=below.is_nested, is_expanded=True, layout=None)
+    above = above._replace(is_batched_later=False)
     above = above._replace(is_counted=False, is_named=False, on_pass=()) if opens_sources else above
     if "TFRecord" in kinds:
         names = [
@@ -48,7 +49,7 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
         is_plain = not any(
             each.kind in (*mapping.MAPS, *mapping.FILTERS, "Shard", "Take", "Skip") for each in source.walk()
         )
-        pipeline.context.expected_files.update(names if is_plain else ())
+        pipeline.context.skips.expected_files.update(names if is_plain else ())
     if function.prefix:
         rows = _with_prefix(rewriter, node, function, above, opens_sources)
     else:
@@ -61,7 +62,7 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
         if opens_sources:
             inner.append(rewriter.rows(tree, within._replace(parent=None)))
         else:
-            parts = within.without_placeholders()._replace(parent=tag, parent_form=rows.form, is_counted=False)
+            parts = within.without_gaps()._replace(parent=tag, parent_form=rows.form, is_counted=False)
             inner.append(
                 _numbered_parts(rewriter, rewriter.rows(tree, parts), rows, tag, sources.count_of(tree), within)
             )
@@ -104,22 +105,23 @@ def _numbered_parts(rewriter: Any, parts: Rows, whole: Rows, tag: Any, count: An
     pipeline, values = rewriter.pipeline, parts.plain()
     if whole.form != TagForm() or not below.is_named or below.parent is not None:
         if below.is_counted and whole.form:
-            pipeline.cannot_follow("its examples are expanded after a zip, a batch or another expansion")
+            pipeline.learn(why_unknown="its examples are expanded after a zip, a batch or another expansion")
         keeps_tag = whole.form and not whole.is_batched
         rows = (
             Rows(Stream.zip([Stream.single([tag]).repeat(), values]), form=whole.form)
             if keeps_tag
             else Rows.untagged(values)
         )
-        return rows.after([parts]).with_placeholders(bool(below.held))
-    site = pipeline.add_site(lambda *_: Origin(), below)
-    stream = sources.numbered(values, lambda *args: pipeline.open_parts(site, *args), [tag, count], bool(below.held))
+        return rows.after([parts]).with_gaps(bool(below.held))
+    pipeline.add_site(lambda *_: Origin(), below)
+    stream = sources.numbered(values, lambda *args: pipeline.progress.open_parts(*args), [tag, count], bool(below.held))
     stream = stream.map_in_place(lambda number, *rest: [tf.stack([tag, number]), *rest])
     return Rows(stream, bool(below.held), _PARTS).after([parts])
 
 
 def unbatched(rewriter: Any, node: Node, below: Downstream) -> Rows:
-    rows: Rows = rewriter.rows(node.upstream[0], rewriter.above(node, below)._replace(is_expanded=True, layout=None))
+    above = rewriter.above(node, below)._replace(is_expanded=True, is_batched_later=False, layout=None)
+    rows: Rows = rewriter.rows(node.upstream[0], above)
     assert node.layout
     layout, inner = node.layout, []
     dense = [index for index, dtype in enumerate(layout.types) if dtype != tf.variant]
@@ -148,7 +150,7 @@ def grouped(rewriter: Any, node: Node, below: Downstream) -> Rows:
     window = function_defs.arguments_of(node.definition("reduce_func"))[1][0]
     if reduce_.prefix and any(window in map(function_defs.node_name, each.input) for each in reduce_.prefix.node_def):
         return rewriter.forgotten(node, below)
-    above = rewriter.above(node, below)._replace(wait=below.wait + (1 << 20), layout=None)
+    above = rewriter.above(node, below)._replace(layout=None)
     rows: Rows = rewriter.rows(node.upstream[0], above)
     key = node.definition("key_func")
     tag = (function_defs.new_name("tag"), tf.int64.as_datatype_enum)
@@ -159,7 +161,7 @@ def grouped(rewriter: Any, node: Node, below: Downstream) -> Rows:
         arguments = [key, variant, *node.inputs["reduce_func_other_arguments"]]
         computed = function_defs.call(reduce_.prefix, arguments) if reduce_.prefix else []
         rewriter.given[id(variant)] = rows._replace(stream=Stream(variant, rows.stream.layout), requeue=None)
-        within = below.without_placeholders()._replace(is_nested=True, layout=node.layout)
+        within = below.without_gaps()._replace(is_nested=True, layout=node.layout)
         inner.append(rewriter.rows(reduce_.bind(arguments, computed), within))
         del rewriter.given[id(variant)]
         return inner[0].stream

@@ -16,11 +16,11 @@ import numpy as np
 
 from resilient_train._errors import DataError
 from resilient_train._input import stored_rows
-from resilient_train._input.context import Fault
 from resilient_train._input.downstream import Downstream
+from resilient_train._input.faults import Fault
 from resilient_train._input.naming import identify
-from resilient_train._input.pipeline import Pipeline, Reading
-from resilient_train._input.provenance import Origin, Source
+from resilient_train._input.pipeline import Pipeline
+from resilient_train._input.provenance import Origin, Reading, Source, TagForm
 from resilient_train._input.sources import numbered
 from resilient_train._ledger.budget import Streak
 from resilient_train._text import describe_error, printable
@@ -78,15 +78,15 @@ class FileSource:
         return self._settings[path][name][0].item() if name in self._names else None
 
     def _close(self, path: bytes) -> None:
-        name, site = os.fsdecode(path), self._pipeline.site_of(self._site)
+        name, site = os.fsdecode(path), self._pipeline.table.sites[self._site].guard
         if path in self._stops:
-            self._context.stop(self._stops.pop(path), site=site)
+            self._context.errors.stop(self._stops.pop(path), site=site)
         if name not in self._unread:
             sizes = [self._setting(name, part + "_bytes") or 0 for part in ("header", "record", "footer")]
             self._unread[name] = unread_part(name, bool(self._setting(name, "compression_type")), *sizes)
         if self._unread[name]:
-            self._context.budget.counted_late.add(0)
-            self._context.skip(unread_fault(name, self._unread[name]), site, 0, None, holds_place=False)
+            self._context.skips.budget.counted_late.add(0)
+            self._context.skips.skip(unread_fault(name, self._unread[name]), site, 0, None, holds_place=False)
 
     def _locate(self, source: Source, index: int) -> Origin:
         path, size = source.name, self._setting(source.name, "record_bytes")
@@ -134,7 +134,7 @@ class FileSource:
     def _on_bad_row(self, path: bytes, index: int, has_ended: int) -> Any:
         if has_ended:
             return np.False_
-        source = self._pipeline.source(self._site, path)
+        source = self._pipeline.table.source(self._site, path)
         origin, settings = self._locate(source, int(index)), self._settings[source.name]
         error = origin.content is not None and self._error_of_row(origin.content, settings)
         try:
@@ -142,9 +142,12 @@ class FileSource:
                 message = "Row {:,} of {} cannot be read.".format(index + 1, printable(source.name))
                 raise self._error_in(source.name, settings) or DataError(message)
             fault = Fault.of_example(identify([origin], [], ""), describe_error(error, 600), "source")
-            self._context.budget.counted_late.add(0)
+            self._context.skips.budget.counted_late.add(0)
             in_a_row = self._streak.add(source.first_tag(source.next_pass or 0) + int(index))
-            self._context.skip(fault, self._pipeline.site_of(self._site), 0, None, error, in_a_row=in_a_row)
+            self._context.skips.skip(
+                fault, self._pipeline.table.sites[self._site].guard, 0, None, error, in_a_row=in_a_row
+            )
+            self._pipeline.drop(TagForm(), source.first_tag((source.next_pass or 1) - 1) + int(index))
         except Exception as stop:
             self._stops[path] = stop
             return np.False_

@@ -11,6 +11,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
 
+from resilient_train._errors import DataError
 from resilient_train._input.bad_examples import BadExampleHandler, EndOfData
 from resilient_train._input.crashes import CrashWatch
 from resilient_train._input.downstream import Downstream
@@ -25,7 +26,7 @@ from resilient_train._tf.functions import Layout, after, as_results, py_call
 from resilient_train._tf.streams import HAS_FAST_PATHS, INDEX, Stage, Stream, blanks, claimed, int64
 
 #: What a staged row is.
-_PLACEHOLDER, _EXAMPLE, _END, _MISSING = range(4)
+_GAP, _EXAMPLE, _END, _MISSING = range(4)
 _SERIAL_BITS = 40
 _MAX_ITERATORS = 1 << 16
 
@@ -42,8 +43,8 @@ class Guard:
         self._pipeline, self._rows, self._functions, self._below = pipeline, rows, functions, below
         self._context = pipeline.context
         self.level = rows.level + 2
-        pipeline.guards += 1
-        name = "{} {}".format(pipeline.outline.fingerprint, pipeline.guards)
+        pipeline.learn(guards=pipeline.info.guards + 1)
+        name = "{} {}".format(pipeline.info.fingerprint, pipeline.info.guards)
         in_flight = 8 + 5 * sum(function.parallel for function in functions)
         self._crashes = CrashWatch(self._context, name, in_flight * (not rows.is_batched))
         self._rerunner = ExampleRerunner(functions, rows.values, self._crashes.error_for)
@@ -60,10 +61,10 @@ class Guard:
         leaves_rows_staged = below.ends_early and any(function.parallel for function in functions)
         return HAS_FAST_PATHS and not (is_blind or leaves_rows_staged or below.parent is not None)
 
-    def in_one_stream(self, stage: Stage, spare_calls: int) -> Stream:
-        """``stage`` is for ``staged_layout``. ``spare_calls`` may be in flight where the user would not notice."""
-        self._context.budget.counted_late.add(self.level)
-        rows, holds = self._rows, self._rows.has_placeholders
+    def in_one_stream(self, stage: Stage, extra_calls: int) -> Stream:
+        """``stage`` is for ``staged_layout``. ``extra_calls`` may be in flight where the user would not notice."""
+        self._context.skips.budget.counted_late.add(self.level)
+        rows, holds = self._rows, self._rows.has_gaps
         tag_and_values = rows.tag.then(rows.values)
 
         def marked(kind: int) -> List[Any]:
@@ -89,9 +90,7 @@ class Guard:
             def substitute(serial: Any) -> Stream:
                 with tf.control_dependencies([stage.put(first + serial, marked(_MISSING))]):
                     *row, kind = stage.take(first + serial)
-                outcome = self.or_placeholder(
-                    self._rescue(first + serial, kind, row, tf.not_equal(kind, _PLACEHOLDER)), row[0]
-                )
+                outcome = self.or_gap(self._rescue(first + serial, kind, row, tf.not_equal(kind, _GAP)), row[0])
                 return outcome.map(lambda *row: settled(first, [*row[: None if holds else -1], row[-1] | holds]))
 
             if holds:
@@ -103,11 +102,11 @@ class Guard:
             ).map_in_place(put)
             stream = self._watched(stream, 2)
             for function in self._functions:
-                has_spare = function.parallel > 1 and spare_calls > function.parallel
-                if has_spare and function.has_python:
+                has_extra = function.parallel > 1 and extra_calls > function.parallel
+                if has_extra and function.has_python:
                     limited = function.with_python_limited()
-                    function, has_spare = limited or function, limited is not None
-                calls = max(function.parallel, min(4 * function.parallel, spare_calls) * has_spare)
+                    function, has_extra = limited or function, limited is not None
+                calls = max(function.parallel, min(4 * function.parallel, extra_calls) * has_extra)
                 stream = function.on(stream, 2, calls)
             return stream.with_substitutes(passed, substitute).then(Stream.later(lambda: self._closing(first, holds)))
 
@@ -118,7 +117,7 @@ class Guard:
         return rows.tag.then(rows.values).then(INDEX)
 
     def one_by_one(self) -> Stream:
-        rows, holds = self._rows, self._rows.has_placeholders
+        rows, holds = self._rows, self._rows.has_gaps
 
         def admitted(*row: Any) -> List[Any]:
             size = tf.shape(row[0], out_type=tf.int64)[0] if rows.is_batched else int64(-1)
@@ -129,27 +128,27 @@ class Guard:
         def settled(result: Stream, serial: Any, row: Sequence[Any]) -> Stream:
             inputs, is_example = row[: -1 if holds else None], row[-1] if holds else True
             result = result.then(self._rescue(serial, int64(_EXAMPLE), inputs, is_example, alone=True)).take(1)
-            return self.or_placeholder(result, row[0]) if holds else result
+            return self.or_gap(result, row[0]) if holds else result
 
         def attempt(row: Sequence[Any]) -> Stream:
             return self._attempt(row[:-1]).only_if(row[-1]) if holds else self._attempt(row)
 
         def beside_input(serial: Any, *row: Any) -> Stream:
-            return Stream.zip([Stream.single([serial, *row]), self.or_placeholder(attempt(row), row[0])])
+            return Stream.zip([Stream.single([serial, *row]), self.or_gap(attempt(row), row[0])])
 
         def settled_later(serial: Any, *both: Any) -> Stream:
             return settled(Stream.single(both[width:-1]).only_if(both[-1]), serial, both[:width])
 
         calls = calls_together(self._functions)
         # A slow example holds up those behind it. Spare places hide that, but the user's Python would see the calls.
-        has_spare = calls > 1 and not (self._below.ends_early or any(f.has_python for f in self._functions))
+        has_extra = calls > 1 and not (self._below.ends_early or any(f.has_python for f in self._functions))
         inputs = rows.stream
         if any(function.ends_on_stop for function in self._functions):
             inputs = inputs.then_call(lambda: setattr(self, "_has_ended", False))
         inputs = inputs.map(admitted)
         if calls and self._below.ends_early:  # A fault is not looked into before its example is asked for.
             return self._after_trials(inputs.flat_map(beside_input, calls).flat_map(settled_later))
-        results = inputs.flat_map(lambda serial, *row: settled(attempt(row), serial, row), calls * (1 + has_spare))
+        results = inputs.flat_map(lambda serial, *row: settled(attempt(row), serial, row), calls * (1 + has_extra))
         return self._after_trials(results.prefetch(1) if calls else results)
 
     def _watched(self, stream: Stream, carried: int) -> Stream:
@@ -191,11 +190,11 @@ class Guard:
         return Stream.later(tries, is_wanted)._replace(layout=self._results)
 
     @staticmethod
-    def or_placeholder(result: Stream, tag: Any) -> Stream:
-        """One row that ends in true, or else a placeholder."""
-        placeholder = [claimed(tag, result.layout.shapes[0]), *blanks(result.layout.part(1)), tf.constant(False)]
+    def or_gap(result: Stream, tag: Any) -> Stream:
+        """One row that ends in true, or else a gap."""
+        gap = [claimed(tag, result.layout.shapes[0]), *blanks(result.layout.part(1)), tf.constant(False)]
         found = Stream.zip([result, Stream.single([tf.constant(True)])])
-        return found.then(Stream.single(placeholder)).take(1)
+        return found.then(Stream.single(gap)).take(1)
 
     def _closing(self, first: Any, holds: bool) -> Stream:
         """Nothing, or the error that has ended the stream."""
@@ -205,7 +204,7 @@ class Guard:
         return Stream.calling(self._unexplained, self._rerunner.captures.exported, layout).only_if(is_unexplained)
 
     def _open(self) -> Any:
-        self._context.check()
+        self._context.errors.check()
         number = self._counted.add(0)
         return np.int64(number % (1 << 62 - _SERIAL_BITS) << _SERIAL_BITS)
 
@@ -219,7 +218,7 @@ class Guard:
                 raise EndOfData()
             if kind == _MISSING:
                 errors = (explain() for explain in self._rows.explainers)
-                raise next(filter(None, errors), None) or self._context.last_stop or EndOfData(_MISSING)
+                raise next(filter(None, errors), None) or self._context.errors.last_stop or EndOfData(_MISSING)
             yield from self._verdicts(serial, tag, values)
         except Exception as error:
             self._outcomes[number] = error
@@ -228,19 +227,19 @@ class Guard:
         self._counted.pop(first >> _SERIAL_BITS, None)
         outcome = self._outcomes.pop(first >> _SERIAL_BITS, None)
         if outcome is not None and not isinstance(outcome, EndOfData):
-            self._context.stop(outcome, site=self._handler.site)
+            self._context.errors.stop(outcome, site=self._handler.site)
         return np.int64(outcome is None or bool(outcome.args))
 
     def _unexplained(self, *_: Any) -> None:
         message = "An op of the input has failed, and not again when it was run alone."
-        self._context.stop(tf.errors.AbortedError(None, None, message), site=self._handler.site)
+        self._context.errors.stop(tf.errors.AbortedError(None, None, message), site=self._handler.site)
 
     def _admit(self, batch_size: int) -> Any:
         """It stops once after a ``py_func`` has: only a map takes ``StopIteration`` for the end."""
         if self._has_ended:
             self._has_ended = False
             raise StopIteration
-        if self._below.errors_ignored and self._context.failure:
+        if self._below.errors_ignored and self._context.errors.failure:
             raise StopIteration
         return np.int64(self._handler.admit(1, None if batch_size < 0 else batch_size))
 
@@ -254,28 +253,35 @@ class Guard:
         """Yields the rows to try."""
         row, form = [tag, *self._rerunner.element_of(values)], self._rows.form
         if not (form and form.is_batched):
-            for _ in self._handler.verdicts(serial, self._pipeline.origins(form, tag), values):
+            for _ in self._handler.verdicts(serial, self._pipeline.table.origins(form, tag), values):
                 yield as_results(row)
+            self._drop(tag)
             return
         can_split = form.is_aligned and all(np.shape(value)[:1] == (len(tag),) for value in row)
-        origins_of = (lambda index: self._pipeline.origins(form, tag[index])) if can_split else None
+        origins_of = (lambda index: self._pipeline.table.origins(form, tag[index])) if can_split else None
         requeue, can_shorten = self._rows.requeue, _has_free_length(self._rows.values)
-        shortens = can_shorten and not (requeue and self._pipeline.outline.is_endless)
+        shortens = can_shorten and not (requeue and self._pipeline.info.is_endless)
         verdicts = self._handler.batch_verdicts(serial, len(tag), origins_of, values, shortens or requeue is not None)
         while True:
             try:
                 next(verdicts)
             except StopIteration as end:
-                sound = [value[end.value] for value in row] if end.value else None
+                valid = [value[end.value] for value in row] if end.value else None
+                self._drop(np.delete(tag, end.value, 0))
                 break
             yield as_results(row)
-        if sound and shortens:
-            yield sound
-            self._context.ledger.warn_once(
-                "A function of the input cannot take a batch that lacks a bad example, so that batch is lost."
+        if valid and shortens:
+            yield valid
+            raise DataError(
+                "A function of the input cannot take the batch that is left when a bad example is skipped. Batch with "
+                "drop_remainder=True, or have the function take single examples."
             )
-        elif sound and requeue:
-            requeue(sound)
+        elif valid and requeue:
+            requeue(valid)
+
+    def _drop(self, tags: Any) -> None:
+        if self._below.is_counted:
+            self._pipeline.drop(self._rows.form, tags)
 
 
 def _results(functions: Sequence[UserFunction], inputs: Layout) -> Layout:

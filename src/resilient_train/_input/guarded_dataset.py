@@ -2,35 +2,35 @@
 
 from typing import Any, Callable, List
 
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.dataset_ops import row_of
 from resilient_train._input.downstream import Downstream
-from resilient_train._input.outline import FILE_KINDS, Outline
 from resilient_train._input.pipeline import Pipeline
+from resilient_train._input.pipeline_info import FILE_KINDS, PipelineInfo
 from resilient_train._input.rows import Rows
 from resilient_train._input.transforms import Rewriter
 from resilient_train._text import describe_error
-from resilient_train._tf import datasets, function_defs, tf
+from resilient_train._tf import datasets, tf
 from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.functions import after, py_call
 from resilient_train._tf.shuffle_fusion import stock_variant
-from resilient_train._tf.streams import INDEX, Stage, Stream, trace_stream
+from resilient_train._tf.streams import INDEX, Stream, trace_stream
 
 
-def guarded(context: InputContext, stock: Any, consumer: Any = None) -> Any:
+def guarded(context: GraphInputs, stock: Any, consumer: Any = None) -> Any:
     """For a dataset of which an iterator is about to be made, or that ``consumer`` is about to read."""
     optimisations, layout = datasets.optimisations_of(stock, consumer), datasets.flat_layout(stock)
 
     def rewrite(root: Node) -> Stream:
-        outline = Outline.of(root)
-        if not (context.managed or outline.has_functions or outline.kinds & FILE_KINDS):
+        info = PipelineInfo.of(root)
+        if not (context.managed or info.has_functions or info.kinds & FILE_KINDS):
             return Stream(stock_variant(root, optimisations), layout)
-        pipeline = Pipeline(context, outline)
-        pipeline.feature_names = datasets.tensor_names(stock)
+        pipeline = Pipeline(context, info)
+        pipeline.learn(feature_names=datasets.tensor_names(stock))
         rewriter = Rewriter(pipeline, optimisations, guards_all=True)
 
         def whole() -> Stream:
-            rows = rewriter.rows(root, Downstream(layout=layout))
+            rows = rewriter.rows(root, Downstream(layout=layout, is_delivered=True))
             last = next(node for node in root.walk() if not row_of(node.kind).is_annotation)
             adds_prefetch = optimisations.prefetches_at_end and last.kind != "Prefetch"
             return _delivered(pipeline, rows._replace(stream=rows.stream.prefetch(2)) if adds_prefetch else rows)
@@ -41,25 +41,25 @@ def guarded(context: InputContext, stock: Any, consumer: Any = None) -> Any:
         body = trace_stream(lambda _: whole(), INDEX)
         stream = Stream.range(0, 1).map(begin).expand(body)
         context.pipelines.append(pipeline)
-        return stream.then_call(context.end_of_input).as_layout(layout, pipeline.marker)
+        return stream.then_call(context.skips.end_of_input).as_layout(layout, pipeline.marker)
 
     dataset = _rewritten(context, stock, rewrite, is_final=True)
     return dataset if dataset is stock else datasets.as_own(dataset)
 
 
-def with_guard(context: InputContext, stock: Any) -> Any:
+def with_guard(context: GraphInputs, stock: Any) -> Any:
     """Only the last op of ``stock`` gets a guard. Those above it keep theirs, and more ops may follow."""
 
     def rewrite(root: Node) -> Stream:
         root = root._replace(is_chosen=True)
-        pipeline = Pipeline(context, Outline.of(root))
+        pipeline = Pipeline(context, PipelineInfo.of(root))
         rows = Rewriter(pipeline, datasets.Optimisations(), guards_all=False).rows(root, Downstream(ends_early=True))
         return rows.plain().as_layout(datasets.flat_layout(stock), pipeline.marker)
 
     return _rewritten(context, stock, rewrite, is_final=False)
 
 
-def _rewritten(context: InputContext, stock: Any, rewrite: Callable[[Node], Stream], is_final: bool) -> Any:
+def _rewritten(context: GraphInputs, stock: Any, rewrite: Callable[[Node], Stream], is_final: bool) -> Any:
     def variant(tensor: Any) -> Any:
         try:
             return rewrite(Node.of(tensor)).variant
@@ -74,14 +74,6 @@ def _rewritten(context: InputContext, stock: Any, rewrite: Callable[[Node], Stre
 
 
 def _delivered(pipeline: Pipeline, rows: Rows) -> Stream:
-    """The user's elements. The pipeline is told of each, and the last one is kept in case its step fails."""
-    pipeline.form = rows.form
-    if rows.form is None:
-        pipeline.cannot_follow("its examples have no identity")
-    stage = pipeline.last_delivery = Stage(function_defs.new_name("delivery"), rows.stream.layout)
-
-    def deliver(*row: Any) -> List[Any]:
-        kept = [] if rows.has_datasets else [stage.replace(row)]
-        return after([*py_call(pipeline.deliver, row[:1], INDEX), *kept], row[1:])
-
-    return rows.stream.map_in_place(deliver)
+    """The user's elements. The pipeline is told of each."""
+    pipeline.learn(form=rows.form, why_unknown="" if rows.form else "the examples have no identity")
+    return rows.stream.map_in_place(lambda *row: after(py_call(pipeline.deliver, row[:1], INDEX), row[1:]))

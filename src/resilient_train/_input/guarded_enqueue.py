@@ -16,10 +16,8 @@ import numpy as np
 from resilient_train._diagnosis import Phase
 from resilient_train._input import pairing
 from resilient_train._input.bad_examples import BadExampleHandler, EndOfData, batch_size_of
-from resilient_train._input.context import GuardSite, InputContext
-from resilient_train._input.counted_queues import CountedQueues
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.crashes import CrashWatch
-from resilient_train._input.downstream import Downstream
 from resilient_train._input.halves import Halves
 from resilient_train._input.provenance import Origin
 from resilient_train._input.queue_reader import direct_read, name_cut_files
@@ -54,7 +52,7 @@ class _Work:
     """The second half of the op, in the form in which the handler takes a retry."""
 
     def __init__(
-        self, context: InputContext, op: Any, sources: List[Any], length: int, ops: List[Any], crashes: CrashWatch
+        self, context: GraphInputs, op: Any, sources: List[Any], length: int, ops: List[Any], crashes: CrashWatch
     ) -> None:
         """The first ``length`` of ``sources`` are the example. Its tags and random numbers may follow."""
         self._context, self._length = context, length
@@ -114,23 +112,23 @@ class _Work:
     def _as_key(self, value: Any) -> Optional[Tuple[bytes, int]]:
         """The file and the offset in a record reader's key, which may have come through other queues."""
         path, _, offset = value.rpartition(b":") if isinstance(value, bytes) else (b"", b"", b"")
-        is_key = offset.isdigit() and os.fsdecode(path) in self._context.budget.files
+        is_key = offset.isdigit() and os.fsdecode(path) in self._context.skips.budget.files
         return (path, int(offset)) if is_key else None
 
 
 class GuardedEnqueue:
     """One enqueue op, for all its threads and sessions."""
 
-    def __init__(self, context: InputContext, op: Any, halves: Halves) -> None:
-        tagging, pulls = attached(op, Tagging), halves.pulls
+    def __init__(self, context: GraphInputs, op: Any, halves: Halves) -> None:
+        tagging, input_ops = attached(op, Tagging), halves.input_ops
         self._context, self._op, self._source = context, op, tagging and tagging.source
         self._draws = halves.shared_draws()
-        self._direct = {pull: read for pull in pulls for read in [direct_read(context, pull)] if read}
-        self._pulls = [pull for pull in pulls if pull not in self._direct]
-        taken = [tensor for pull in self._pulls + list(self._direct) for tensor in pull.outputs]
+        self._direct = {input_op: read for input_op in input_ops for read in [direct_read(context, input_op)] if read}
+        self._input_ops = [input_op for input_op in input_ops if input_op not in self._direct]
+        taken = [tensor for input_op in self._input_ops + list(self._direct) for tensor in input_op.outputs]
         self._length = len(taken)
-        own = [pull for pull in pulls if pull in self._direct or graphs.OWN_PULL in pull.name]
-        self._is_batched = any(map(takes_many, pulls)) or any(pull.outputs[0].shape.ndims for pull in own)
+        own = [input_op for input_op in input_ops if input_op in self._direct or graphs.OWN_READ in input_op.name]
+        self._is_batched = any(map(takes_many, input_ops)) or any(input_op.outputs[0].shape.ndims for input_op in own)
 
         crashes = CrashWatch(context, op.name.partition(OWN)[0], _MAX_THREADS * (not self._is_batched))
         sources = taken + ([tagging.tags] if tagging else []) + self._draws
@@ -138,24 +136,21 @@ class GuardedEnqueue:
         self._takes_any_length = not any(tensor.shape[:1].is_fully_defined() for tensor in taken)
         self._rows_can_wait = all(tensor.shape[1:].is_fully_defined() for tensor in taken if tensor.shape.ndims != 0)
 
-        def follow() -> Downstream:
-            return pairing.follow(op.graph, "", op.name)._replace(counted_in=CountedQueues.before(op))
-
-        site = GuardSite(context, follow, in_order=False)
+        site = context.new_site(lambda: pairing.follow(op.graph, "", op.name), in_order=False)
         self._handler = BadExampleHandler(context, site, self._work, next(_levels))
 
     @classmethod
-    def of(cls, context: InputContext, op: Any) -> Optional["GuardedEnqueue"]:
+    def of(cls, context: GraphInputs, op: Any) -> Optional["GuardedEnqueue"]:
         """None for an op that has no example to fail on, or cannot be cut in two."""
         tagging = attached(op, Tagging)
         halves = tagging.halves if tagging else Halves.of(op)
-        for pull in halves.pulls:
-            name_cut_files(context, pull)
+        for input_op in halves.input_ops:
+            name_cut_files(context, input_op)
         is_read_here = any(
-            direct_read(context, pull) or (tagging and not pull.type.startswith("QueueDequeue"))
-            for pull in halves.pulls
+            direct_read(context, input_op) or (tagging and not input_op.type.startswith("QueueDequeue"))
+            for input_op in halves.input_ops
         )
-        if not (halves.pulls and (halves.has_work or is_read_here)):
+        if not (halves.input_ops and (halves.has_work or is_read_here)):
             return None
         why = halves.why_not_cut()
         if not why:
@@ -175,7 +170,7 @@ class GuardedEnqueue:
                 self._work.thread.waiting = []
             values = self._after_waiting(takes)
             try:
-                self._context.check()
+                self._context.errors.check()
                 serial = self._handler.admit(1, batch_size_of(values[: self._length]) if self._is_batched else None)
                 if self._work.error_for(values) is not None:
                     self._deal_with(serial, values)
@@ -190,13 +185,13 @@ class GuardedEnqueue:
         draw = [session.make_callable(self._draws)] if self._draws else []
         if self._source:
             return [functools.partial(self._take, self._source.in_session(session)), *draw]
-        tensors = [tensor for pull in self._pulls for tensor in pull.outputs]
+        tensors = [tensor for input_op in self._input_ops for tensor in input_op.outputs]
         takes: List[Any] = [functools.partial(self._take, session.make_callable(tensors))] if tensors else []
         reads = [direct.in_session(session) for direct in self._direct.values()]
         return takes + [functools.partial(lambda read: read()[:2], read) for read in reads] + draw
 
     def _after_waiting(self, takes: List[Callable[[], List[Any]]]) -> List[Any]:
-        """The sound rows of a batch that has failed come first in the next."""
+        """The valid rows of a batch that has failed come first in the next."""
         thread = self._work.thread
         waiting, thread.waiting = thread.waiting, []
         try:
@@ -216,8 +211,8 @@ class GuardedEnqueue:
         try:
             return take()
         except tf.errors.OpError as error:
-            self._context.check()
-            if len(self._pulls) != 1 or not self._pulls[0].type.startswith("ReaderRead"):
+            self._context.errors.check()
+            if len(self._input_ops) != 1 or not self._input_ops[0].type.startswith("ReaderRead"):
                 raise
             again = failing_first(error, take)  # A stock reader stays at its place, so a passing fault costs nothing.
         return self._context.retrier().call(again, Phase.READ)
@@ -229,10 +224,12 @@ class GuardedEnqueue:
         is_telling = any(origin.path or origin.texts for origin in origins)
         verdicts = self._handler.verdicts(serial, origins if is_telling else [self._work.origin_of(values)], values)
         with contextlib.closing(verdicts):
-            next(verdicts, None)  # A retry that passes has enqueued the example.
+            is_skipped = next(verdicts, True)  # A retry that passes has enqueued the example.
+        if is_skipped and self._source:
+            self._source.pipeline.drop(self._source.form, values[self._length])
 
     def _deal_with_batch(self, serial: int, values: List[Any]) -> None:
-        """Its sound rows are enqueued at once if the queue takes any number of them, and otherwise with the next."""
+        """Its valid rows are enqueued at once if the queue takes any number of them, and otherwise with the next."""
         count, size = self._length + bool(self._source), batch_size_of(values[: self._length])
         is_plain = self._op.type.startswith("QueueEnqueue") and all(np.shape(v)[:1] == (size,) for v in values[:count])
 
@@ -252,13 +249,15 @@ class GuardedEnqueue:
             next(verdicts)
             verdicts.close()
         except StopIteration as end:
-            sound = [value[end.value] for value in values[:count]] + values[count:] if end.value else []
+            valid = [value[end.value] for value in values[:count]] + values[count:] if end.value else []
             thread = self._work.thread
-            if sound and not is_at_once:
-                rows = [np.concatenate(pair) for pair in zip(sound[:count], thread.waiting)] or sound[:count]
+            if self._source:
+                self._source.pipeline.drop(self._source.form, np.delete(values[self._length], end.value, 0))
+            if valid and not is_at_once:
+                rows = [np.concatenate(pair) for pair in zip(valid[:count], thread.waiting)] or valid[:count]
                 thread.waiting = rows + values[count:]
-            elif sound and self._work.error_for(sound) is not None:
-                self._deal_with_batch(serial, sound)
+            elif valid and self._work.error_for(valid) is not None:
+                self._deal_with_batch(serial, valid)
 
     def _origins(self, tags: Any) -> List[Origin]:
-        return self._source.pipeline.origins(self._source.form, tags) if self._source else []
+        return self._source.pipeline.table.origins(self._source.form, tags) if self._source else []

@@ -1,7 +1,7 @@
 """A queue runner's op, cut in two: all that takes from a reader, a queue or an iterator, and the user's work."""
 
 import collections
-from typing import Any, List, NamedTuple, Set
+from typing import Any, List, NamedTuple
 
 from resilient_train._tf import graphs
 from resilient_train._tf.dataset_graph import seeds_of
@@ -12,15 +12,16 @@ _WRITES = ("Assign", "Apply", "Scatter", "Accumulator")
 
 
 class Halves(NamedTuple):
-    pulls: List[Any]
+    input_ops: List[Any]
     #: The runner's op comes first.
     ops: List[Any]
 
     @classmethod
     def of(cls, op: Any) -> "Halves":
-        found = graphs.ops_before([op], graphs.is_pull)
+        found = graphs.ops_before([op], graphs.is_input_op)
         return cls(
-            [each for each in found if graphs.is_pull(each)], [each for each in found if not graphs.is_pull(each)]
+            [each for each in found if graphs.is_input_op(each)],
+            [each for each in found if not graphs.is_input_op(each)],
         )
 
     @property
@@ -28,23 +29,21 @@ class Halves(NamedTuple):
         return not all(op.type.startswith(_PLUMBING) for op in self.ops)
 
     def on_examples(self) -> List[Any]:
-        """The ops through which values pass on their way from the pulls to the enqueue."""
-        reached = graphs.ops_after(self.ops, self.pulls).difference(self.pulls)
-        found: Set[Any] = set()
-        pending = self.ops[:1]
-        while pending:
-            fresh = reached.intersection(tensor.op for tensor in pending.pop().inputs) - found
-            found |= fresh
-            pending.extend(fresh)
-        return list(found)
+        """The ops through which values pass on their way from the input ops to the enqueue."""
+        ops = set(self.ops)
+        later = graphs.reached(
+            self.input_ops, lambda op: (use for t in op.outputs for use in t.consumers() if use in ops)
+        )
+        earlier = graphs.reached(self.ops[:1], lambda op: (tensor.op for tensor in op.inputs if tensor.op in ops))
+        return list((later & earlier).difference(self.ops[:1]))
 
     def why_not_cut(self) -> str:
         """Empty if the halves can run apart."""
         if any(word in op.type for op in self.ops for word in _WRITES if not op.type.startswith("TensorArray")):
             return "changes variables"
-        can_feed = all(fits_py_func(tensor) for pull in self.pulls for tensor in pull.outputs)
-        is_awaited = any(graphs.is_pull(before) for op in self.ops for before in op.control_inputs)
-        if is_awaited or not can_feed or any(map(graphs.in_control_flow, self.pulls)):
+        can_feed = all(fits_py_func(tensor) for input_op in self.input_ops for tensor in input_op.outputs)
+        is_awaited = any(graphs.is_input_op(before) for op in self.ops for before in op.control_inputs)
+        if is_awaited or not can_feed or any(map(graphs.in_control_flow, self.input_ops)):
             return "reads under a condition or in a loop, or reads values that cannot be fed"
         return ""
 
@@ -56,5 +55,5 @@ class Halves(NamedTuple):
             op.outputs[0]
             for op in twins
             if op.graph.is_feedable(op.outputs[0])
-            and not (graphs.in_control_flow(op) or any(map(graphs.is_pull, graphs.ops_before([op]))))
+            and not (graphs.in_control_flow(op) or any(map(graphs.is_input_op, graphs.ops_before([op]))))
         ]

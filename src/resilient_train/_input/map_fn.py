@@ -9,7 +9,7 @@ from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import constant_value, outermost_graph
 from resilient_train._tf.dataset_graph import kind_of, seeds_of
 from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout, with_py_funcs_wrapped
-from resilient_train._tf.graphs import PULLS
+from resilient_train._tf.graphs import INPUT_OPS
 from resilient_train._tf.streams import HAS_FAST_PATHS, Stream
 
 _MAX_PARALLEL_CALLS = 64
@@ -59,9 +59,9 @@ class UserFunction(NamedTuple):
         return not self.ops.isdisjoint(PY_FUNC_OPS)
 
     @property
-    def pulls_data(self) -> bool:
+    def takes_data(self) -> bool:
         """Whether it takes data from elsewhere than its arguments. Running it twice would lose some."""
-        return any(op.startswith(PULLS) for op in self.ops)
+        return any(op.startswith(INPUT_OPS) for op in self.ops)
 
     @property
     def order_matters(self) -> bool:

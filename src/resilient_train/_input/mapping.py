@@ -3,6 +3,8 @@
 import threading
 from typing import Any, Sequence
 
+import numpy as np
+
 from resilient_train._errors import NoDataError
 from resilient_train._input import combining
 from resilient_train._input.dataset_ops import Position
@@ -14,7 +16,7 @@ from resilient_train._policy import core_count
 from resilient_train._tf import function_defs, tf
 from resilient_train._tf.captures import Captures
 from resilient_train._tf.dataset_graph import Node, seeds_of
-from resilient_train._tf.functions import Layout
+from resilient_train._tf.functions import Layout, after, py_call
 from resilient_train._tf.shape_inference import result_shapes
 from resilient_train._tf.streams import INDEX, Stage, Stream
 
@@ -32,8 +34,8 @@ def mapped(rewriter: Any, node: Node, below: Downstream) -> Rows:
         return combining.sharded(rewriter, node, below)
     is_filter, has_kept = node.kind in FILTERS, threading.Event()
     if is_filter:
-        below = below.without_placeholders()._replace(spare_calls=0)
-        if rewriter.pipeline.outline.is_endless:
+        below = below.without_gaps()._replace(extra_calls=0)
+        if rewriter.pipeline.info.is_endless:
             below = below._replace(
                 on_pass=(*below.on_pass, lambda *facts: _stop_if_starved(rewriter, has_kept, *facts))
             )
@@ -42,14 +44,25 @@ def mapped(rewriter: Any, node: Node, below: Downstream) -> Rows:
     while is_guarded and source.kind in MAPS and rewriter.is_guarded(source, below):
         longer = [_function_of(rewriter, source, below), *functions]
         keeps_calls = calls_together(longer) or not any(function.parallel for function in longer)
-        if not keeps_calls or any(_obstacle(each) or each.makes_datasets or _apart(rewriter, each) for each in longer):
+        if not keeps_calls or any(
+            _why_unguarded(each) or each.makes_datasets or _apart(rewriter, each) for each in longer
+        ):
             break
         functions, source = longer, source.upstream[0]
     rows = applied(rewriter, source, functions, below, is_guarded)
     if not is_filter:
         return rows
-    stream = rows.stream.where_last()
-    if below.on_pass and rewriter.pipeline.outline.is_endless:
+    pipeline, stream = rewriter.pipeline, rows.stream
+
+    def note(tags: Any, is_kept: bool) -> Any:
+        if not is_kept:
+            pipeline.drop(rows.form, tags)
+        return np.int64(0)
+
+    if below.is_counted and not pipeline.info.keeps_passes_apart:  # Or no pass would ever be known to be over.
+        stream = stream.map_in_place(lambda *row: after(py_call(note, [row[0], row[-1]], INDEX), row))
+    stream = stream.where_last()
+    if below.on_pass and rewriter.pipeline.info.is_endless:
         once = Stream.calling(has_kept.set, list, INDEX).then(Stream.range(0))
         stream = Stream.zip([stream, once]).map(lambda *row: row[:-1])
     return rows._replace(stream=stream)
@@ -64,29 +77,29 @@ def applied(
     if apart and source.layout and not functions[0].keeps_input:
         draws, rest = functions[0].with_draws_apart(apart, len(source.layout.types))
         functions, below = [rest], _without_skips(rest, twins, below)
-    above = below._replace(spare_calls=0, layout=None).depending(
+    above = below._replace(extra_calls=0, layout=None).depending(
         Position.ORDER if draws and twins else None, _SHARED_SEED
     )
-    if source.kind in ("Batch", "PaddedBatch") and is_guarded and not above.held:
+    if source.kind in ("Batch", "PaddedBatch") and is_guarded and not (above.held or above.is_batched_later):
         rows = rewriter.batched(
-            source, above, takes_rows_back=pipeline.outline.is_endless or bool(source.value("drop_remainder"))
+            source, above, takes_rows_back=pipeline.info.is_endless or bool(source.value("drop_remainder"))
         )
     else:
         rows = rewriter.rows(source, above)
     if draws:
-        rows = _on_all(rows, draws).with_placeholders(bool(below.held))
-    obstacle = "takes datasets" if rows.has_datasets else next(filter(None, map(_obstacle, functions)), "")
+        rows = _on_all(rows, draws).with_gaps(bool(below.held))
+    why_unguarded = "takes datasets" if rows.has_datasets else next(filter(None, map(_why_unguarded, functions)), "")
     is_trivial = all(function.is_trivial for function in functions)
-    if is_trivial or obstacle or not is_guarded:
-        if obstacle and is_guarded and not is_trivial:
+    if is_trivial or why_unguarded or not is_guarded:
+        if why_unguarded and is_guarded and not is_trivial:
             message = "A function of the input {}, so it is not guarded: an error in it stops the run."
-            pipeline.context.ledger.warn_once(message.format(obstacle))
+            pipeline.context.ledger.warn_once(message.format(why_unguarded))
         result = _unguarded(rows, functions, is_trivial)
     else:
         guard = Guard(pipeline, rows, functions, below)
         if Guard.can_stream(rows, functions, below) and rewriter.may_begin_late(source, below):
             rewriter.stages.append(Stage(function_defs.new_name("stage"), Guard.staged_layout(rows)))
-            result = rows._replace(stream=guard.in_one_stream(rewriter.stages[-1], below.spare_calls), explainers=())
+            result = rows._replace(stream=guard.in_one_stream(rewriter.stages[-1], below.extra_calls), explainers=())
         else:
             result = rows._replace(stream=guard.one_by_one())
         result = result._replace(level=guard.level)
@@ -129,14 +142,14 @@ def _function_of(rewriter: Any, node: Node, below: Downstream) -> UserFunction:
     return function
 
 
-def _obstacle(function: UserFunction) -> str:
-    if function.pulls_data:
+def _why_unguarded(function: UserFunction) -> str:
+    if function.takes_data:
         return "takes its data from a queue or an iterator"
     return "" if Captures(function.captures).can_be_copied else "uses a resource that is no table and no variable"
 
 
 def _twins(rewriter: Any, function: UserFunction) -> Any:
-    return rewriter.pipeline.outline.shared_seeds.intersection(map(seeds_of, function.nodes))
+    return rewriter.pipeline.info.shared_seeds.intersection(map(seeds_of, function.nodes))
 
 
 def _apart(rewriter: Any, function: UserFunction) -> Any:
@@ -151,14 +164,14 @@ def _without_skips(function: UserFunction, twins: Any, below: Downstream) -> Dow
     left = [seeds for seeds in filter(None, map(seeds_of, function.nodes)) if seeds in twins]
     is_paired = any(position is Position.PARTNER for position, _ in below.held)
     if left and (is_paired or len(set(left)) < len(left) or any(seed == _NO_GRAPH_SEED for _, seed, _ in left)):
-        below = below.without_placeholders()
+        below = below.without_gaps()
         return below._replace(moved=((Position.PARTNER, _SHARED_SEED), *below.moved))
     return below
 
 
 def _on_all(rows: Rows, function: UserFunction) -> Rows:
-    """Runs a function that cannot fail on placeholders too."""
-    if not rows.has_placeholders:
+    """Runs a function that cannot fail on gaps too."""
+    if not rows.has_gaps:
         return rows._replace(stream=function.on(rows.stream, 1))
     stream = function.on(rows.stream.map(lambda *row: [row[-1], *row[:-1]]), 2)
     return rows._replace(stream=stream.map(lambda *row: [*row[1:], row[0]]))
@@ -174,11 +187,11 @@ def _unguarded(rows: Rows, functions: Sequence[UserFunction], is_trivial: bool) 
         for function in functions:
             rows = _on_all(rows, function)
         return rows
-    if not rows.has_placeholders:
+    if not rows.has_gaps:
         return rows._replace(stream=on(rows.stream, False), may_fail=True)
 
     def one(*row: Any) -> Stream:
-        return Guard.or_placeholder(on(Stream.single(row[:-1]).only_if(row[-1]), True), row[0])
+        return Guard.or_gap(on(Stream.single(row[:-1]).only_if(row[-1]), True), row[0])
 
     return rows._replace(stream=rows.stream.flat_map(one), may_fail=True)
 
@@ -187,4 +200,4 @@ def _stop_if_starved(rewriter: Any, has_kept: threading.Event, passes: int, leng
     """Stops an endless input whose filter keeps nothing."""
     if passes > _MIN_REJECTED_PASSES and passes * length > _MIN_REJECTIONS and not has_kept.is_set():
         message = "Dataset.filter has kept none of {:,} examples, in many passes over the data. Check its condition."
-        rewriter.pipeline.context.stop(NoDataError(message.format(passes * length)))
+        rewriter.pipeline.context.errors.stop(NoDataError(message.format(passes * length)))

@@ -14,6 +14,7 @@ from resilient_train._user_files import file_system
 
 _MAX_TEXT_BYTES = 1024
 _MAX_FILE_COPY_BYTES = 64 << 20
+_MEDIA_FILE = r"(?i)[^\s?]+\.(jpe?g|png|gif|bmp|tiff?|webp|npy|wav)"
 
 
 class NamedExample(NamedTuple):
@@ -56,9 +57,9 @@ def _stored(origin: Origin, element: Sequence[Any], fallback: str, max_names: in
         where, details["index"] = "at record {:,}".format(origin.index + 1), origin.index
     where = "{} {}".format(printable(origin.path), where)
     if origin.content is None:
-        names = [example_name(item) or _text(item) for value in element for item in _strings(value)]
+        names = [example_name(item) or _file_in(item) for value in element for item in _strings(value)]
     else:
-        names = [_text(origin.content) if origin.line else example_name(origin.content)]
+        names = [_file_in(origin.content) if origin.line else example_name(origin.content)]
     name = details["example_name"] = next((name for name in names if name), None)
     ending = ".txt" if origin.line else ".example" if origin.offset >= 0 else ".bin"
     copies = _copies(element) if origin.content is None else [(ending, origin.content)]
@@ -72,7 +73,11 @@ def _in_memory(origin: Origin, element: Sequence[Any], fallback: str, max_names:
     files = {text: _file_content(text) for text in texts[:max_names]}
     copies = [(_ending(path), data) for path, data in files.items() if data is not None]
     paths = [path for path, data in files.items() if data is not None]
-    shown = [printable(text, 200) for text in paths or texts[:max_names]] + ["..."] * (len(texts) > max_names)
+    names = [
+        text if re.fullmatch(r"[^\s?,]*", text) else _file_in(text.encode("utf-8", "surrogateescape"))
+        for text in texts[:max_names]
+    ]
+    shown = [printable(text, 200) for text in paths or names if text] + ["..."] * (len(texts) > max_names)
     if origin.index >= 0:
         fallback = "example {:,} of the input".format(origin.index + 1)
     # What a later stage gets may differ from epoch to epoch, so a name counts for more than the values do.
@@ -80,7 +85,7 @@ def _in_memory(origin: Origin, element: Sequence[Any], fallback: str, max_names:
     copies = copies or _copies(element)
     if not (texts and origin.texts):
         content += [data for _, data in copies] if origin.index < 0 else [b"%d" % origin.index, origin.content or b""]
-    details: Dict[str, Any] = {"path": next(iter(paths), None), "example_name": texts[0] if texts else None}
+    details: Dict[str, Any] = {"path": next(iter(paths), None), "example_name": next(filter(None, names), None)}
     details.update({"index": origin.index} if origin.index >= 0 else {})
     return NamedExample(", ".join(shown) or fallback, content, copies, details)
 
@@ -100,6 +105,12 @@ def _text(item: bytes) -> Optional[str]:
     if len(item) > _MAX_TEXT_BYTES or re.search(b"[\0-\x08\n-\x1f]", item):
         return None
     return item.decode("utf-8", "surrogateescape")
+
+
+def _file_in(line: bytes) -> Optional[str]:
+    """The field of a line that names a file. Its other fields may be private, and so stay out of the log."""
+    fields = re.split(r"[,;\t]", _text(line) or "") + (_text(line) or "").split()
+    return next((each for each in fields if os.path.isfile(each) or re.fullmatch(_MEDIA_FILE, each)), None)
 
 
 def _file_content(path: str) -> Optional[bytes]:

@@ -3,13 +3,15 @@
 This reads the finished graph, so it sees stock and patched code alike, and it costs nothing until a first fault.
 """
 
-from typing import Any, Dict, Iterable, List, Set
+import re
+from typing import Any, Dict, Iterable, Iterator, List, Set, Tuple
 
 from resilient_train._input.dataset_ops import Position, describe_op, row_of
 from resilient_train._input.downstream import Dependence, Downstream
+from resilient_train._tf import graphs
 from resilient_train._tf.dataset_graph import kind_of
 from resilient_train._tf.function_defs import OWN, called_names
-from resilient_train._tf.graphs import PULLS
+from resilient_train._tf.tagged_queues import batch_length, takes_many
 
 
 def follow(graph: Any, marker: str, op_name: str = "") -> Downstream:
@@ -29,22 +31,35 @@ def follow(graph: Any, marker: str, op_name: str = "") -> Downstream:
             break
         holders |= more
 
-    moved: List[Dependence] = []
-    errors_ignored = False
-    for nodes in [list(graph_def.node)] + [library[key] for key in sorted(holders)]:
+    found, top = Downstream(), list(graph_def.node)
+    for nodes in [top] + [library[key] for key in sorted(holders)]:
         body = _Body(nodes)
         marked = {node.name for node in nodes if carries(node)}
         reached = body.reached_from(marked)
+        moved: List[Dependence] = []
         for node in (body.nodes[key] for key in sorted(reached) if OWN not in key):
             kind = kind_of(node.op)
-            errors_ignored |= kind == "IgnoreErrors"
             position = row_of(kind).position if kind else None
             if kind == "Zip":
                 position = Position.SPLIT if _is_shard(node, body, library) else position if _inputs(node)[1:] else None
             moved += [(position, describe_op(kind))] if position else []
-        other = _other_stream(body, marked, reached)
-        moved += [(Position.PARTNER, other)] if other else []
-    return Downstream(moved=tuple(moved), errors_ignored=errors_ignored)
+            found = found._replace(errors_ignored=found.errors_ignored or kind == "IgnoreErrors")
+        for other, is_in_input in _other_streams(body, marked, reached):
+            moved += [(Position.PARTNER, other)] if is_in_input or nodes is not top else []
+            found = found._replace(joined_with=(*found.joined_with, other))
+        found = found._replace(moved=found.moved + tuple(moved))
+        if nodes is top:
+            found = _with_consumers(found, graph, body, marked, reached)
+    return found
+
+
+def _with_consumers(found: Downstream, graph: Any, body: "_Body", marked: Set[str], reached: Set[str]) -> Downstream:
+    holders = {name for name in reached if re.search("Iterator|Queue|^ReaderRead|^IdentityN", body.nodes[name].op)}
+    dequeues = [graph.get_operation_by_name(name) for name in sorted(holders) if OWN not in name]
+    sizes = [batch_length(op) or 0 for op in dequeues if op.type.startswith("QueueDequeue") and takes_many(op)]
+    earlier = graphs.reached(marked, lambda name: body.producers.get(name, ()))
+    queues = {name for name in earlier if body.nodes[name].op.endswith(("Queue", "QueueV2"))}
+    return found._replace(consumers=frozenset(holders), queues=frozenset(queues), batch_size=max(sizes, default=0))
 
 
 def _inputs(node: Any) -> List[str]:
@@ -61,19 +76,17 @@ class _Body:
             inputs = [] if node.op == "MergeSummary" else _inputs(node)
             for name in inputs[node.op.startswith("QueueEnqueue") :]:  # Nothing comes out of a queue that way.
                 self.consumers.setdefault(name, []).append(node.name)
-            if node.op == "MakeIterator":
+            if node.op in ("MakeIterator", "MultiDeviceIteratorInit"):
                 self.consumers.setdefault(node.name, []).append(inputs[1])
             elif node.op.startswith("QueueEnqueue"):
                 self.consumers.setdefault(node.name, []).append(inputs[0])
+        self.producers: Dict[str, List[str]] = {}
+        for name, consumers in self.consumers.items():
+            for consumer in consumers if name in self.nodes else ():
+                self.producers.setdefault(consumer, []).append(name)
 
     def reached_from(self, names: Iterable[str]) -> Set[str]:
-        reached = set(names)
-        pending = list(reached)
-        while pending:
-            fresh = set(self.consumers.get(pending.pop(), ())) - reached
-            reached |= fresh
-            pending.extend(fresh)
-        return reached
+        return graphs.reached(names, lambda name: self.consumers.get(name, ()))
 
 
 def _is_shard(node: Any, body: _Body, library: Dict[str, List[Any]]) -> bool:
@@ -86,14 +99,14 @@ def _is_shard(node: Any, body: _Body, library: Dict[str, List[Any]]) -> bool:
     )
 
 
-def _other_stream(body: _Body, marked: Set[str], reached: Set[str]) -> str:
-    """Another iterator, queue or reader, whose values are computed together with the marked examples."""
+def _other_streams(body: _Body, marked: Set[str], reached: Set[str]) -> Iterator[Tuple[str, bool]]:
+    """The inputs whose values are computed together with the marked examples, and whether that is before a queue."""
     for node in body.nodes.values():
-        if node.op.startswith(PULLS) and node.name not in reached:
+        if node.op.startswith(graphs.INPUT_OPS) and node.name not in reached:
             fed = body.reached_from([node.name])
             joints = [body.nodes[name] for apart in fed - reached for name in body.consumers.get(apart, ())]
             # In a queue or at a Merge, whole examples take turns.
-            joints = [n for n in joints if n.name in reached and not n.op.endswith(("Queue", "QueueV2", "Merge"))]
-            if joints and marked.isdisjoint(fed):
-                return "the separate stream " + node.name
-    return ""
+            names = [n.name for n in joints if n.name in reached and not n.op.endswith(("Queue", "QueueV2", "Merge"))]
+            if names and marked.isdisjoint(fed):
+                later = (body.nodes[name].op for name in body.reached_from(names))
+                yield "the separate stream " + node.name, any(op.startswith(("QueueEnqueue", "MakeIt")) for op in later)

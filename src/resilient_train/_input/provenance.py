@@ -1,11 +1,14 @@
 """An example's identity: its source, the pass over that source, and its index there, together in one int64 tag."""
 
+import base64
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 _PASS_BITS, _INDEX_BITS = 14, 30
 MAX_SOURCES, MAX_OPEN_PASSES, MAX_INDEX = 1 << 19, 1 << _PASS_BITS, 1 << _INDEX_BITS
+
+_KEY_BYTES, _MAX_CONTENTS = 8, 1 << 18
 
 #: The tag of an example that has no identity.
 UNKNOWN = -1
@@ -44,6 +47,58 @@ class Origin(NamedTuple):
     part: int = -1
 
 
+class Reading(NamedTuple):
+    """One pass over a source, or over the parts of an example."""
+
+    first_tag: int
+    #: Whether each of the first examples is wanted, and whether those after them are.
+    wanted: Any = np.ones(0, bool)
+    rest_is_wanted: bool = True
+    #: Whether not even gaps are needed.
+    is_skipped: bool = False
+
+    @property
+    def wants_all(self) -> bool:
+        return self.rest_is_wanted and bool(self.wanted.all())
+
+    @property
+    def first_wanted(self) -> int:
+        """The index up to which a reader may seek."""
+        return int(np.append(self.wanted, True).argmax())
+
+    def wants(self, start: int, count: int) -> Any:
+        """A bool for each of these examples."""
+        known = self.wanted[start : start + count]
+        return np.append(known, np.full(count - len(known), self.rest_is_wanted))
+
+
+class Contents:
+    """Numbers the examples of a source that has no order, by their digests. Past a limit, numbers are used again."""
+
+    def __init__(self) -> None:
+        self._indices: Dict[bytes, int] = {}
+        self._others = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._others > 0
+
+    def index_of(self, digest: bytes) -> int:
+        key = digest[:_KEY_BYTES]
+        if key in self._indices or len(self._indices) < _MAX_CONTENTS:
+            return self._indices.setdefault(key, len(self._indices))
+        self._others += 1
+        return _MAX_CONTENTS + self._others % (MAX_INDEX - _MAX_CONTENTS)
+
+    def as_text(self) -> str:
+        return base64.b64encode(b"".join(list(self._indices))).decode()
+
+    def load(self, text: str) -> None:
+        keys = base64.b64decode(text)
+        self._indices = {keys[at : at + _KEY_BYTES]: at // _KEY_BYTES for at in range(0, len(keys), _KEY_BYTES)}
+        self._others = 0
+
+
 class Source:
     """A file, or some data in memory, as one op of a pipeline reads it.
 
@@ -61,9 +116,9 @@ class Source:
         self.next_pass: Optional[int] = None
         #: The number of its examples, and a file's bytes, or -1.
         self.count = self.size = -1
-        self.is_range = False
-        #: Whether an index may mean another example in each pass.
-        self.goes_by_content = False
+        #: Of some of a file's bytes.
+        self.digest = ""
+        self.contents: Optional[Contents] = None
         #: The offsets of some records, by index. The records between two of these follow each other.
         self.offsets: Dict[int, int] = {0: 0}
 

@@ -9,11 +9,10 @@ from typing import Any, Callable, Deque, Iterator, List, NamedTuple, Optional, T
 import numpy as np
 
 from resilient_train._input import pairing
-from resilient_train._input.context import GuardSite, InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.file_sources import unread_fault, unread_part
-from resilient_train._input.pipeline import Reading
-from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Source
+from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Reading, TagForm
 from resilient_train._input.reader import FileReader, NativeProgress
 from resilient_train._input.states import States
 from resilient_train._tf import queues, tf
@@ -21,7 +20,7 @@ from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.core import constant_value, outermost_graph
 from resilient_train._tf.function_defs import new_name
 from resilient_train._tf.functions import Layout, py_call
-from resilient_train._tf.graphs import OWN_PULL, in_control_flow, unfinalized
+from resilient_train._tf.graphs import OWN_READ, in_control_flow, unfinalized
 
 _MAX_SESSIONS = 16
 
@@ -67,14 +66,15 @@ class _Cursor:
 class QueueReader:
     """Has the methods of ``tf.TFRecordReader``, and gives the same keys."""
 
-    def __init__(self, context: InputContext, stock_read: Any = None) -> None:
+    def __init__(self, context: GraphInputs, stock_read: Any = None) -> None:
         self._context = context
         self._marker, graph = new_name("reader") + "_", stock_read.graph if stock_read else outermost_graph()
-        site = GuardSite(context, lambda: pairing.follow(graph, self._marker, getattr(stock_read, "name", "")), False)
+        site = context.new_site(lambda: pairing.follow(graph, self._marker, getattr(stock_read, "name", "")), False)
         self._files = FileReader(context, site)
         self._cursors: States[_Cursor] = States(_MAX_SESSIONS)
-        #: Is set if a pipeline numbers the records.
-        self.open_file: Optional[Callable[[bytes], Tuple[Source, Reading]]] = None
+        #: These are set if a pipeline numbers the records.
+        self.pipeline: Any = None
+        self.site = 0
         self._number = queues.once_per_session(self._new_cursor)
 
     def read(self, queue: Any, name: Optional[str] = None) -> Any:
@@ -104,13 +104,15 @@ class QueueReader:
         return py_call(answer, [self._number()], Layout.scalars(tf.int64))[0]
 
     def _records(self, path: bytes) -> Iterator[_Found]:
-        source, reading = self.open_file(path) if self.open_file else (None, Reading(-2 * MAX_INDEX))
+        source, reading = self.pipeline.open_file(self.site, path) if self.pipeline else (None, Reading(-2 * MAX_INDEX))
         if not reading.rest_is_wanted:
             return
         index, offset = source.known_offset(reading.first_wanted) if source else (0, 0)
         for batch in self._files.batches(os.fsdecode(path), NativeProgress(last_start=offset)):
             if batch and source:
                 source.offsets[index] = batch.offsets[0]
+            elif self.pipeline:
+                self.pipeline.drop(TagForm(), reading.first_tag + index)
             for row in np.flatnonzero(reading.wants(index, len(batch.records))).tolist() if batch else ():
                 assert batch
                 yield b"%s:%d" % (path, batch.offsets[row]), batch.records[row], reading.first_tag + index + row
@@ -120,7 +122,7 @@ class QueueReader:
 
     def _take(self, number: int, wanted: int, as_vectors: bool, path: Optional[bytes] = None) -> List[Any]:
         """Whether a further file is needed, the keys, the records and their tags."""
-        self._context.check()
+        self._context.errors.check()
         cursor = self._cursors[number]
         if path is not None:
             cursor.files.append(self._records(path))
@@ -145,12 +147,12 @@ class QueueReader:
                 py_call(take, arguments, layout),
                 back_prop=False,
             )
-            keys, records = tf.identity_n([keys, records], name=OWN_PULL + self._marker)
+            keys, records = tf.identity_n([keys, records], name=OWN_READ + self._marker)
             self.offer_directly(keys.op, queue, arguments[1], bool(shape))
             return queues.Read(keys, records)
 
     def offer_directly(self, op: Any, queue: Any, count: Any, as_vectors: bool) -> None:
-        self._context.expected_files.update(queues.names_in(queue))
+        self._context.skips.expected_files.update(queues.names_in(queue))
         wanted = constant_value(tf.convert_to_tensor(count))
         if wanted is None or op.control_inputs or in_control_flow(op) or op.graph.building_function:
             return
@@ -170,7 +172,7 @@ class QueueReader:
         attach(op, DirectRead, DirectRead(in_session, self, getattr(queue, "queue_ref", queue), as_vectors))
 
 
-def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
+def direct_read(context: GraphInputs, op: Any) -> Optional[DirectRead]:
     """What gives the values of a record reader's op without running it. None for any other op.
 
     That saves a queue runner one of its two runs, and gets a stock reader in a finished graph its salvage.
@@ -183,7 +185,7 @@ def direct_read(context: InputContext, op: Any) -> Optional[DirectRead]:
     return attached(op, DirectRead)
 
 
-def name_cut_files(context: InputContext, op: Any) -> None:
+def name_cut_files(context: GraphInputs, op: Any) -> None:
     """A reader of fixed-length records says nothing of a file that ends inside a record."""
     reader = op.inputs[0].op if op.type.startswith("ReaderRead") else None
     if reader is None or not reader.type.startswith("FixedLengthRecordReader") or reader.get_attr("hop_bytes"):
@@ -192,5 +194,5 @@ def name_cut_files(context: InputContext, op: Any) -> None:
     for path in queues.names_in(op.inputs[1]):
         problem = unread_part(path, bool(reader.node_def.attr["encoding"].s), *sizes)
         if problem:
-            context.budget.counted_late.add(0)
-            context.skip(unread_fault(path, problem), GuardSite(context, Downstream, in_order=False), 0, None)
+            context.skips.budget.counted_late.add(0)
+            context.skips.skip(unread_fault(path, problem), context.new_site(Downstream, in_order=False), 0, None)

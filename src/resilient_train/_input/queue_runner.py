@@ -4,7 +4,7 @@ import contextlib
 import threading
 from typing import Any, Callable, Dict, List, Optional
 
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.guarded_enqueue import GuardedEnqueue, Tagging
 from resilient_train._tf import calls, queues, sessions, tf
 from resilient_train._tf.attached import attached, attached_or_new, wrap_method
@@ -34,7 +34,7 @@ class _Guards(Dict[Any, Optional[GuardedEnqueue]]):
     """Of one runner, by op."""
 
 
-def guard_runner(context: InputContext, runner: Any) -> None:
+def guard_runner(context: GraphInputs, runner: Any) -> None:
     """Changes this one runner, so the guard lasts as long as its graph does."""
     guards = attached_or_new(runner, _Guards)
 
@@ -67,7 +67,7 @@ class _SessionViews(Dict[int, "_SessionView"]):
 class _SessionView:
     """A session whose ``make_callable`` gives the guarded form of an enqueue op."""
 
-    def __init__(self, context: InputContext, runner: Any, session: Any, guards: _Guards) -> None:
+    def __init__(self, context: GraphInputs, runner: Any, session: Any, guards: _Guards) -> None:
         self._context, self._runner, self._session, self._guards = context, runner, session, guards
         #: Is held until ``has_coordinator`` is true to the threads that have been started.
         self.starting = threading.Lock()
@@ -78,9 +78,10 @@ class _SessionView:
 
     def make_callable(self, op: Any) -> Callable[[], None]:
         guard, tagging = self._guards.get(op), attached(op, Tagging)
+        sessions.THREAD.is_unobserved = True  # This is the runner's own thread.
         if guard:
             enqueue = guard.in_session(self._session)
-        elif tagging and not tagging.halves.pulls:
+        elif tagging and not tagging.halves.input_ops:
             enqueue = _only_numbered(tagging, op, self._session)
         else:
             enqueue = self._session.make_callable(op)
@@ -92,7 +93,7 @@ class _SessionView:
                 raise
             except tf.errors.CancelledError:
                 if not sessions.is_closed(self._session):
-                    self._context.check()  # Another thread's failure may be why the queue was closed.
+                    self._context.errors.check()  # Another thread's failure may be why the queue was closed.
                 raise
             except Exception as error:
                 self._fail(error)
@@ -109,7 +110,7 @@ class _SessionView:
         if is_session_lost or sessions.is_closed(self._session):
             raise error
         try:
-            self._context.stop(error)
+            self._context.errors.stop(error)
         finally:
             with self.starting:
                 closes_queue = not self.has_coordinator

@@ -10,8 +10,8 @@ import numpy as np
 
 from resilient_train._input import stored_rows
 from resilient_train._input.downstream import Downstream
-from resilient_train._input.pipeline import Pipeline, Reading
-from resilient_train._input.provenance import UNKNOWN, Origin, Source, TagForm
+from resilient_train._input.pipeline import Pipeline
+from resilient_train._input.provenance import UNKNOWN, Origin, Reading, Source, TagForm
 from resilient_train._input.queue_reader import direct_read
 from resilient_train._input.reader import record_origin
 from resilient_train._input.sources import row_origin
@@ -57,9 +57,9 @@ class QueueSource:
 class Dequeued(QueueSource):
     """An earlier queue of the same pipeline."""
 
-    def __init__(self, pull: Any, form: TagForm, tag_shape: Any) -> None:
-        self.tensors, self.form, self.tag_shape = list(pull.outputs), form, tag_shape
-        #: Those of the op that has taken the place of ``pull``.
+    def __init__(self, input_op: Any, form: TagForm, tag_shape: Any) -> None:
+        self.tensors, self.form, self.tag_shape = list(input_op.outputs), form, tag_shape
+        #: Those of the op that has taken the place of ``input_op``.
         self.tagged: List[Any] = []
 
     def in_session(self, session: Any) -> Take:
@@ -69,23 +69,22 @@ class Dequeued(QueueSource):
 class Iterated(QueueSource):
     """A guarded dataset, whose pipeline goes on through the queues."""
 
-    def __init__(self, pull: Any, pipeline: Pipeline) -> None:
-        assert pipeline.form
-        self.tensors, self.pipeline, self.form = list(pull.outputs), pipeline, pipeline.form
+    def __init__(self, input_op: Any, pipeline: Pipeline) -> None:
+        assert pipeline.info.form
+        self.tensors, self.pipeline, self.form = list(input_op.outputs), pipeline, pipeline.info.form
         self.tag_shape = tf.TensorShape([None] * self.form.is_batched + [self.form.width] * (self.form.width > 1))
 
     def join(self, pipeline: Pipeline, shared: Dict[Any, Any]) -> None:
         self._lock = shared.setdefault("lock", threading.Lock())
-        self._handed = pipeline.handed_on
 
     def in_session(self, session: Any) -> Take:
         get_next = session.make_callable(self.tensors)
 
         def take() -> List[Any]:
             with self._lock:
-                self._handed.clear()
+                self.pipeline.batches.recent.clear()
                 values = get_next()
-                tags = list(self._handed)
+                tags = list(self.pipeline.batches.recent)
             # There are two if a summary has taken an element meanwhile.
             return [*values, tags[0] if len(tags) == 1 else np.full_like(tags[0], UNKNOWN)]
 
@@ -95,8 +94,8 @@ class Iterated(QueueSource):
 class _Read(QueueSource):
     """A reader. Those that share a queue of files count their passes together."""
 
-    def __init__(self, pull: Any, file_queue: Any, as_vectors: bool) -> None:
-        self.tensors, self._file_queue = list(pull.outputs), file_queue
+    def __init__(self, input_op: Any, file_queue: Any, as_vectors: bool) -> None:
+        self.tensors, self._file_queue = list(input_op.outputs), file_queue
         self.files = queues.names_in(file_queue)
         self.ordering = [op for op in file_queue.consumers() if op.type.startswith("QueueEnqueue")] + [file_queue.op]
         self._give_vectors(as_vectors)
@@ -107,22 +106,22 @@ class _Read(QueueSource):
             shared[key] = pipeline.add_site(self._locate, Downstream())
         self._site = shared[key]
         if not all(map(_is_producer, self.ordering[:-1])):
-            pipeline.cannot_follow("it is not known which files its reader is given")
+            pipeline.learn(why_unknown="it is not known which files its reader is given")
 
     def _locate(self, source: Source, index: int) -> Origin:
         raise NotImplementedError
 
 
 class RecordsRead(_Read):
-    def __init__(self, context: Any, pull: Any) -> None:
-        direct = direct_read(context, pull)
+    def __init__(self, context: Any, input_op: Any) -> None:
+        direct = direct_read(context, input_op)
         assert direct
-        super().__init__(pull, direct.file_queue, direct.as_vectors)
+        super().__init__(input_op, direct.file_queue, direct.as_vectors)
         self._direct = direct
 
     def join(self, pipeline: Pipeline, shared: Dict[Any, Any]) -> None:
         super().join(pipeline, shared)
-        self._direct.reader.open_file = lambda path: pipeline.open_file(self._site, path)
+        self._direct.reader.pipeline, self._direct.reader.site = pipeline, self._site
 
     def in_session(self, session: Any) -> Take:
         return self._direct.in_session(session)
@@ -146,9 +145,9 @@ class KeyedRead(_Read):
 
     READERS = ("TextLineReaderV2", "FixedLengthRecordReaderV2")
 
-    def __init__(self, pull: Any) -> None:
-        super().__init__(pull, pull.inputs[1], tagged_queues.takes_many(pull))
-        self._reader = reader = pull.inputs[0].op
+    def __init__(self, input_op: Any) -> None:
+        super().__init__(input_op, input_op.inputs[1], tagged_queues.takes_many(input_op))
+        self._reader = reader = input_op.inputs[0].op
         self._has_lines = reader.type.startswith("TextLine")
         self._first = reader.get_attr("skip_header_lines") + 1 if self._has_lines else 0
 
@@ -255,7 +254,7 @@ class Produced(QueueSource):
     def _source(self, values: Any, samples: List[Any]) -> Source:
         parts = [values[:: len(values) // _SAMPLES + 1], *samples]
         name = content_key(b"%d" % len(values), *(repr(part.tolist()).encode() for part in parts))
-        source = self.pipeline.source(self._site, name.encode())
+        source = self.pipeline.table.source(self._site, name.encode())
         source.count, self._values[source] = len(values), values
         return source
 
@@ -286,7 +285,7 @@ class Fed(QueueSource):
         self._name = content_key(b"%d" % self.feed.length, *(self._locate(None, row).content or b"" for row in rows))
 
     def in_session(self, session: Any) -> Take:
-        source, length = self.pipeline.source(self._site, self._name.encode()), self.feed.length
+        source, length = self.pipeline.table.source(self._site, self._name.encode()), self.feed.length
         source.count, next_rows, given = length, self.feed.from_start(), 0
         current: Tuple[int, Any] = (0, None)
 

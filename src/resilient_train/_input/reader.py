@@ -7,7 +7,9 @@ from typing import Dict, Iterator, List, NamedTuple, Optional
 
 from resilient_train._diagnosis import Phase
 from resilient_train._errors import DataError, ResilientTrainError
-from resilient_train._input.context import Fault, GuardSite, InputContext
+from resilient_train._input.context import GraphInputs
+from resilient_train._input.downstream import GuardSite
+from resilient_train._input.faults import Fault
 from resilient_train._input.provenance import Origin, Source
 from resilient_train._shell import command_line
 from resilient_train._text import describe_error, printable
@@ -16,6 +18,8 @@ from resilient_train._tfrecord.framing import OVERHEAD
 from resilient_train._user_files import file_system
 
 _BATCH_BYTES = 1 << 20
+#: What a wide pattern matches beside the records. Any other file stands where records should be.
+_NEVER_DATA = ("a label map", "a text file", "a directory")
 #: A record further into a compressed file is not read again for its name.
 _MAX_COMPRESSED_LOOKUP = 64 << 20
 
@@ -34,7 +38,7 @@ class NativeProgress(NamedTuple):
 _NO_PROGRESS = NativeProgress()
 
 
-def open_records(context: InputContext, path: str) -> RecordFile:
+def open_records(context: GraphInputs, path: str) -> RecordFile:
     retrier = context.retrier()
 
     def retry(action):  # type: ignore[no-untyped-def]
@@ -45,7 +49,7 @@ def open_records(context: InputContext, path: str) -> RecordFile:
     return RecordFile(file_system(path), path, context.policy.max_record_bytes, retry)
 
 
-def record_origin(context: InputContext, source: Source, index: int) -> Origin:
+def record_origin(context: GraphInputs, source: Source, index: int) -> Origin:
     """A damaged range has one index, as a record does."""
     at, offset = source.known_offset(index)
     with contextlib.suppress(OSError, ResilientTrainError), open_records(context, source.name) as file:
@@ -58,7 +62,7 @@ def record_origin(context: InputContext, source: Source, index: int) -> Origin:
     return Origin(source.name, index=index)
 
 
-def record_at(context: InputContext, path: str, offset: int) -> Origin:
+def record_at(context: GraphInputs, path: str, offset: int) -> Origin:
     with contextlib.suppress(OSError, ResilientTrainError), open_records(context, path) as file:
         if not (file.compressed and offset > _MAX_COMPRESSED_LOOKUP):
             return Origin(path, offset, content=file.record_at(offset))
@@ -72,7 +76,7 @@ def _without_first(batch: Batch, count: int) -> Batch:
 class FileReader:
     """The Python side of one reader in a graph."""
 
-    def __init__(self, context: InputContext, site: GuardSite) -> None:
+    def __init__(self, context: GraphInputs, site: GuardSite) -> None:
         self._context, self._site = context, site
         self._has_records: Dict[str, bool] = {}
         self._lock = threading.Lock()
@@ -81,18 +85,18 @@ class FileReader:
     def batches(self, path: str, progress: NativeProgress = _NO_PROGRESS) -> Iterator[Optional[Batch]]:
         """The intact records after the native reader's progress, and None for each damaged range."""
         context = self._context
-        context.open_file(path)
-        context.read(0, progress.delivered - progress.cleared)
+        context.skips.open_file(path)
+        context.skips.read(0, progress.delivered - progress.cleared)
         has_records = bool(progress.delivered or progress.last_start)
         try:
             for batch in self._salvage(path, progress):
                 has_records |= batch is not None
                 yield batch
         except ResilientTrainError as error:
-            context.stop(error, site=self._site)
+            context.errors.stop(error, site=self._site)
         except OSError as error:
             message = "{} cannot be read ({}). Check the path and its permissions."
-            context.stop(DataError(message.format(printable(path), describe_error(error))), error, self._site)
+            context.errors.stop(DataError(message.format(printable(path), describe_error(error))), error, self._site)
         self._finished(path, has_records)
 
     def _items(self, file: RecordFile, progress: NativeProgress) -> Iterator[ScanItem]:
@@ -123,7 +127,7 @@ class FileReader:
                     self._records += len(item.records)
                     self._bytes += item.end - item.offsets[0]
                     self._report_damage(path, waiting)
-                    self._context.read(0, len(item.records))
+                    self._context.skips.read(0, len(item.records))
                     yield item
                 elif isinstance(item, Damage):
                     waiting.append(item)
@@ -142,7 +146,7 @@ class FileReader:
             self._has_records[path] = has_records
             self._barren_reads += 1
             if self._barren_reads > 20 * len(self._has_records) and not any(self._has_records.values()):
-                self._context.stop_if_nothing_read()
+                self._context.skips.stop_if_nothing_read()
 
     def _report_damage(self, path: str, waiting: List[Damage]) -> None:
         while waiting:
@@ -159,19 +163,21 @@ class FileReader:
                 "The file's intact records are in use. To write a clean copy: "
                 "resilient-train repair {} -o fixed/".format(printable(command_line(path))),
             )
-            self._context.read(0, lost)
-            self._context.skip(fault, self._site, 0, None, holds_place=damage.is_one_record, count=lost)
+            self._context.skips.read(0, lost)
+            self._context.skips.skip(fault, self._site, 0, None, holds_place=damage.is_one_record, count=lost)
 
     def _report_flaky(self, path: str, flaky: FlakyRead) -> None:
-        problem = "a record from byte {:,} on was bad on the first read and sound on the second.".format(flaky.offset)
+        problem = "a record from byte {:,} on was bad on the first read and valid on the second.".format(flaky.offset)
         advice = "Nothing is lost, but the storage or the memory of this machine is unreliable."
         content = [os.fsencode(path), str(flaky.offset).encode()]
         details = {"path": path, "offset": flaky.offset}
-        self._context.note(Fault("second_look", printable(path), problem, content, details, advice=advice))
+        self._context.skips.note(Fault("second_look", printable(path), problem, content, details, advice=advice))
 
     def _report_other_file(self, path: str, found: NotRecords) -> None:
         problem = "this is no TFRecord file; it is {}.".format(found.what)
         details = {"path": path, "what": found.what, "size": found.size}
         content = [os.fsencode(path), found.what.encode()]
         fault = Fault("not_records", printable(path), problem, content, details, advice=found.advice)
-        self._context.skip_file(fault, self._site, not found.size)
+        self._context.skips.skip_file(
+            fault, self._site, not found.size, bool(found.size) and found.what not in _NEVER_DATA
+        )

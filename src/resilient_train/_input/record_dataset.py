@@ -11,8 +11,8 @@ import numpy as np
 
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.header_scanner import HeaderScanner
-from resilient_train._input.pipeline import Pipeline, Reading
-from resilient_train._input.provenance import Source
+from resilient_train._input.pipeline import Pipeline
+from resilient_train._input.provenance import Reading, Source, TagForm
 from resilient_train._input.reader import FileReader, NativeProgress, record_origin
 from resilient_train._input.states import States
 from resilient_train._tf import tf
@@ -21,7 +21,7 @@ from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, int64
 from resilient_train._tfrecord.framing import OVERHEAD
 
 _MAX_OPEN_FILES = 16384
-_PLACEHOLDERS_AT_ONCE = 4096
+_GAPS_AT_ONCE = 4096
 _BATCHES_AHEAD = 2
 
 
@@ -38,7 +38,8 @@ class RecordStream:
     def __init__(self, pipeline: Pipeline, below: Downstream) -> None:
         self._pipeline, self._context, self._holds = pipeline, pipeline.context, bool(below.held)
         self._site = pipeline.add_site(functools.partial(record_origin, self._context), below)
-        self._reader = FileReader(self._context, pipeline.site_of(self._site))
+        self._is_counted = below.is_counted
+        self._reader = FileReader(self._context, pipeline.table.sites[self._site].guard)
         # Inside a function, many files may be open at once, and each would have a thread and a buffer.
         self._reads_ahead = not (below.is_nested or below.ends_early)
         self._files: States[_OpenFile] = States(_MAX_OPEN_FILES)
@@ -69,13 +70,13 @@ class RecordStream:
         scanner = None
         if HAS_FAST_PATHS and reading.wants_all:
             scanner = HeaderScanner(source.name, self._context.policy.max_record_bytes, source.offsets)
-        self._context.open_file(source.name)
+        self._context.skips.open_file(source.name)
         number = self._files.add(_OpenFile(source, reading, scanner))
         return [np.int64(value) for value in (number, reading.first_tag, scanner.batch_size if scanner else 1)]
 
     def _turns(self, number: int) -> Iterator[List[Any]]:
         scanner = self._files[number].scanner
-        for count in scanner.strides(functools.partial(self._context.read, 0)) if scanner else ():
+        for count in scanner.strides(functools.partial(self._context.skips.read, 0)) if scanner else ():
             yield [np.zeros(count, np.int64)]
 
     def _from_python(self, *arguments: Any) -> Stream:
@@ -96,14 +97,16 @@ class RecordStream:
         else:
             is_over = not reading.rest_is_wanted and source.count >= 0
             index, offset = (source.count, 0) if is_over else source.known_offset(reading.first_wanted)
-            for start in range(0, index * self._holds, _PLACEHOLDERS_AT_ONCE):
-                yield from self._rows(reading, start, [b""] * min(_PLACEHOLDERS_AT_ONCE, index - start), False)
+            for start in range(0, index * self._holds, _GAPS_AT_ONCE):
+                yield from self._rows(reading, start, [b""] * min(_GAPS_AT_ONCE, index - start), False)
             if is_over:
                 return
             progress = NativeProgress(last_start=offset)
         for batch in self._reader.batches(source.name, progress):
             if batch:
                 source.offsets[index] = batch.offsets[0]
+            elif self._is_counted:
+                self._pipeline.drop(TagForm(), reading.first_tag + index)
             yield from self._rows(reading, index, batch.records if batch else [b""], bool(batch))
             index += len(batch.records) if batch else 1
         source.count = index

@@ -1,7 +1,7 @@
 """The form in which examples travel through a guarded pipeline. The user never sees it.
 
 A row is a tag, then the flat tensors of the user's element, then, only where places are held, a bool that is false for
-a placeholder. ``provenance`` says what a tag holds.
+a gap. ``provenance`` says what a tag holds.
 """
 
 from typing import Any, Callable, NamedTuple, Optional, Sequence, Tuple
@@ -15,7 +15,7 @@ from resilient_train._tf.tagged_queues import length_of
 
 class Rows(NamedTuple):
     stream: Stream
-    has_placeholders: bool = False
+    has_gaps: bool = False
     #: None where each tag is ``UNKNOWN``.
     form: Optional[TagForm] = TagForm()
     #: The number of guards that the elements have passed.
@@ -41,22 +41,22 @@ class Rows(NamedTuple):
 
     @property
     def values(self) -> Layout:
-        return self.stream.layout.part(1, -1 if self.has_placeholders else None)
+        return self.stream.layout.part(1, -1 if self.has_gaps else None)
 
     @property
     def is_batched(self) -> bool:
         return bool(self.form and self.form.is_batched)
 
-    def with_placeholders(self, wanted: bool) -> "Rows":
-        """Drops the placeholders, or makes room for some."""
-        if wanted == self.has_placeholders:
+    def with_gaps(self, wanted: bool) -> "Rows":
+        """Drops the gaps, or makes room for some."""
+        if wanted == self.has_gaps:
             return self
         stream = Stream.zip([self.stream, Stream.constant(tf.constant(True))]) if wanted else self.stream.where_last()
-        return self._replace(stream=stream, has_placeholders=wanted)
+        return self._replace(stream=stream, has_gaps=wanted)
 
     def plain(self) -> Stream:
         """The user's elements."""
-        return self.with_placeholders(False).stream.map(lambda _, *values: values)
+        return self.with_gaps(False).stream.map(lambda _, *values: values)
 
     def without_identity(self) -> "Rows":
         if self.form is None:

@@ -5,8 +5,8 @@ from typing import Any, Callable, Dict, List, Sequence
 import numpy as np
 
 from resilient_train._input.downstream import Downstream
-from resilient_train._input.pipeline import Pipeline, Reading
-from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Origin, Source
+from resilient_train._input.pipeline import Pipeline
+from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Origin, Reading, Source
 from resilient_train._input.rows import Rows
 from resilient_train._ledger import content_key
 from resilient_train._tf import tf
@@ -29,8 +29,8 @@ def numbered(
         values: One pass over a source, or the parts of one example.
         open_: Is called with the values of ``args``.
         args: See above.
-        holds: Whether to leave placeholders.
-        has_flag: Whether ``values`` has placeholders of its own.
+        holds: Whether to leave gaps.
+        has_flag: Whether ``values`` has gaps of its own.
     """
 
     def as_arrays(*given: Any) -> List[Any]:
@@ -69,9 +69,8 @@ def in_memory(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
 
     def open_(count: int, *values: Any) -> Reading:
         samples = [repr(sample.tolist()).encode() for sample in values[: len(tensors)]]
-        source = pipeline.source(site, content_key(b"%d" % count, *samples).encode())
+        source = pipeline.table.source(site, content_key(b"%d" % count, *samples).encode())
         source.count, names_by_source[source] = int(count), [np.array(v, object) for v in values[len(tensors) :]]
-        source.is_range = node.kind == "Range"
         return pipeline.open(source)
 
     def one_pass() -> Stream:
@@ -88,7 +87,7 @@ def renumbered(pipeline: Pipeline, values: Stream, below: Downstream) -> Rows:
     site = pipeline.add_site(lambda _, index: Origin(index=index), below)
 
     def open_() -> Reading:
-        return pipeline.open(pipeline.source(site, b"elements %d" % site))
+        return pipeline.open(pipeline.table.source(site, b"elements %d" % site))
 
     return Rows(Stream.later(lambda: numbered(values, open_, [], bool(below.held))), bool(below.held))
 

@@ -39,58 +39,46 @@ class Bitmap:
 
 
 class SourceProgress:
-    """``clock`` counts the examples that the source's op has delivered, and stands for time."""
+    """An example is accounted for when it has been delivered, or is known to have been dropped."""
 
     def __init__(self) -> None:
-        #: The passes before this one are over: their examples were trained on, filtered out or held out.
+        #: The passes before this one are over.
         self.passes_over = 0
         self.passes: Dict[int, Bitmap] = {}
-        #: By pass and index, for examples that were expanded: a bit for each part that was trained on, and the clock.
-        self.parts: Dict[Tuple[int, int], Tuple[int, int]] = {}
+        #: By pass and index, for examples that were expanded: a bit for each part that is accounted for.
+        self.parts: Dict[Tuple[int, int], int] = {}
         #: As a ``Source`` has them.
         self.count = self.size = -1
+        self.digest = ""
         self.offsets: Dict[int, int] = {}
-        self._last_seen: Dict[int, int] = {}
+        self.contents = ""
 
-    def add(self, pass_number: int, indices: Any, clock: int) -> None:
+    def add(self, pass_number: int, indices: Any) -> None:
         if pass_number >= self.passes_over:
             self.passes.setdefault(pass_number, Bitmap()).add(indices)
-            self._last_seen[pass_number] = clock
 
-    def add_part(self, pass_number: int, index: int, part: int, clock: int) -> int:
-        """Returns the bits of the example's parts."""
-        bits = self.parts.get((pass_number, index), (0, 0))[0] | 1 << part
-        self.parts[pass_number, index] = bits, clock
-        self.passes.setdefault(pass_number, Bitmap())
-        self._last_seen[pass_number] = clock
-        return bits
+    def add_part(self, pass_number: int, index: int, part: int, count: int) -> None:
+        """``count`` is that of the example's parts, or -1."""
+        bits = self.parts[pass_number, index] = self.parts.get((pass_number, index), 0) | 1 << part
+        if bits + 1 == 1 << max(0, count):
+            del self.parts[pass_number, index]
+            self.add(pass_number, np.array([index]))
 
-    def finish_example(self, pass_number: int, index: int) -> None:
-        self.add(pass_number, np.array([index]), self.parts.pop((pass_number, index))[1])
-
-    def close_passes(self, long_ago: int) -> None:
-        """An example that has not come since ``long_ago`` is in no buffer, so something has dropped it."""
-        for key in [key for key, (_, clock) in self.parts.items() if clock < long_ago]:
-            self.finish_example(*key)
-        latest = max(self.passes, default=-1)
-        while self.passes_over <= latest:
-            first = self.passes_over
-            is_whole = first in self.passes and self.passes[first].has_all(self.count)
-            seen = self._last_seen.setdefault(first, self._last_seen.get(latest, 0))
-            if not (is_whole or (first < latest and seen < long_ago)):
-                break
-            self.passes.pop(first, None)
-            del self._last_seen[first]
+    def close_passes(self, before: int = 0) -> None:
+        """Closes those that are whole, and those ``before`` a pass, which the caller knows to be in no buffer."""
+        first = self.passes_over
+        while self.passes_over < before or self.passes.get(self.passes_over, Bitmap()).has_all(self.count or -1):
+            self.passes.pop(self.passes_over, None)
             self.passes_over += 1
+        if self.passes_over > first:
+            self.parts = {key: bits for key, bits in self.parts.items() if key[0] >= self.passes_over}
 
     def as_json(self) -> Dict[str, Any]:
         return {
             "passes_over": self.passes_over,
-            "passes": {number: str(bitmap) for number, bitmap in self.passes.items() if number >= self.passes_over},
-            "parts": [[*key, "{:x}".format(bits)] for key, (bits, _) in self.parts.items()],
-            "count": self.count,
-            "size": self.size,
-            "offsets": self.offsets,
+            "passes": {number: str(bitmap) for number, bitmap in self.passes.items()},
+            "parts": [[*key, "{:x}".format(bits)] for key, bits in self.parts.items()],
+            **{name: getattr(self, name) for name in ("count", "size", "offsets", "digest", "contents")},
         }
 
     @classmethod
@@ -98,6 +86,7 @@ class SourceProgress:
         progress = cls()
         progress.passes_over, progress.count, progress.size = (int(stored[k]) for k in ("passes_over", "count", "size"))
         progress.passes = {int(number): Bitmap(text) for number, text in stored["passes"].items()}
-        progress.parts = {(int(number), int(index)): (int(bits, 16), 0) for number, index, bits in stored["parts"]}
+        progress.parts = {(int(number), int(index)): int(bits, 16) for number, index, bits in stored["parts"]}
         progress.offsets = {int(index): int(offset) for index, offset in stored["offsets"].items()}
+        progress.digest, progress.contents = stored.get("digest", ""), stored.get("contents", "")
         return progress

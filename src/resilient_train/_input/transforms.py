@@ -8,13 +8,13 @@ from typing import Any, Callable, Dict, List, Optional, Sequence
 import numpy as np
 
 from resilient_train._input import caching, combining, expanding, mapping, sources
-from resilient_train._input.batching import Batcher
+from resilient_train._input.batching import Batcher, held_through
 from resilient_train._input.dataset_ops import Identity, Position, describe_op, row_of
-from resilient_train._input.downstream import WAIT_PER_PLACE, Downstream
+from resilient_train._input.downstream import Downstream
 from resilient_train._input.file_sources import FileSource
 from resilient_train._input.generators import GeneratorSource
-from resilient_train._input.outline import FILE_KINDS, is_repeatable, is_unseeded
 from resilient_train._input.pipeline import Pipeline
+from resilient_train._input.pipeline_info import FILE_KINDS, is_endless, is_repeatable, is_unseeded
 from resilient_train._input.record_dataset import RecordStream
 from resilient_train._input.rows import Rows
 from resilient_train._tf import tf
@@ -25,7 +25,7 @@ from resilient_train._tf.shuffle_fusion import fused, is_dropped, stock_variant
 from resilient_train._tf.streams import INDEX, Stage, Stream, int64
 
 _TURNS_BETWEEN_CHECKS = 64
-_UNKNOWN_BUFFER = 1 << 20
+_BATCHES = ("Batch", "PaddedBatch", "ParallelBatch")
 
 
 class Rewriter:
@@ -43,8 +43,8 @@ class Rewriter:
         self._shuffles = 0
 
     def rows(self, node: Node, below: Downstream) -> Rows:
-        """They have placeholders exactly if ``below`` holds places."""
-        return self._rows(node, below).with_placeholders(bool(below.held))
+        """They have gaps exactly if ``below`` holds places."""
+        return self._rows(node, below).with_gaps(bool(below.held))
 
     def is_guarded(self, node: Node, below: Downstream) -> bool:
         return self.guards_all or node.is_chosen or below.is_nested
@@ -52,9 +52,10 @@ class Rewriter:
     def above(self, node: Node, below: Downstream) -> Downstream:
         """What lies below the op's inputs."""
         row = row_of(node.kind)
-        keeps_order = row.position is not Position.ORDER or self.pipeline.outline.is_deterministic
-        below = below.depending(row.position if keeps_order else None, describe_op(node.kind))
-        below = below if row.passes_placeholders else below.without_placeholders()
+        keeps_order = row.position is not Position.ORDER or self.pipeline.info.is_deterministic
+        position = Position.LIMIT if node.kind == "Take" and is_endless(node.upstream[0]) else row.position
+        below = below.depending(position if keeps_order else None, describe_op(node.kind))
+        below = below if row.passes_gaps else below.without_gaps()
         return below._replace(
             ends_early=below.ends_early or row.ends_early,
             is_repeated=below.is_repeated or "Repeat" in node.kind,
@@ -66,7 +67,7 @@ class Rewriter:
 
         Each iterator of a shuffle takes the next seeds, whether or not it is read.
         """
-        is_seeded = self.pipeline.outline.is_deterministic and any("Shuffle" in each.kind for each in source.walk())
+        is_seeded = self.pipeline.info.is_deterministic and any("Shuffle" in each.kind for each in source.walk())
         return not (is_seeded and below.has_unread_iterators)
 
     def _rows(self, node: Node, below: Downstream) -> Rows:
@@ -78,6 +79,9 @@ class Rewriter:
             return self.untouched(node, below)
         if row.is_annotation or is_dropped(node, self.optimisations):
             return self.rows(node.upstream[0], below)
+        below = below._replace(
+            is_delivered=below.is_delivered and kind in (*_BATCHES, "MapAndBatch", "Prefetch", "Repeat")
+        )
         if row.identity is Identity.STARTS:
             return self._source(node, below)
         build: Callable[..., Rows] = Rewriter._kept if row.identity is Identity.KEEPS else Rewriter.forgotten
@@ -96,7 +100,7 @@ class Rewriter:
         assert node.layout
         may_number = below.is_counted and below.is_named and not below.is_nested and self.guards_all
         is_numbered = may_number and tf.variant not in node.layout.types and is_repeatable(node)
-        above = self.above(node, below).without_placeholders()._replace(layout=None)
+        above = self.above(node, below).without_gaps()._replace(layout=None)
         above = above._replace(is_counted=False, on_pass=()) if is_numbered else above
         parts = [self.rows(each, above) for each in node.upstream]
         stream = node.stream([part.plain() for part in parts], node.layout)
@@ -110,7 +114,7 @@ class Rewriter:
 
     def _lose_identity(self, node: Node, below: Downstream) -> None:
         if below.is_counted:
-            self.pipeline.cannot_follow("examples are not followed through " + describe_op(node.kind or "Foreign"))
+            self.pipeline.learn(why_unknown="examples are not followed through " + describe_op(node.kind or "Foreign"))
 
     def _source(self, node: Node, below: Downstream) -> Rows:
         if node.kind in FILE_KINDS:
@@ -137,20 +141,14 @@ class Rewriter:
         return Rows(paths.flat_map(source.of), bool(below.held), explainers=(source.explain,))
 
     def _kept(self, node: Node, below: Downstream) -> Rows:
-        above = self.above(node, below)
-        if "buffer_size" in node.inputs:
-            size = node.value("buffer_size")
-            above = above._replace(
-                wait=above.wait + WAIT_PER_PLACE * int(_UNKNOWN_BUFFER if size is None else max(size, 0))
-            )
-        rows = self.rows(node.upstream[0], above)._replace(requeue=None)
+        rows = self.rows(node.upstream[0], self.above(node, below))._replace(requeue=None)
         rows = rows._replace(may_fail=rows.may_fail or row_of(node.kind).may_fail)
         if not (self.guards_all and below.parent is None):
             return rows._replace(stream=node.stream([rows.stream], rows.stream.layout))
         count = node.inputs["count"] if "Repeat" in node.kind else []
         needs_seed = "seed" in node.inputs and is_unseeded(node) and below.needs_same_order
         if needs_seed and below.is_nested:
-            self.pipeline.cannot_follow("an unseeded shuffle inside a function decides its split")
+            self.pipeline.learn(why_unknown="an unseeded shuffle inside a function decides its split")
         changed = {"count": py_call(self.pipeline.repeat_count, count, INDEX)} if count else {}
         if not needs_seed or below.is_nested:
             return rows._replace(stream=node.stream([rows.stream], rows.stream.layout, **changed))
@@ -159,7 +157,9 @@ class Rewriter:
         site = self._shuffles
 
         def seeded() -> Stream:
-            seed = py_call(self.pipeline.shuffle_seed, [int64(site), tf.constant(changes)], INDEX)
+            seed = py_call(
+                lambda *args: self.pipeline.progress.shuffle_seed(*args), [int64(site), tf.constant(changes)], INDEX
+            )
             return node.stream([rows.stream], rows.stream.layout, seed=seed, **changed)
 
         return rows._replace(stream=Stream.later(seeded))
@@ -170,14 +170,14 @@ class Rewriter:
     def ignoring_errors(self, node: Node, below: Downstream) -> Rows:
         """The user's own op would swallow the error that stops the run, again and again."""
         context = self.pipeline.context
-        rows = self.rows(node.upstream[0], below.without_placeholders()._replace(errors_ignored=True))
+        rows = self.rows(node.upstream[0], below.without_gaps()._replace(errors_ignored=True))
 
         def until_stopped(_: int) -> Any:
-            while context.failure is None:
+            while context.errors.failure is None:
                 yield [np.zeros(_TURNS_BETWEEN_CHECKS, np.int64)]
 
         turns = Stream.generate(until_stopped, [int64(0)], Layout([tf.int64], [tf.TensorShape([None])])).unbatch()
-        stream = node.stream([Stream.choose(turns, [rows.stream])], rows.stream.layout).then_call(context.check)
+        stream = node.stream([Stream.choose(turns, [rows.stream])], rows.stream.layout).then_call(context.errors.check)
         return rows._replace(stream=stream, may_fail=False, explainers=(), requeue=None)
 
     def batched(
@@ -186,10 +186,13 @@ class Rewriter:
         source, size = source or node.upstream[0], node.value("batch_size")
         is_fused = self.optimisations.fuses_map_and_batch and node.kind == "Batch" and source.kind in mapping.MAPS
         reads_ahead = (is_fused or node.kind == "MapAndBatch") and not below.ends_early and not below.is_nested
-        above = self.above(node, below)._replace(spare_calls=int(size or 0) * reads_ahead, layout=None)
         op = node.as_batch() if node.kind == "MapAndBatch" else node
+        above = self.above(node, below)._replace(layout=None, is_batched_later=True, is_delivered=False)
+        above = above._replace(extra_calls=int(size or 0) * reads_ahead)
+        places = held_through(op, below)
+        above = above._replace(held=places, moved=below.moved) if places else above
         batcher = Batcher(self.pipeline, op, self.rows(source, above), below)
-        rows = batcher.batches(takes_rows_back, may_guard=self.may_begin_late(source, below))
+        rows = batcher.in_place() if places else batcher.batches(takes_rows_back, self.may_begin_late(source, below))
         return rows._replace(stream=rows.stream.prefetch(1)) if reads_ahead else rows
 
     def mapped_and_batched(self, node: Node, below: Downstream) -> Rows:
@@ -202,7 +205,7 @@ def _each(kinds: Sequence[str], build: Callable[..., Rows]) -> Dict[str, Callabl
 
 _BY_KIND: Dict[str, Callable[..., Rows]] = {
     **_each([*mapping.MAPS, *mapping.FILTERS], mapping.mapped),
-    **_each(["Batch", "PaddedBatch", "ParallelBatch"], Rewriter.batched),
+    **_each(_BATCHES, Rewriter.batched),
     **_each(["FlatMap", "Interleave", "ParallelInterleave", "LegacyParallelInterleave"], expanding.expanded),
     **_each(["Concatenate", "DirectedInterleave"], combining.joined),
     "MapAndBatch": Rewriter.mapped_and_batched,

@@ -3,7 +3,7 @@
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._text import listed
 from resilient_train._tf import datasets, tf
 from resilient_train._tf.datasets import nest
@@ -55,7 +55,7 @@ _USUAL_KEYS = ("image", "images")
 Parts = Dict[str, Any]
 
 
-def with_declared(context: InputContext, validate: Optional[Callable[..., Any]]) -> Optional[Callable[..., Any]]:
+def with_declared(context: GraphInputs, validate: Optional[Callable[..., Any]]) -> Optional[Callable[..., Any]]:
     """``validate`` and the policy's rules as one function. None if there is nothing to check."""
     if not _has_rules(context):
         return validate
@@ -67,7 +67,7 @@ def with_declared(context: InputContext, validate: Optional[Callable[..., Any]])
     return both
 
 
-def before_cutting(context: InputContext, dataset: Any) -> Any:
+def before_cutting(context: GraphInputs, dataset: Any) -> Any:
     """For the input of a ``flat_map``. Patches all have one size, whatever was wrong with the image they come from.
 
     The parts may not have their final names here, and the mask may still be resized. So this stops no run: it checks
@@ -93,7 +93,7 @@ def before_cutting(context: InputContext, dataset: Any) -> Any:
     return dataset.map(datasets.without_autograph(checked(validate, datasets.yields_tuples(dataset))))
 
 
-def _has_rules(context: InputContext) -> bool:
+def _has_rules(context: GraphInputs) -> bool:
     return context.policy.min_image_size is not None or context.policy.mask_key is not None
 
 
@@ -116,7 +116,7 @@ def _parts(value: Any, path: str = "") -> Parts:
     return {path or "image": value} if isinstance(value, tf.Tensor) else {}
 
 
-def _checks(context: InputContext, parts: Parts) -> List[Any]:
+def _checks(context: GraphInputs, parts: Parts) -> List[Any]:
     policy = context.policy
     pictures = {name: part for name, part in parts.items() if _may_be_picture(part)}
     if not pictures:
@@ -137,7 +137,7 @@ def _checks(context: InputContext, parts: Parts) -> List[Any]:
     return [_required(context, pictures, images[0], mask, scaled=False)]
 
 
-def _required(context: InputContext, pictures: Parts, image_name: str, mask_name: Optional[str], scaled: bool) -> Any:
+def _required(context: GraphInputs, pictures: Parts, image_name: str, mask_name: Optional[str], scaled: bool) -> Any:
     image = Picture(_called("image", image_name), pictures[image_name])
     sides = image.has_sides((context.policy.min_image_size,) * 2, (None, None))
     conditions = [image.is_usable(), *[_by("min_image_size", condition) for condition in sides]]

@@ -4,6 +4,7 @@ import collections
 from typing import DefaultDict, Dict, Hashable, Optional, Set
 
 from resilient_train._errors import DataBudgetError, DataError, NoDataError
+from resilient_train._policy import Policy
 from resilient_train._text import counted
 
 MIN_BAD_EXAMPLES = 20
@@ -37,9 +38,8 @@ class Budget:
     The caller does the locking.
     """
 
-    def __init__(self, max_bad_fraction: float, switch: str = "Policy.max_bad_fraction") -> None:
-        self.max_bad_fraction = max_bad_fraction
-        self.switch = switch
+    def __init__(self) -> None:
+        self.configure(Policy(), "train")
         self.read: DefaultDict[int, int] = collections.defaultdict(int)
         self.lost: DefaultDict[int, int] = collections.defaultdict(int)
         #: The levels whose examples are only counted at a fault. They have passed at least what was counted below.
@@ -52,9 +52,21 @@ class Budget:
         self.distinct_examples = 0
         self.files: Set[str] = set()
         self.unreadable_files: Dict[str, str] = {}
+        self._lost_files: Set[str] = set()
+        self._expected_files = 0
         self._known: Set[Hashable] = set()
         self._pass_done = False
         self._last_fault = ""
+
+    def configure(self, policy: Policy, mode: str) -> None:
+        is_strict = mode == "eval" and policy.strict_eval
+        self.max_bad_fraction = 0 if is_strict else policy.max_bad_fraction
+        self.switch = "Policy.strict_eval" if is_strict else "Policy.max_bad_fraction"
+        #: So many bad examples stop no run, whatever their share.
+        self._allowance = 1 if mode == "eval" else MIN_BAD_EXAMPLES
+
+    def expect_files(self, count: int) -> None:
+        self._expected_files = count
 
     @property
     def bad_fraction(self) -> float:
@@ -68,16 +80,26 @@ class Budget:
         return self.read[min(self.read)] if self.read else 0
 
     def lose(
-        self, level: int, identity: Hashable, fault: str, count: int = 1, examples: int = 0, in_a_row: int = 1
+        self,
+        level: int,
+        identity: Hashable,
+        fault: str,
+        is_charged: bool = True,
+        count: int = 1,
+        examples: int = 0,
+        in_a_row: int = 1,
     ) -> Optional[DataError]:
-        """Counts ``count`` units, which are already counted as read, as lost. A batch says its ``examples``."""
+        """Counts ``count`` units, which are already counted as read, as lost. A batch says its ``examples``.
+
+        What the script drops by itself is not charged.
+        """
         self.lost[level] += count
         self._last_fault = fault
         if identity in self._known:
             self._pass_done = True
         else:
             self._known.add(identity)
-            self.distinct += count
+            self.distinct += count if is_charged else 0
             self.distinct_examples += examples or count
         if self.max_bad_fraction == 0:
             return self._strict(fault)
@@ -88,22 +110,29 @@ class Budget:
             )
         return self.verdict()
 
-    def lose_file(self, path: str, fault: str) -> Optional[DataError]:
+    def lose_file(self, path: str, fault: str, is_lost_data: bool) -> Optional[DataError]:
+        """A file that stands where records should be counts as one of average size."""
         self._pass_done |= path in self.unreadable_files
         self.unreadable_files[path] = self._last_fault = fault
+        self._lost_files |= {path} if is_lost_data else set()
         return self._strict(fault) if self.max_bad_fraction == 0 else self.verdict()
 
     def verdict(self) -> Optional[DataError]:
         """Applies the limits on shares, if enough has been read."""
-        unreadable = len(self.unreadable_files)
-        if (self._pass_done or len(self.files) >= MIN_FILES_OPENED) and self.too_many_unreadable(len(self.files)):
-            return self.unreadable_error(len(self.files))
+        unreadable, file_count = len(self.unreadable_files), max(self._expected_files, len(self.files), 1)
+        in_files = len(self._lost_files) / file_count
+        if self._pass_done or self._expected_files or file_count >= MIN_FILES_OPENED:
+            if in_files > self.max_bad_fraction or unreadable > max(1, MAX_UNREADABLE_FILE_FRACTION * file_count):
+                return self._unreadable_error(file_count)
+        else:
+            in_files = 0
+        share = 1 - (1 - self.bad_fraction) * (1 - in_files)
         is_enough_read = self._pass_done or any(self._seen(level) >= MIN_EXAMPLES_READ for level in self.lost)
-        if is_enough_read and self.distinct > MIN_BAD_EXAMPLES and self.bad_fraction > self.max_bad_fraction:
+        if is_enough_read and self.distinct > self._allowance and share > self.max_bad_fraction:
             return DataBudgetError(
-                "{:.1%} of the examples read are bad ({:,} distinct{}), and the limit is {:.1%}. Mend the data, or "
+                "{:.1%} of the examples read are bad ({:,} distinct{}), and the limit is {:.1%}. Repair the data, or "
                 "raise {}. The last: {}".format(
-                    self.bad_fraction,
+                    share,
                     self.distinct,
                     ", besides {}".format(counted(unreadable, "unreadable file")) if unreadable else "",
                     self.max_bad_fraction,
@@ -113,17 +142,15 @@ class Budget:
             )
         return None
 
-    def too_many_unreadable(self, file_count: int) -> bool:
-        return len(self.unreadable_files) > max(1, MAX_UNREADABLE_FILE_FRACTION * file_count)
-
-    def unreadable_error(self, file_count: int) -> DataError:
+    def _unreadable_error(self, file_count: int) -> DataError:
         faults = list(self.unreadable_files.values())
         kind = NoDataError if len(faults) >= file_count else DataBudgetError
-        return kind(
-            "{:,} of {} are no TFRecord files, and the limit is {:.0%}.\n{}".format(
-                len(faults), counted(file_count, "file"), MAX_UNREADABLE_FILE_FRACTION, "\n".join(faults[:10])
-            )
-        )
+        message = "Of {}, {:,} cannot be read as TFRecord files, which is more than {} allows.\n{}"
+        return kind(message.format(counted(file_count, "file"), len(faults), self.switch, "\n".join(faults[:10])))
+
+    def end_of_run(self) -> Optional[DataError]:
+        self._pass_done = True
+        return self.verdict()
 
     def end_of_input(self) -> Optional[DataError]:
         self._pass_done = True

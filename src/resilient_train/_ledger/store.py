@@ -47,6 +47,6 @@ class Store:
             if self._quarantine_bytes + len(data) > self._max_quarantine_bytes:
                 return None
             self._fs.makedirs(directory)
-            self._fs.write(join(directory, name), data)
+            self._fs.write(join(directory, name), data, is_private=True)
             self._quarantine_bytes += len(data)
         return "quarantine/" + name

@@ -1,11 +1,10 @@
 """Puts the guards into the ``tf.data`` calls that the user's code makes."""
 
 import inspect
-import traceback
 from typing import Any, Callable, Dict, List, Optional
 
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input.context import InputContext, supported
+from resilient_train._input.context import GraphInputs, supported
 from resilient_train._input.guarded_dataset import guarded
 from resilient_train._input.validation import before_cutting, checked, with_declared
 from resilient_train._patching.patch import Original, Patch, Replacement
@@ -35,7 +34,7 @@ class InputScope:
         validate: Checks each example before it is batched.
     """
 
-    def __init__(self, context: Callable[[], InputContext], validate: Optional[Callable[..., Any]] = None) -> None:
+    def __init__(self, context: Callable[[], GraphInputs], validate: Optional[Callable[..., Any]] = None) -> None:
         self.context = context
         self.validate = validate
         self.has_validated = False
@@ -49,16 +48,10 @@ class InputScope:
 
     def finished(self, dataset: Any, consumer: Any = None) -> Any:
         """The dataset that an iterator is about to be made of, or that ``consumer`` is about to read."""
-        if datasets.is_own(dataset) or _is_predicting():
+        if datasets.is_own(dataset):
             return dataset
         is_checked = self.has_validated and self.validate  # A block's scope outlives one dataset.
         return guarded(self.context(), dataset if is_checked else self.validated(dataset), consumer)
-
-
-def _is_predicting() -> bool:
-    """Outputs go with their inputs by position, so there nothing may be skipped."""
-    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
-    return any(name.lstrip("_").startswith(("predict", "export_saved")) for name in names)
 
 
 def _called_by_user() -> bool:

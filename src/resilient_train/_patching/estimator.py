@@ -3,11 +3,11 @@
 import contextlib
 import inspect
 import os
-from typing import Any, Dict, Iterator, List
+from typing import Any, Callable, Dict, Iterator, List
 
 from resilient_train._checkpoints.save_restore import wrong_prefix
 from resilient_train._errors import EvaluationError, ResilientTrainError
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._patching import exporters, inputs, trial
 from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Replacement
@@ -18,12 +18,14 @@ from resilient_train._roles import Role
 from resilient_train._supervisor import link
 from resilient_train._text import counted, describe_error
 from resilient_train._tf import eager_runtime, estimators, tf
+from resilient_train._tf.attached import attach
 from resilient_train._tf.core import estimator_api, outermost_graph
 from resilient_train._tf.input_graphs import InputGraph
+from resilient_train._training.call import TrainingCall
 from resilient_train._training.call_watch import CallWatch
-from resilient_train._training.ranks import new_training_run
+from resilient_train._training.loop import Loop
 from resilient_train._training.run import Run
-from resilient_train._training.training_run import TrainingRun
+from resilient_train._training.summaries import write_skipped
 
 
 def _named(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
@@ -32,26 +34,32 @@ def _named(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
     return arguments
 
 
-def _call(scope: ProtectionScope, run: Run, original: Original, estimator: Any, arguments: Dict[str, Any]) -> Any:
-    """The stock call, with a guarded input, on a graph that belongs to ``run``."""
+def _call(
+    scope: ProtectionScope,
+    run: Run,
+    on_graph: Callable[[Any], None],
+    original: Original,
+    estimator: Any,
+    arguments: Dict[str, Any],
+) -> Any:
+    """The stock call, with a guarded input. ``on_graph`` gives its graph to ``run``."""
     guards_disabled = False
 
-    def attach() -> None:
-        run.attach(outermost_graph())
-        InputContext.of_graph().guards_disabled = guards_disabled
-        _watch(CallWatch.of(outermost_graph()), run, estimator, arguments)
+    def before() -> None:
+        on_graph(outermost_graph())
+        GraphInputs.of_graph().guards_disabled = guards_disabled
 
-    guarded = dict(arguments, input_fn=inputs.guarded(arguments["input_fn"], before=attach))
+    guarded = dict(arguments, input_fn=inputs.guarded(arguments["input_fn"], before=before))
 
     def call() -> Any:
         try:
             return original(estimator, **guarded)
         except tf.errors.InternalError as error:
-            if not (eager_runtime.is_unstarted() and not run.steps_done and run.will_retry(error)):
+            if not (eager_runtime.is_unstarted() and not run.outcome.steps_done and run.recovery.will_retry(error)):
                 raise
             start = failing_first(error, eager_runtime.start)  # Tracing has met a busy GPU, before there was a session.
-        run.recover(start)
-        run.retrier.reset_attempts()
+        run.recovery.call(start)
+        run.recovery.retrier.reset_attempts()
         return original(estimator, **guarded)
 
     with _inside(scope, run):
@@ -84,7 +92,7 @@ def _watch(watch: CallWatch, run: Run, estimator: Any, arguments: Dict[str, Any]
                 found = trial.input_graph(estimator, arguments["input_fn"], "eval")
                 trial.check_ends(found, bool(watch.own_hooks), lambda: run.ledger)
 
-    if isinstance(run, TrainingRun):
+    if run.mode == "train":
         watch.why_endless, watch.warm_start = why_endless, estimators.warm_start_path(estimator)
     elif arguments.get("steps") is None:
         watch.check_ends = check_ends
@@ -96,27 +104,28 @@ def _train(scope: ProtectionScope, original: Original, estimator: Any, *args: An
     if None not in (steps, max_steps) or any(count is not None and count <= 0 for count in (steps, max_steps)):
         return original(estimator, **arguments)  # It says what is wrong.
     is_alone = not config.master and config.num_worker_replicas <= 1
-    run = new_training_run(
-        scope.policy, os.fsdecode(estimator.model_dir), Role.of_config(config), config.is_chief, is_alone
-    )
-    with run.running(scope.reports.append):
+    loop = Loop(ends_by_global_step=True, restores=True, is_alone=is_alone)
+    call = TrainingCall(scope.policy, os.fsdecode(estimator.model_dir), Role.of_config(config), config.is_chief, loop)
+    run = call.run
+    with call.running(scope.reports.append):
         for notify in scope.on_training:
-            notify(run)
-        _mind_warm_start(run, estimator)
-        plan = run.plan(steps, max_steps)
+            notify(call)
+        _check_warm_start(run, estimator)
+        plan = call.plan(steps, max_steps)
         while scope.before_graph:
             scope.before_graph.pop()(run)
         if not plan.done:
             if run.link.relaunched and steps is not None and plan.target is not None:
                 arguments.update(steps=None, max_steps=plan.target)
-            _call(scope, run, original, estimator, arguments)
+            _watch(call.watch, run, estimator, arguments)
+            _call(scope, run, call.attach, original, estimator, arguments)
         elif plan.was_cut_short:
             with _inside(scope, run):
-                estimators.evaluate_last_checkpoint(arguments.get("saving_listeners"), run.step or 0)
+                estimators.evaluate_last_checkpoint(arguments.get("saving_listeners"), run.outcome.step or 0)
     return estimator
 
 
-def _mind_warm_start(run: TrainingRun, estimator: Any) -> None:
+def _check_warm_start(run: Run, estimator: Any) -> None:
     source = estimators.warm_start_path(estimator)
     error = wrong_prefix(source) if source else None
     if error:
@@ -128,26 +137,49 @@ def _mind_warm_start(run: TrainingRun, estimator: Any) -> None:
 
 def _evaluate(scope: ProtectionScope, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
     arguments = _named(original, estimator, *args, **kwargs)
+    return _between_calls(scope, estimator, "evaluate", lambda: _evaluation(scope, original, estimator, arguments))
+
+
+def _between_calls(scope: ProtectionScope, estimator: Any, name: str, action: Callable[[], Any]) -> Any:
+    return (
+        action()
+        if scope.calls or scope.is_serving
+        else link.current().journaled(os.fsdecode(estimator.model_dir), name, action)
+    )
+
+
+def _evaluation(scope: ProtectionScope, original: Original, estimator: Any, arguments: Dict[str, Any]) -> Any:
     training = scope.calls[-1] if scope.calls else None
     ledger = scope.ledger_for(estimator)
-    run = Run(scope.policy, ledger)
-    if training:
-        run.poll = training.poll
+    run = Run(scope.policy, ledger, "eval", Loop(ends_by_global_step=True, restores=True))
+    watch = CallWatch(run)
+    run.loop = run.loop._replace(before_first_step=watch.begin)
+    run.preemption.outer = training.preemption.answer if training else None
+    _watch(watch, run, estimator, arguments)
+
+    def on_graph(graph: Any) -> None:
+        run.attach(graph)
+        attach(graph, CallWatch, watch)
+
     try:
         with run.link.activity("evaluating"):
-            metrics = _call(scope, run, original, estimator, arguments)
+            metrics = _call(scope, run, on_graph, original, estimator, arguments)
+        run.context.skips.end_of_run()
     except Exception as error:
         run.link.failed(error)
         if training is None:
             raise
-        _blame_evaluation(error)
+        _name_evaluation(error)
         raise
     finally:
         ledger.flush()
-    return _with_skips(run, metrics, arguments.get("name"))
+    metrics = _with_skips(run, metrics, arguments.get("name"))
+    if "skipped_examples" in metrics:
+        write_skipped(ledger, estimators.evaluation_directory(estimator, arguments.get("name")), metrics)
+    return metrics
 
 
-def _blame_evaluation(error: Exception) -> None:
+def _name_evaluation(error: Exception) -> None:
     preface = "It is evaluation that failed, not training. The trained checkpoints are untouched. "
     if not isinstance(error, ResilientTrainError):
         raise EvaluationError(preface + describe_error(error)) from error
@@ -156,11 +188,11 @@ def _blame_evaluation(error: Exception) -> None:
 
 def _with_skips(run: Run, metrics: Dict[str, Any], name: Any) -> Dict[str, Any]:
     """The metrics of a healthy evaluation are TensorFlow's own, with no key added."""
-    budget = run.context.budget if run.context else None
+    budget = run.context.skips.budget
     step = int(metrics.get(tf.GraphKeys.GLOBAL_STEP, 0))
-    skipped, files = (budget.distinct_examples, len(budget.unreadable_files)) if budget else (0, 0)
+    skipped, files = budget.distinct_examples, len(budget.unreadable_files)
     run.ledger.record("evaluated", "", step=step, name=name, skipped_examples=skipped)
-    if not run.steps_done:
+    if not run.outcome.steps_done:
         run.ledger.warn_once("The input of the evaluation gave no example, so its metrics mean nothing.")
     if skipped or files:
         run.ledger.record(
@@ -178,18 +210,26 @@ def _stock() -> Iterator[None]:
         yield
 
 
-def _predict(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Iterator[Any]:
+def _predict(scope: ProtectionScope, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
     """Its outputs must line up with its inputs, so nothing is skipped and nothing is repeated."""
-    with contextlib.closing(original(*args, **kwargs)) as predictions:
+    arguments = _named(original, estimator, *args, **kwargs)
+    if link.current().supervised and not (scope.calls or arguments.get("checkpoint_path")):
+        arguments["checkpoint_path"] = (
+            estimator.latest_checkpoint()
+        )  # In a relaunch, the one that it was the first time.
+    with contextlib.closing(original(estimator, **arguments)) as predictions:
         with _stock():  # The graph and the session are made for the first.
             first = [prediction for _, prediction in zip(range(1), predictions)]
         yield from first
         yield from predictions
 
 
-def _export(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
-    with link.current().activity("saving"), _stock():
-        return original(*args, **kwargs)
+def _export(scope: ProtectionScope, original: Original, estimator: Any, *args: Any, **kwargs: Any) -> Any:
+    def export() -> Any:
+        with link.current().activity("saving"), _stock():
+            return original(estimator, *args, **kwargs)
+
+    return _between_calls(scope, estimator, "export", export)
 
 
 def _serve(scope: ProtectionScope, original: Original, executor: Any) -> Any:
@@ -212,9 +252,10 @@ def _evaluate_in_turn(scope: ProtectionScope, original: Original, executor: Any)
     else:
         scope.before_graph.append(lambda run: trial.check_evaluation(estimator, spec, lambda: run.ledger))
     try:
-        return original(executor)
+        result = original(executor)
     finally:
         scope.before_graph.clear()
+    return _between_calls(scope, estimator, "train_and_evaluate", lambda: result)
 
 
 def _replacements() -> List[Replacement]:

@@ -5,7 +5,7 @@ import os
 from typing import Any, Callable, Dict, Iterator, Optional
 
 from resilient_train._errors import ResilientTrainError
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._patching.datasets import DATASETS, InputScope, IteratorIsSaved
 from resilient_train._patching.queues import QUEUES
 from resilient_train._policy import Policy
@@ -38,7 +38,7 @@ def guarded(
         before()
         given = {name: value for name, value in offered.items() if name in accepted and value is not None}
         directory = model_dir or getattr(offered["config"], "model_dir", None)
-        context = InputContext.of_graph(policy, directory and os.fsdecode(directory))
+        context = GraphInputs.of_graph(policy, directory and os.fsdecode(directory))
         if offered["mode"] and not context.managed:
             context.set_mode(offered["mode"])
         if offered["mode"] == "infer" or not context.policy.guard_input or context.guards_disabled:

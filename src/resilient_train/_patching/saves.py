@@ -1,6 +1,5 @@
 """Protects the saves and restores of ``Saver``, ``Checkpoint`` and ``CheckpointManager``."""
 
-import functools
 import inspect
 import numbers
 import os
@@ -14,20 +13,17 @@ from resilient_train._patching.scope import ProtectionScope
 from resilient_train._supervisor import link
 from resilient_train._tf import savers, sessions, tf
 from resilient_train._training import session_creation
-from resilient_train._training.custom_loop import CustomLoopRun
-from resilient_train._training.loop_saves import SaveCall
 from resilient_train._training.run import Run
-from resilient_train._training.training_run import TrainingRun
+from resilient_train._training.save_series import SaveCall
 
 
 def _arguments(original: Original, *args: Any, **kwargs: Any) -> Dict[str, Any]:
     return dict(inspect.signature(original).bind(*args, **kwargs).arguments)
 
 
-def _loop_of(scope: ProtectionScope, session: Any) -> Optional[CustomLoopRun]:
+def _run_of(session: Any) -> Optional[Run]:
     """None also inside a save, since one way to save calls the next."""
-    loop = None if session is None else scope.loop_of(session.graph)
-    return None if loop is None or loop.is_busy else loop
+    return None if session is None or sessions.THREAD.is_unobserved else Run.of(session.graph)
 
 
 def _number(session: Any, given: Any) -> Optional[int]:
@@ -41,25 +37,47 @@ def _save(
 ) -> Any:
     given, path = _arguments(original, saver, sess, save_path, *args, **kwargs), os.fsdecode(save_path)
     session = savers.plain_session(sess)
-    run = Run.of(getattr(session, "graph", None))
-    if isinstance(run, TrainingRun):
-        is_main = given.get("write_state", True) and given.get("latest_filename") in (None, "checkpoint")
-        return run.save(lambda: original(saver, sess, save_path, *args, **kwargs), saver, sess, path, is_main)
-    loop = _loop_of(scope, session)
-    if loop is None:
+    run = _run_of(session)
+    if run is None or run.mode != "train":
         return original(saver, sess, save_path, *args, **kwargs)
     del given["self"]
-    counter = given.get("global_step")
-    number = _number(session, counter)
-    number_now = functools.partial(_number, session, counter) if hasattr(counter, "graph") else None
+    number = _number(session, given.get("global_step"))
 
     def save(new_path: str, new_number: Optional[int]) -> Optional[str]:
         return original(
             saver, **dict(given, save_path=save_path if new_path == path else new_path, global_step=new_number)
         )
 
-    is_export = not given.get("write_state", True) and names.split(path)[1] == "variables"
-    return loop.save(session, SaveCall(saver, path, number, save, number is None, number_now), is_export)
+    has_state = given.get("write_state", True)
+    call = _saver_call(saver, session, path, number)._replace(
+        save=save,
+        writes_state=has_state and given.get("latest_filename") in (None, "checkpoint"),
+        is_export=not has_state and names.split(path)[1] == "variables",
+    )
+    return run.saves.save(session, call)
+
+
+def _saver_call(saver: Any, session: Any, path: str, number: Optional[int]) -> SaveCall:
+    def save(new_path: str, new_number: Optional[int]) -> Optional[str]:
+        return saver.save(session, new_path, new_number)
+
+    return SaveCall(
+        saver, path, number, save, lambda prefix: saver.save(session, prefix, write_state=False), number is None
+    )
+
+
+def _object_call(checkpoint: Any, session: Any, path: str) -> SaveCall:
+    def in_session(method: Any, prefix: str) -> Any:
+        with session.as_default(), session.graph.as_default():
+            return method(prefix)
+
+    return SaveCall(
+        None,
+        path,
+        None,
+        lambda prefix, _: in_session(checkpoint.save, prefix),
+        lambda prefix: in_session(checkpoint.write, prefix),
+    )
 
 
 def _save_with_listeners(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -84,16 +102,11 @@ def _restore(scope: ProtectionScope, original: Original, saver: Any, sess: Any, 
         if advice:
             run.ledger.warn_once(str(advice))
         raise
-    loop = _loop_of(scope, session)
-    if isinstance(run, TrainingRun) and run.selector and run.selector.owns(path):
+    if run.selector and run.selector.owns(path):
         check_shapes(saver, session.graph, path)
-    elif loop:
-        number = names.step_in(path)
-
-        def save(new_path: str, new_number: Optional[int]) -> Optional[str]:
-            return saver.save(session, new_path, new_number)
-
-        loop.checkpoints.restored(session, SaveCall(saver, names.basename_of(path), number, save, number is None), path)
+    elif run.is_block:
+        call = _saver_call(saver, session, names.basename_of(path), names.step_in(path))
+        run.saves.checkpoints.restored(session, call, path)
     return None
 
 
@@ -108,8 +121,8 @@ def _save_object(scope: ProtectionScope, original: Original, owner: Any, *args: 
     """``Checkpoint.save`` and ``write``, which take a prefix, and ``CheckpointManager.save``, which takes a number."""
     given = _arguments(original, owner, *args, **kwargs)
     session = savers.plain_session(given.get("session") or tf.get_default_session())
-    loop, prefix = _loop_of(scope, session), given.get("file_prefix") or savers.prefix_of_manager(owner)
-    if loop is None or not isinstance(prefix, (str, os.PathLike)):
+    run, prefix = _run_of(session), given.get("file_prefix") or savers.prefix_of_manager(owner)
+    if run is None or not run.is_block or not isinstance(prefix, (str, os.PathLike)):
         return original(owner, *args, **kwargs)
     del given["self"]
     path, is_write = os.fsdecode(prefix), original.__name__ == "write"
@@ -124,14 +137,16 @@ def _save_object(scope: ProtectionScope, original: Original, owner: Any, *args: 
         with session.as_default(), session.graph.as_default():
             return original(owner, **dict(given, **changed))
 
-    return loop.save(session, SaveCall(None, base, number, save, overwrites=is_write and number is None))
+    call = _object_call(savers.checkpoint_of(owner), session, base)
+    return run.saves.save(session, call._replace(number=number, save=save, overwrites=is_write and number is None))
 
 
 def _restore_object(scope: ProtectionScope, original: Original, checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
     """It only builds the ops. The session that runs them is known at the first step."""
     path = _arguments(original, checkpoint, *args, **kwargs).get("save_path")
     if scope.is_block and not scope.calls and isinstance(path, str):
-        scope.custom_loop.checkpoints.restores_object(checkpoint, path)
+        checkpoints = scope.custom_loop.run.saves.checkpoints
+        checkpoints.restores_object(path, lambda session: _object_call(checkpoint, session, names.basename_of(path)))
     return original(checkpoint, *args, **kwargs)
 
 

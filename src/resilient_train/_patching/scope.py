@@ -6,11 +6,12 @@ import threading
 import weakref
 from typing import Any, Callable, List, Optional, Tuple
 
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import Ledger, Report
 from resilient_train._policy import Policy
 from resilient_train._tf.core import outermost_graph
-from resilient_train._training.custom_loop import CustomLoopRun
+from resilient_train._training.call import TrainingCall
+from resilient_train._training.custom_loop import CustomLoop
 from resilient_train._training.record_iterator import RecordIterators
 from resilient_train._training.run import Run
 from resilient_train._user_files import file_system
@@ -30,15 +31,15 @@ class ProtectionScope:
         self.is_block = is_block
         #: Of the training calls that have finished.
         self.reports: List[Report] = []
-        #: Each gets the run, when a training call that has a model directory is about to begin.
-        self.on_training: List[Callable[[Run], None]] = []
+        #: Each gets a training call, when one that has a model directory is about to begin.
+        self.on_training: List[Callable[[TrainingCall], None]] = []
         #: Each is called once, when a training call has passed the checks that need no graph.
         self.before_graph: List[Callable[[Run], None]] = []
         #: Whether this is a parameter server or an evaluator, which leaves the checkpoints to the chief.
         self.is_serving = False
-        self.record_iterators = RecordIterators()
+        self.record_iterators = RecordIterators(policy, lambda: self.ledger)
         self._model_dir = model_dir
-        self._custom_loop: Optional[CustomLoopRun] = None
+        self._custom_loop: Optional[CustomLoop] = None
         self._thread = threading.local()
 
     @property
@@ -47,10 +48,10 @@ class ProtectionScope:
         return vars(self._thread).setdefault("calls", [])
 
     @property
-    def custom_loop(self) -> CustomLoopRun:
+    def custom_loop(self) -> CustomLoop:
         """The run of the sessions that belong to no call."""
         if self._custom_loop is None:
-            self._custom_loop = CustomLoopRun(self.policy, self._model_dir)
+            self._custom_loop = CustomLoop(self.policy, self._model_dir)
         return self._custom_loop
 
     @property
@@ -67,21 +68,14 @@ class ProtectionScope:
             _EVALUATED[estimator] = self.policy, Ledger(self.policy, directory, file_system(directory), "eval")
         return _EVALUATED[estimator][1]
 
-    def loop_of(self, graph: Any) -> Optional[CustomLoopRun]:
-        """The run that observes a hand-written loop, also one on a ``MonitoredSession`` that saves nothing itself."""
-        run = Run.of(graph)
-        if isinstance(run, CustomLoopRun):
-            return run
-        return self._custom_loop if run and self._custom_loop and run.ledger is self._custom_loop.ledger else None
-
     def for_call(self, policy: Optional[Policy]) -> "ProtectionScope":
         inner = copy.copy(self)
         vars(inner).update(policy=policy or self.policy, reports=[], _custom_loop=self.custom_loop)
         return inner
 
-    def context(self) -> InputContext:
+    def context(self) -> GraphInputs:
         """Of the graph that is being built. Its run may be known only later."""
-        context = InputContext.of_graph()
+        context = GraphInputs.of_graph()
         if not context.managed:
             context.adopt(self.policy)
         return context
@@ -90,10 +84,13 @@ class ProtectionScope:
         """The run that a graph's new session belongs to."""
         run = Run.of(graph or outermost_graph())
         if run is None and self.is_block:
-            run = self.custom_loop
+            run = self.custom_loop.run
             run.attach(graph or outermost_graph())
         return run
 
     def close(self, error: Optional[BaseException]) -> None:
+        cause = self.record_iterators.explained(error)
         if self._custom_loop:
-            self._custom_loop.end(error)
+            self._custom_loop.end(cause or error)
+        if cause:
+            raise cause

@@ -11,7 +11,8 @@ from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
 from resilient_train._roles import Role
 from resilient_train._tf import tf
-from resilient_train._training.ranks import new_training_run
+from resilient_train._training.call import TrainingCall
+from resilient_train._training.loop import Loop
 from resilient_train._training.slim_loop import SlimLoop
 
 
@@ -24,23 +25,21 @@ def train(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any)
     is_chief = arguments.get("is_chief", True)
     directory = os.fsdecode(logdir) if logdir else scope.custom_loop.ledger.model_dir or ""
     saves = bool(logdir) and is_chief
-    run = new_training_run(
-        scope.policy, directory, Role.in_cluster(is_chief, saves), saves, not arguments.get("master")
-    )
-    run.repeats_steps = bool(logdir)
+    loop = Loop(True, bool(logdir), not arguments.get("master"), steps is not None, arguments["train_op"])
+    call = TrainingCall(scope.policy, directory, Role.in_cluster(is_chief, saves), saves, loop)
+    run = call.run
     if scope.policy.save_interval_secs is not None:
         arguments["save_interval_secs"] = scope.policy.save_interval_secs
-    run.attach(graph)
-    loop = run.slim_loop = SlimLoop(run, original, arguments)
+    call.attach(graph)
+    call.slim_loop = SlimLoop(call, original, arguments)
     scope.calls.append(run)
     try:
-        with run.running(scope.reports.append), run.link.activity("waiting"), SESSIONS.active(scope, all_threads=True):
+        with call.running(scope.reports.append), run.link.activity("waiting"), SESSIONS.active(scope, all_threads=True):
             for notify in scope.on_training:
-                notify(run)
+                notify(call)
             for runner in graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS) if scope.policy.guard_input else ():
-                assert run.context
                 guard_runner(run.context, runner)  # The graph may have been built with no protection.
-            return loop.train()
+            return call.slim_loop.train()
     finally:
         scope.calls.pop()
         run.detach(graph)

@@ -9,7 +9,7 @@ import numpy as np
 
 from resilient_train._errors import EvaluationError
 from resilient_train._files import is_url, join
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import Ledger
 from resilient_train._patching import inputs
 from resilient_train._patching.sessions import SESSIONS
@@ -28,7 +28,7 @@ def _no_trace() -> Iterator[Any]:
     states = random.getstate(), np.random.get_state()
     try:
         with inputs.guarding(None), SESSIONS.active(None), tf.Graph().as_default() as graph:
-            InputContext.of_graph().guards_disabled = True
+            GraphInputs.of_graph().guards_disabled = True
             tf.train.create_global_step()
             yield graph
     finally:

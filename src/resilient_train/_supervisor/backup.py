@@ -6,7 +6,7 @@ import tempfile
 from typing import Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from resilient_train._files import LOCAL, is_url
-from resilient_train._supervisor.relaunch import Checkpoint, canonical
+from resilient_train._supervisor.history import Checkpoint, canonical
 from resilient_train._text import describe_error, printable
 
 Stamps = Optional[List[Tuple[int, int]]]

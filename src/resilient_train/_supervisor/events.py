@@ -3,12 +3,11 @@
 from typing import Any, Dict, Optional, Sequence, Tuple
 
 from resilient_train._files import LOCAL, FileSystem, is_url
-from resilient_train._ledger import Event, Ledger
+from resilient_train._ledger import Event, Ledger, moving
 from resilient_train._ledger.events import encode
 from resilient_train._ledger.log import LOGGER
 from resilient_train._ledger.store import Store
 from resilient_train._policy import Policy
-from resilient_train._supervisor import loop_ledger
 from resilient_train._supervisor.link import LoopLedger
 from resilient_train._text import describe_error, printable
 
@@ -65,7 +64,7 @@ class Events:
 
     def move(self, source: str, target: str, writers: Sequence[str]) -> None:
         try:
-            loop_ledger.move(source, LOCAL, target, writers)
+            moving.move(source, LOCAL, target, writers)
         except OSError as error:
             LOGGER.warning("Could not move the ledger out of %s. %s", printable(source), describe_error(error))
 

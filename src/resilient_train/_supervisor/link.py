@@ -2,7 +2,11 @@
 
 import contextlib
 import os
-from typing import ContextManager, List, NamedTuple, Optional, Sequence
+from typing import Callable, ContextManager, List, NamedTuple, Optional, Sequence, TypeVar
+
+from resilient_train._rules import RelaunchFacts
+
+T = TypeVar("T")
 
 
 class Plan(NamedTuple):
@@ -117,8 +121,24 @@ class Link:
     def end_training(self, step: int) -> None:
         """Reports that the call which was planned last is complete. It does no harm after a plan that is done."""
 
+    def journaled(self, model_dir: str, name: str, action: Callable[[], T], is_valid: Callable[[T], bool] = bool) -> T:
+        """For what a script is given between its training calls.
+
+        After a call that a relaunch has left out, this gives what ``action`` gave the first time.
+
+        Raises:
+            ResilientTrainError: That is no longer valid, and the script has gone too far to do without it.
+        """
+        return action()
+
     def read_progress(self, path: str) -> None:
         """Reports that the script itself reads a file or lists a directory."""
+
+    def check_relaunch(self, facts: RelaunchFacts) -> None:
+        """Raises ``ResilientTrainError`` in a relaunch that must not go on."""
+
+    def took_weights(self, model: str) -> None:
+        """Reports that a hand-written loop has fetched all the weights that it trains."""
 
     def saved_earlier(self, digest: str) -> Optional[int]:
         """The step of a checkpoint that a hand-written loop saved in an earlier launch. None for any other."""

@@ -23,8 +23,8 @@ from typing import Callable, Dict, List, Optional
 from resilient_train._files import is_url
 from resilient_train._ledger.events import DIRECTORY, content_key
 from resilient_train._roles import Role
+from resilient_train._supervisor.history import canonical
 from resilient_train._supervisor.job import Job
-from resilient_train._supervisor.relaunch import canonical
 from resilient_train._text import describe_error, printable
 
 if sys.platform == "win32":

@@ -13,8 +13,8 @@ from resilient_train._supervisor.channel import Message
 from resilient_train._supervisor.child import Launch
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.heartbeat import Watchdog
+from resilient_train._supervisor.history import LaunchHistory
 from resilient_train._supervisor.job import Job
-from resilient_train._supervisor.relaunch import LaunchHistory
 from resilient_train._supervisor.signals import SignalForwarder
 
 _STDERR_CHARS = 16 << 10

@@ -1,25 +1,30 @@
 """The link of a child that has a supervisor."""
 
+import base64
 import contextlib
-import logging
 import os
+import pickle
 import threading
 import time
-from typing import Any, Callable, Dict, Iterator, NoReturn, Optional, Sequence, Set, Tuple
+from typing import Any, Callable, Dict, Iterator, Optional, Sequence, Set, Tuple, TypeVar
 
-from resilient_train._errors import CheckpointError, NonFiniteError, ResilientTrainError, RestartRequiredError
-from resilient_train._files import LOCAL, FileSystem, is_url, join
-from resilient_train._ledger.events import DIRECTORY
+from resilient_train._errors import NonFiniteError, ResilientTrainError, RestartRequiredError
+from resilient_train._files import FileSystem, is_url
 from resilient_train._ledger.log import LOGGER
+from resilient_train._rules import RelaunchFacts
 from resilient_train._supervisor import events, exit_status
-from resilient_train._supervisor.call_site import ProgressReads, current_call_site
 from resilient_train._supervisor.channel import Channel, Message
+from resilient_train._supervisor.earlier import EarlierLaunches
 from resilient_train._supervisor.heartbeat import STEP, STEPS, WARM, Activities
+from resilient_train._supervisor.history import Checkpoint, LaunchHistory, canonical
 from resilient_train._supervisor.job import Job
+from resilient_train._supervisor.journal import Journal, TrainCall, Unmatched
 from resilient_train._supervisor.link import Link, LoopLedger, LoopSave, Plan
-from resilient_train._supervisor.relaunch import Checkpoint, LaunchHistory, Planner, TrainCall, canonical
 from resilient_train._text import describe_error, printable
 
+T = TypeVar("T")
+
+_MAX_RESULT_BYTES = 1 << 22
 _REPLY_POLLS, _REPLY_POLL_SECS = 6000, 0.01
 
 
@@ -37,36 +42,31 @@ class SupervisedLink(Link):
         (setup,) = channel.receive()
         self.job = Job(*setup["job"])
         self.relaunched, self.has_console = setup["relaunched"], setup.get("has_console")
-        self._kept: Dict[str, Sequence[str]] = setup["kept"]
-        self._past = LaunchHistory.from_json(setup["history"])
-        self.loop_ledger, self.spare_directory = self._past.loop_ledger, setup["spare_directory"]
-        self.newest_checkpoint = self._past.newest_checkpoint
-        #: Whether a training call may be skipped.
-        self.has_past_calls = bool(self._past.calls) and not self.job.script_resumes
-        self._loop_saves = dict(self._past.loop_saves)
-        self._reads = ProgressReads()
-        self._channel = channel
-        self._file_system = file_system
-        self._cells = channel.heartbeat.cells
-        self._activities = Activities(channel.heartbeat)
+        past = LaunchHistory.from_json(setup["history"])
+        self._earlier = EarlierLaunches(past, self.job, setup["kept"], self._send)
+        self.loop_ledger, self.spare_directory = past.loop_ledger, setup["spare_directory"]
+        self.newest_checkpoint = past.newest_checkpoint
+        self._channel, self._file_system = channel, file_system
+        self._cells, self._activities = channel.heartbeat.cells, Activities(channel.heartbeat)
         self._pid, self._started = os.getpid(), time.time()
         self._lock = threading.RLock()
         self._roles: Set[Tuple[str, str]] = set()
         self._directory = ""
-        #: The checkpoints of earlier launches from which this one has yet to resume, and lower ones reported since.
-        self._expected = dict(self._past.checkpoints)
-        self._held_back: Dict[str, Checkpoint] = {}
-        self._planners: Dict[str, Planner] = {}
-        self._planner: Optional[Planner] = None
-        self._said: Set[str] = set()
+        self._journals: Dict[str, Journal] = {}
+        self._journal: Optional[Journal] = None
         self._has_loop_saved = self._has_failed_to_send = False
+
+    @property
+    def skips_calls(self) -> bool:
+        """Whether a training call may be left out."""
+        return any(self._journal_of(directory).is_repeating for directory in self._earlier.past.calls)
 
     def enter(self, model_dir: str, role: str, has_ledger: bool = True) -> None:
         directory = canonical(model_dir)
         with self._lock:
             if (directory, role) not in self._roles and os.getpid() == self._pid:
                 if has_ledger:
-                    self._check_directory(directory)
+                    self._earlier.check_directory(directory, {name for name, _ in self._roles})
                 reply = self._ask("enter", directory=directory, role=role, has_ledger=has_ledger)
                 if reply.get("refusal"):
                     raise ResilientTrainError(reply["refusal"])
@@ -110,7 +110,7 @@ class SupervisedLink(Link):
     def devices(self, has_gpu: bool) -> None:
         if has_gpu:
             self._send("gpu")
-        elif self._past.had_gpu:
+        elif self._earlier.past.had_gpu:
             error = RestartRequiredError(
                 "An earlier launch had a GPU, and this process finds none. Training does not go on on the CPU alone."
             )
@@ -124,11 +124,7 @@ class SupervisedLink(Link):
             directory = canonical(os.path.dirname(prefix))
             if self._directory and all(directory != entered for entered, _ in self._roles):
                 directory = self._directory
-            expected = self._expected.get(directory)
-            if expected and found.step < expected.step:
-                self._held_back[directory] = found  # It must not displace the one that is protected.
-            else:
-                self._send("checkpoint", directory=directory, checkpoint=found)
+            self._earlier.report(directory, found)
 
     def begin_training(
         self, model_dir: str, step: int, steps: Optional[int], max_steps: Optional[int], fell_back: bool = False
@@ -136,66 +132,78 @@ class SupervisedLink(Link):
         directory = canonical(model_dir)
         steps, max_steps = (None if limit is None else int(limit) for limit in (steps, max_steps))
         with self._lock:
-            self._check_step(directory, int(step), fell_back)
+            self._earlier.check_step(directory, int(step), fell_back, self._file_system)
+            self._cells[STEP] = int(step)
             self._activities.cool()
-            if directory not in self._planners:
-                self._planners[directory] = Planner(
-                    self._past.calls.get(directory, []),
-                    self.job.script_resumes,
-                    lambda index, call: self._send(
-                        "call", directory=directory, index=index, call=call, time=time.time()
-                    ),
-                )
-            self._planner = self._planners[directory]
-            call = TrainCall(steps, max_steps, *current_call_site(), int(step))
-            read = self._reads.before_this_loop()
-            if read and max_steps is None and self._planner.would_skip(call):
-                self._say_once(
-                    logging.WARNING,
-                    "The script has read {} before its loop of training calls, so it is taken to leave out those that "
-                    "were complete, and none is skipped. If it does not, the run trains for longer than it would have; "
-                    "use max_steps= to avoid that.".format(printable(read)),
-                )
-            plan = self._planner.begin(call, knows_progress=bool(read) and max_steps is None)
-            if plan.done:
-                self._say_once(logging.INFO, "Skipping the training calls that were complete before the relaunch.")
+            journal = self._journal = self._journal_of(directory)
+            had_skipped = journal.has_skipped
+            try:
+                plan = journal.begin(TrainCall.here(steps, max_steps, int(step)))
+            except Unmatched as why:
+                self._earlier.check(RelaunchFacts("", unmatched_calls=str(why)))
+                raise
+            if plan.done and not had_skipped:
+                LOGGER.info("Skipping the training calls that were complete before the relaunch.")
             return plan
 
     def end_training(self, step: int) -> None:
         with self._lock:
-            if self._planner:
-                self._planner.end(int(step))
+            if self._journal:
+                self._journal.end(int(step))
+
+    def journaled(self, model_dir: str, name: str, action: Callable[[], T], is_valid: Callable[[T], bool] = bool) -> T:
+        directory = canonical(model_dir)
+        with self._lock:
+            journal = self._journal_of(directory)
+            key = journal.result_key(name)
+            known = journal.recall(key)
+        if known is not None:  # This very script has pickled it, in an earlier launch.
+            result: T = pickle.loads(base64.b64decode(known))
+            if result is None or is_valid(result):
+                return result
+            if journal.has_skipped:
+                why = "it asks for the checkpoint of a call that was complete, and that has been deleted since"
+                self._earlier.check(RelaunchFacts("", unmatched_calls=why))
+            journal.look = "the newest checkpoint"
+        result = action()
+        with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+            data = pickle.dumps(result, 3)
+            if len(data) <= _MAX_RESULT_BYTES and journal.is_worth_noting(key):
+                self._send("result", directory=directory, key=key, value=base64.b64encode(data).decode())
+        return result
 
     def read_progress(self, path: str) -> None:
+        past = self._earlier.past
         with contextlib.suppress(OSError, ValueError):
             place = canonical(path)
-            if os.path.isfile(place):
-                is_progress = self._past.training_since <= os.stat(place).st_mtime <= self._started
-            else:
-                is_progress = place in self._past.calls
-            if is_progress:
-                self._reads.add(path)
+            is_own_file = os.path.isfile(place) and past.training_since <= os.stat(place).st_mtime <= self._started
+            for directory in past.calls:
+                journal = self._journal_of(directory)
+                if (is_own_file or place == directory) and not journal.has_skipped:
+                    journal.look = journal.look or printable(path)
+
+    def check_relaunch(self, facts: RelaunchFacts) -> None:
+        if self.relaunched:
+            self._earlier.check(facts)
+
+    def took_weights(self, model: str) -> None:
+        self._send("took_weights", model=model)
 
     def saved_earlier(self, digest: str) -> Optional[int]:
-        return self._loop_saves.get(digest)
+        return self._earlier.loop_saves.get(digest)
 
     def has_saved_in(self, directory: str) -> bool:
-        return canonical(directory) in self._past.loop_directories
+        return canonical(directory) in self._earlier.past.loop_directories
 
     def loop_begins(self, model: str, has_resumed: bool) -> None:
-        directory, saved_model = self._past.unfinished or ("", "")
         with self._lock:
-            if saved_model == model and directory in self._expected:
-                self._check_resumed(directory, has_resumed, "is about to train")
+            self._earlier.check_loop(model, has_resumed)
             if self._has_loop_saved:
                 self._send("loop_moved_on")
 
     def loop_saves(self, directory: str, has_resumed: bool) -> None:
-        directory = canonical(directory)
         with self._lock:
-            if directory in self._expected and directory in self._past.loop_directories:
-                self._check_resumed(directory, has_resumed, "is about to save")
-                del self._expected[directory]
+            self._earlier.check_save(canonical(directory), has_resumed)
 
     def loop_saved(self, save: LoopSave) -> None:
         prefix, *files = (path if is_url(path) else os.path.abspath(path) for path in [save.prefix, *save.files])
@@ -205,14 +213,9 @@ class SupervisedLink(Link):
 
     def check_complete(self) -> None:
         """For a script that has ended well. Raises ``ResilientTrainError`` if skipped calls have cut it short."""
-        if any(planner.has_skipped and planner.has_calls_left for planner in self._planners.values()):
-            reason = (
-                "The relaunched script has ended before it came to the training call that was cut short. It seems to "
-                "leave out its completed calls by itself, and as many were skipped on top of that, so training is not "
-                "complete. Run it again with --script-resumes."
-            )
-            self._send("stop", reason=reason, step_fell=False)
-            raise ResilientTrainError(reason)
+        if any(journal.has_skipped and journal.has_calls_left for journal in self._journals.values()):
+            why = "it has ended before the training call that was cut short, and may have left calls out by itself"
+            self._earlier.check(RelaunchFacts("", unmatched_calls=why))
 
     def failed(self, error: BaseException) -> None:
         if isinstance(error, NonFiniteError):
@@ -225,64 +228,17 @@ class SupervisedLink(Link):
         self._send("ended")
         self.left_loop()
 
-    def _check_directory(self, directory: str) -> None:
-        known = self._past.directories
-        entered = {name for name, _ in self._roles}
-        if known and directory not in known and known[-1] not in entered:
-            reason = (
-                "The relaunched script uses the model directory {}, where it used {} before. It would train from the "
-                "start again, so the run stops. Give the script a fixed directory, with no time or random part in its "
-                "name.".format(printable(directory), printable(next(name for name in known if name not in entered)))
+    def _journal_of(self, directory: str) -> Journal:
+        if directory not in self._journals:
+            past = self._earlier.past
+            self._journals[directory] = Journal(
+                past.calls.get(directory, []),
+                past.results.get(directory, {}),
+                past.checkpoints[directory].step if directory in past.checkpoints else 0,
+                self.job.script_resumes,
+                lambda index, call: self._send("call", directory=directory, index=index, call=call, time=time.time()),
             )
-            self._send("stop", reason=reason, step_fell=False)
-            raise ResilientTrainError(reason)
-
-    def _check_step(self, directory: str, step: int, fell_back: bool) -> None:
-        expected = self._expected.get(directory)
-        if expected and step < expected.step:
-            if not fell_back and not self._is_set_aside(directory, expected):
-                self._refuse(
-                    directory,
-                    "the relaunched script starts at step {:,}, but step {:,} had been saved. It has cleared the "
-                    "directory or does not restore".format(step, expected.step),
-                )
-            self._send("fell_back", directory=directory)
-        self._expected.pop(directory, None)
-        if directory in self._held_back:
-            self._send("checkpoint", directory=directory, checkpoint=self._held_back.pop(directory))
-        self._cells[STEP] = step
-
-    def _check_resumed(self, directory: str, has_resumed: bool, action: str) -> None:
-        if not (has_resumed or self.job.script_resumes):
-            expected = self._expected[directory]
-            problem = "the relaunched script {} without having restored {}, which an earlier launch saved at step {:,}"
-            name = printable(os.path.basename(expected.prefix))
-            self._refuse(directory, problem.format(action, name, expected.step) + ". It would start over")
-
-    def _refuse(self, directory: str, problem: str) -> NoReturn:
-        copy = next(filter(os.path.isdir, self._kept.get(directory, ())), None)
-        reason = (
-            "{}: {}, so the run stops. {}\nIf the script has a flag to resume, give it in relaunches, as in "
-            "--relaunch-args='--checkpoint_dir={{checkpoint_dir}}' or --relaunch-args='--restore_from={{checkpoint}}'. "
-            "The supervisor fills in the braces.".format(
-                printable(directory),
-                problem,
-                "That checkpoint is kept in {}.".format(printable(copy)) if copy else "No copy could be kept.",
-            )
-        )
-        self._send("stop", reason=reason, step_fell=True)
-        raise CheckpointError(reason)
-
-    def _say_once(self, level: int, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            LOGGER.log(level, "%s", message)
-
-    def _is_set_aside(self, directory: str, checkpoint: Checkpoint) -> bool:
-        """A launch may have died between setting a checkpoint aside and saying so."""
-        fs = self._file_system(directory) if is_url(directory) else LOCAL
-        names = [name.rpartition(".")[0] for name in fs.listdir(join(directory, DIRECTORY, "set_aside"))]
-        return os.path.basename(checkpoint.prefix) in names and not all(map(fs.exists, checkpoint.files))
+        return self._journals[directory]
 
     def _send(self, kind: str, **fields: Any) -> bool:
         if os.getpid() != self._pid:

@@ -20,10 +20,10 @@ from resilient_train._supervisor.crash_notes import CrashNotes
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.exit_status import ProcessExit, signal_name
 from resilient_train._supervisor.heartbeat import HeartbeatSample, Watchdog
+from resilient_train._supervisor.history import LaunchHistory, canonical
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
 from resilient_train._supervisor.ranks import launch_class
-from resilient_train._supervisor.relaunch import LaunchHistory, canonical
 from resilient_train._supervisor.signals import SignalForwarder
 from resilient_train._text import counted, describe_error, printable
 

@@ -8,10 +8,15 @@ import numpy as np
 
 from resilient_train._text import printable
 from resilient_train._tf import c_api
+from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import VERSION, internal, tf
 from resilient_train._tf.streams import Stream
 
 _CALLING_THREAD = -1
+
+
+class OwnGraph:
+    """Is attached to a graph that the script knows nothing of."""
 
 
 def runner(session: Any, goal: Any, feeds: Sequence[Any] = (), in_caller: bool = False) -> Callable[..., List[int]]:
@@ -63,6 +68,7 @@ class GraphCallable:
     """From the scalar string ``feed`` to the int64 vector ``fetch``, on the CPU and in the caller's thread."""
 
     def __init__(self, feed: Any, fetch: Any) -> None:
+        attached_or_new(feed.graph, OwnGraph)
         session = tf.Session(graph=feed.graph, config=tf.ConfigProto(device_count={"GPU": 0}))
         self._run = runner(session, fetch, [feed], in_caller=True)
 
@@ -85,6 +91,7 @@ def iterate(stream: Stream) -> Tuple[Any, List[Any]]:
 
 def side_session(graph: Any) -> Any:
     """A CPU session with its own threads, since the caller may be holding one of the shared ones."""
+    attached_or_new(graph, OwnGraph)
     config = tf.ConfigProto(device_count={"GPU": 0}, use_per_session_threads=True, allow_soft_placement=True)
     config.inter_op_parallelism_threads = 2
     config.gpu_options.visible_device_list = _visible_gpus()

@@ -1,18 +1,22 @@
 """What a session run does to the variables of its graph."""
 
+import collections
 import os
-from collections.abc import Mapping
-from typing import Any, Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Set, Tuple
+from typing import Any, Dict, FrozenSet, Iterable, List, NamedTuple, Optional, Sequence, Set, Tuple
 
+from resilient_train._tf import graphs
+from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.checkpoints import roles_in_graph
 from resilient_train._tf.core import constant_value, tf
-from resilient_train._tf.graphs import ops_before, ops_of, primary
+from resilient_train._tf.function_defs import node_name
 
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
-_UPDATES = ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "AssignAdd", "AssignSub")
-_SCATTERS = ("Scatter", "ResourceScatter")
+_WRITES = tuple(
+    "Apply SparseApply ResourceApply ResourceSparseApply Assign Scatter ResourceScatter StridedSliceAssign "
+    "ResourceStridedSliceAssign CountUpTo ResourceCountUpTo".split()
+)
 _RESTORES = ("RestoreV2", "RestoreSlice", "Restore")
-_CALLS = ("If", "While", "Case", "StatefulPartitionedCall")
 _PASS_ON = ("Identity", "RefIdentity", "Switch", "RefSwitch", "Enter", "RefEnter", "PlaceholderWithDefault")
 
 
@@ -26,50 +30,33 @@ class Assignment(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """Variables go by the names of their ops."""
+    """On the global variables, which go by the names of their ops."""
 
     read: FrozenSet[str] = frozenset()
     #: Those that get a value which depends on their old one.
     updated: FrozenSet[str] = frozenset()
     assigned: Tuple[Assignment, ...] = ()
-    #: The queues that get elements, and those that are closed.
-    filled: FrozenSet[str] = frozenset()
-    closed: FrozenSet[str] = frozenset()
 
 
 class Variables:
-    """The global variables of a graph, and the effects of runs on them. It adds nothing to the graph."""
+    """The global variables of a graph. It adds nothing to the graph."""
 
     def __init__(self, graph: Any) -> None:
         self._graph = graph
-        self._count = 0
-        self._by_fetch: Dict[Any, Tuple[Any, Effects]] = {}
-        self._by_fetches: Dict[Tuple[Any, ...], Effects] = {}
         self._initializers: Set[str] = set()
+        self._count = 0
+        self._given_step: List[str] = []
+        self._learnt: Tuple[int, Set[str]] = (0, set())
         self.all: Dict[str, Any] = {}
         #: The sizes of the trainable ones. In a graph that has none, all stand for them.
         self.weights: Dict[str, int] = {}
         self.global_step: Optional[str] = None
 
-    def effects(self, fetches: Any) -> Effects:
-        flat = leaves(fetches)
-        key = tuple(fetch if isinstance(fetch, str) else id(fetch) for fetch in flat)
-        if key not in self._by_fetches:
-            self._refresh()
-            parts = [self._of_fetch(name, fetch) for name, fetch in zip(key, flat)]
-            self._by_fetches[key] = Effects(
-                frozenset().union(*(part.read for part in parts)),
-                frozenset().union(*(part.updated for part in parts)),
-                tuple(each for part in parts for each in part.assigned),
-                frozenset().union(*(part.filled for part in parts)),
-                frozenset().union(*(part.closed for part in parts)),
-            )
-        return self._by_fetches[key]
+    @classmethod
+    def of(cls, graph: Any) -> "Variables":
+        return attached_or_new(graph, cls, lambda: cls(graph))
 
-    def trains(self, effects: Effects) -> bool:
-        return self.global_step in effects.updated or not effects.updated.isdisjoint(self.weights)
-
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         found = self._graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)
         if len(found) == self._count:
             return
@@ -78,78 +65,79 @@ class Variables:
         self.weights = {name: variable.get_shape().num_elements() or 1 for name, variable in weights.items()}
         self._initializers = {getattr(variable.initializer, "name", "") for variable in self.all.values()}
         steps = [*_by_name(self._graph.get_collection(tf.GraphKeys.GLOBAL_STEP)), "global_step"]
-        self.global_step = next((name for name in steps if name in self.all), None)
+        self.global_step = next((name for name in self._given_step + steps if name in self.all), None)
 
-    def _of_fetch(self, key: Any, fetch: Any) -> Effects:
-        if key not in self._by_fetch:  # The fetch is kept, so that no other object gets its id.
-            self._by_fetch[key] = fetch, self._of_ops(ops_before(ops_of(self._graph, [fetch])))
-        return self._by_fetch[key][1]
+    def use_global_step(self, variable: Any) -> None:
+        """Slim may be given one that is in no collection."""
+        self._given_step, self._count = list(_by_name([variable])), 0
+        self.refresh()
 
-    def _of_ops(self, ops: List[Any]) -> Effects:
-        read, updated, assigned = set(), set(), []
-        for op in ops:
-            kind = op.type
-            if kind in _VARIABLES:
-                read.add(op.name)
-            elif kind in _ASSIGNMENTS:
-                name, sources = _source(op.inputs[0]).name, _data_before(op.inputs[1].op)
-                restore = next((each for each in sources if each.type in _RESTORES), None)
-                if restore is not None or op.name in self._initializers or all(s.name != name for s in sources):
-                    checkpoint = None if restore is None else restore.inputs[0]
-                    assigned.append(Assignment(name, checkpoint, op.name in self._initializers))
-                else:
-                    updated.add(name)
-            elif kind.startswith(_UPDATES + _SCATTERS) and len(op.inputs):
-                updated.add(_source(op.inputs[0]).name)
-            elif kind in _CALLS and self._has_update(op.node_def):
-                updated.update(_source(tensor).name for tensor in op.inputs if tensor.dtype == tf.resource)
-        known = self.all.keys()
-        return Effects(
-            frozenset(read & known),
-            frozenset(updated & known),
-            tuple(a for a in assigned if a.variable in known),
-            _queues_of(ops, "QueueEnqueue"),
-            _queues_of(ops, "QueueClose"),
+    def effects(self, ops: Sequence[Any], writes: Dict[Any, List[Any]]) -> Effects:
+        self.refresh()
+        updated, assigned = set(), []
+        for op, variables in writes.items():
+            assignment = self._assignment(op, variables[0]) if op.type in _ASSIGNMENTS else None
+            assigned += [assignment] if assignment and assignment.variable in self.all else []
+            updated |= set() if assignment else {variable.name for variable in variables}
+        read = {op.name for op in ops if op.type in VARIABLE_OPS}
+        return Effects(frozenset(read & self.all.keys()), frozenset(updated & self.all.keys()), tuple(assigned))
+
+    def trains(self, effects: Effects) -> bool:
+        return self.global_step in effects.updated or not effects.updated.isdisjoint(self.weights)
+
+    def learnt(self) -> Set[str]:
+        """The weights that start finite, and each variable whose value goes into their updates."""
+        if self._learnt[0] != self._count:
+            weights = self.weights.keys() - roles_in_graph(self._graph).start_non_finite
+            ops = [op for op in self._graph.get_operations() if any(v.name in weights for v in written_by(op))]
+            ops = [op for op in ops if op.type not in _ASSIGNMENTS or not self._assignment(op, written_by(op)[0])]
+            sources = graphs.reached(ops, lambda op: () if graphs.is_input_op(op) else (t.op for t in op.inputs))
+            state = {op.name for op in sources if op.type in VARIABLE_OPS} - self.weights.keys()
+            self._learnt = self._count, weights | state
+        return self._learnt[1]
+
+    def _assignment(self, op: Any, variable: Any) -> Optional[Assignment]:
+        """None if the new value is computed from the old one."""
+        is_initializer, pending = op.name in self._initializers, collections.deque([op.inputs[1].op])
+        seen: Set[Any] = set()
+        while pending:
+            source = pending.popleft()
+            if source.type in _RESTORES:
+                return Assignment(variable.name, source.inputs[0], is_initializer)
+            if source is variable and not is_initializer:
+                return None
+            fresh = {tensor.op for tensor in source.inputs} - seen
+            seen |= fresh
+            pending.extend(fresh)
+        return Assignment(variable.name, None, is_initializer)
+
+
+def written_by(op: Any) -> List[Any]:
+    """The ops of the variables that an op may change."""
+    return [source_of(op.inputs[index]) for index in _written_inputs(op.graph, op.type, op)]
+
+
+def _written_inputs(graph: Any, kind: str, node: Any) -> Set[int]:
+    if kind not in graphs.CALLS:
+        return (
+            {0} if kind.startswith(_WRITES) and not kind.startswith("ScatterNdNon") and kind != "ScatterNd" else set()
         )
-
-    def _has_update(self, node: Any) -> bool:
-        """Whether a function that the node calls holds an optimizer's op."""
-        names = [function.name for value in node.attr.values() for function in [value.func, *value.list.func]]
-        for function in filter(None, map(self._graph._functions.get, names)):
-            body = (getattr(function, "cached_definition", None) or function.definition).node_def
-            if any("Apply" in each.op or each.op == "AssignSubVariableOp" or self._has_update(each) for each in body):
-                return True
-        return False
-
-
-def written_by(op: Any) -> List[str]:
-    """The names of the variables that an op may change."""
-    if op.type.startswith(_ASSIGNMENTS + _UPDATES + _SCATTERS) and op.type != "ScatterNd" and len(op.inputs):
-        return [_source(op.inputs[0]).name]
-    if op.type in _CALLS and Variables(op.graph)._has_update(op.node_def):
-        return [_source(tensor).name for tensor in op.inputs if tensor.dtype == tf.resource]
-    return []
+    attrs, found = getattr(node, "node_def", node).attr.values(), set()
+    for function in (graph._functions.get(each.name) for value in attrs for each in [value.func, *value.list.func]):
+        definition = function and (getattr(function, "cached_definition", None) or function.definition)
+        arguments = [argument.name for argument in definition.signature.input_arg] if definition else []
+        for inner in definition.node_def if definition else ():
+            names = {node_name(inner.input[index]) for index in _written_inputs(graph, inner.op, inner)}
+            found |= {graphs.CALLS[kind] + arguments.index(name) for name in names if name in arguments}
+    return found
 
 
-def scales_loss(graph: Any) -> bool:
-    """Whether the optimizer tries scales for the loss, and skips each update that overflows."""
-    return any(
-        "loss_scale" in variable.op.name
-        for variable in map(primary, graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES))
-    )
-
-
-def leaves(nested: Any) -> List[Any]:
-    """Of a run's fetches or results. ``nest`` sorts keys, so it fails on a ``MonitoredSession``'s, which are hooks."""
-    if isinstance(nested, Mapping):
-        nested = list(nested.values())
-    elif hasattr(type(nested), "__attrs_attrs__"):
-        nested = [getattr(nested, field.name) for field in nested.__attrs_attrs__]
-    return [leaf for part in nested for leaf in leaves(part)] if isinstance(nested, (list, tuple)) else [nested]
-
-
-def _queues_of(ops: List[Any], kind: str) -> FrozenSet[str]:
-    return frozenset(_source(op.inputs[0]).name for op in ops if op.type.startswith(kind))
+def source_of(tensor: Any) -> Any:
+    """The op of the variable, the queue or the iterator that a tensor stands for."""
+    op = tensor.op
+    while op.type in _PASS_ON or (op.type.startswith(_WRITES) and op.outputs and op.outputs[0].dtype._is_ref_dtype):
+        op = op.inputs[0].op
+    return op
 
 
 def _by_name(variables: Iterable[Any]) -> Dict[str, Any]:
@@ -159,25 +147,6 @@ def _by_name(variables: Iterable[Any]) -> Dict[str, Any]:
             if hasattr(part, "initializer") and part.graph is not None:
                 found[part.name.rpartition(":")[0]] = part
     return found
-
-
-def _source(tensor: Any) -> Any:
-    op = tensor.op
-    while op.type in _PASS_ON:
-        op = op.inputs[0].op
-    return op
-
-
-def _data_before(op: Any) -> List[Any]:
-    """The ops whose values go into an op's. The value that a variable holds has no inputs."""
-    found, pending = {op: None}, [op]
-    while pending:
-        last = pending.pop()
-        for tensor in () if last.type in _RESTORES else last.inputs:
-            if tensor.op not in found:
-                found[tensor.op] = None
-                pending.append(tensor.op)
-    return list(found)
 
 
 def checkpoint_named(tensor: Any, feed_dict: Any) -> str:

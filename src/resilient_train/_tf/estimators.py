@@ -27,6 +27,10 @@ def evaluation_of(executor: Any) -> Any:
     return executor._eval_spec
 
 
+def evaluation_directory(estimator: Any, name: Optional[str]) -> str:
+    return os.path.join(os.fsdecode(estimator.model_dir), "eval_" + name if name else "eval")
+
+
 def build_input(estimator: Any, input_fn: Any, mode: str) -> None:
     """In the default graph, as the Estimator would."""
     result = estimator._call_input_fn(input_fn, mode)

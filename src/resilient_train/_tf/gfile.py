@@ -110,7 +110,7 @@ class GFileSystem(FileSystem):
             raise ConnectionError(errno.EIO, "the read ended at byte {:,} of {:,}".format(len(data), size), path)
         return data
 
-    def write(self, path: str, data: bytes) -> None:
+    def write(self, path: str, data: bytes, is_private: bool = False) -> None:
         with _as_os_error(path), _io.FileIO(path, "wb") as file:  # An object appears whole, or not at all.
             file.write(data)
 

@@ -4,26 +4,39 @@ import contextlib
 import inspect
 import os
 import re
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Sequence, Set, Tuple
+from typing import Any, Callable, Iterable, Iterator, List, Optional, Set, Tuple
 
 import numpy as np
 
+from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import constant_value, internal, tf
 from resilient_train._tf.function_defs import OWN
 
 #: The ops that take an element from an input, and so must run once for it.
-PULLS = ("IteratorGetNext", "QueueDequeue", "ReaderRead", "MultiDeviceIteratorGetNext")
+INPUT_OPS = ("IteratorGetNext", "QueueDequeue", "ReaderRead", "MultiDeviceIteratorGetNext", "Unstage")
+#: For each op that calls functions, the number of its inputs that are not their arguments.
+CALLS = {"If": 1, "Case": 1, "While": 0, "StatefulPartitionedCall": 0}
 #: Names the op that gives out the records of our own queue reader.
-OWN_PULL = OWN + "read"
+OWN_READ = OWN + "read"
 
 
-def is_pull(op: Any) -> bool:
-    return op.type.startswith(PULLS) or op.name.rpartition("/")[2].startswith(OWN_PULL)
+def is_input_op(op: Any) -> bool:
+    return op.type.startswith(INPUT_OPS) or op.name.rpartition("/")[2].startswith(OWN_READ)
 
 
-def is_free_pull(op: Any) -> bool:
-    """Whether it waits for none of the user's ops, so that it can be run alone."""
-    return is_pull(op) and all(OWN in before.name for before in op.control_inputs)
+def is_call(op: Any) -> bool:
+    """Whether it runs functions that may write variables."""
+    return op.type in CALLS
+
+
+def reached(first: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]]) -> Set[Any]:
+    found = set(first)
+    pending = list(found)
+    while pending:
+        fresh = set(neighbours(pending.pop())) - found
+        found |= fresh
+        pending.extend(fresh)
+    return found
 
 
 def ops_before(ops: Iterable[Any], stop_at: Callable[[Any], bool] = lambda op: False) -> List[Any]:
@@ -39,23 +52,24 @@ def ops_before(ops: Iterable[Any], stop_at: Callable[[Any], bool] = lambda op: F
     return list(found)
 
 
-def ops_after(ops: Sequence[Any], first: Sequence[Any]) -> Set[Any]:
-    """``first``, and those of ``ops`` that need any of them."""
-    followers: Dict[Any, List[Any]] = {}
-    for op in ops:
-        for source in [tensor.op for tensor in op.inputs] + list(op.control_inputs):
-            followers.setdefault(source, []).append(op)
-    found, pending = set(first), list(first)
-    while pending:
-        fresh = set(followers.get(pending.pop(), ())) - found
-        found |= fresh
-        pending.extend(fresh)
-    return found
-
-
 def in_control_flow(op: Any) -> bool:
     """Whether an op is inside a ``cond`` or a loop, where it can be neither run alone nor fed."""
     return op._get_control_flow_context() is not None
+
+
+class _Seen:
+    """The version of a graph at the last run of one of its sessions."""
+
+    version = 0
+
+
+def note_run(graph: Any) -> None:
+    attached_or_new(graph, _Seen).version = graph.version
+
+
+def has_been_run(op: Any) -> bool:
+    """Whether a session has its own copy of an op, and ignores any change to it."""
+    return op._id <= attached_or_new(op.graph, _Seen).version
 
 
 def flat_fetches(fetches: Any) -> List[Any]:
@@ -70,13 +84,19 @@ def primary(variable: Any) -> Any:
     return variable
 
 
+def elements_of(graph: Any, fetch: Any) -> List[Any]:
+    """The tensors or the op of one fetch, or of one key of a feed. None for what the session is going to refuse."""
+    parts = [getattr(fetch, name, None) for name in ("indices", "values", "dense_shape", "row_splits")]
+    if not isinstance(fetch, (str, tf.Tensor, tf.Operation)) and (parts[0] is not None or parts[3] is not None):
+        return [element for part in parts if part is not None for element in elements_of(graph, part)]
+    try:
+        return [graph.as_graph_element(primary(fetch))]
+    except (TypeError, ValueError, KeyError):
+        return []
+
+
 def ops_of(graph: Any, fetches: Iterable[Any]) -> List[Any]:
-    ops = []
-    for fetch in map(primary, fetches):
-        with contextlib.suppress(TypeError, ValueError, KeyError):
-            element = graph.as_graph_element(getattr(fetch, "values", fetch) if hasattr(fetch, "indices") else fetch)
-            ops.append(getattr(element, "op", element))
-    return ops
+    return [getattr(element, "op", element) for fetch in fetches for element in elements_of(graph, fetch)]
 
 
 def unfinalize(graph: Any) -> None:
@@ -92,6 +112,14 @@ def unfinalized(graph: Any) -> Iterator[None]:
     finally:
         if was_finalized:
             graph.finalize()
+
+
+@contextlib.contextmanager
+def adding_to(graph: Any, scope: str) -> Iterator[None]:
+    """For ops of our own in a graph that may be finished, whatever scopes the caller is in."""
+    with unfinalized(graph), graph.as_default(), tf.control_dependencies(None), tf.device(None):
+        with graph.colocate_with(None, ignore_existing=True), tf.name_scope(None), tf.name_scope(scope):
+            yield
 
 
 def file_names_behind(tensor: Any) -> List[str]:

@@ -7,6 +7,7 @@ from typing import Any, Dict, Iterator, List, Optional
 import numpy as np
 
 from resilient_train._tf.core import tf
+from resilient_train._tf.dataset_graph import seeds_of
 from resilient_train._tf.function_defs import node_name
 from resilient_train._tf.functions import PY_FUNC_OPS
 
@@ -53,6 +54,17 @@ class InputGraph:
     def may_be_endless(self) -> bool:
         """Also for a graph that has guards in it."""
         return any(self._repeats_for_ever(nodes, node) for nodes, node in self._all()) or self._queues_are_endless()
+
+    def has_fixed_order(self, among_datasets: bool) -> bool:
+        """Whether each session gets the same batches from the queues, and from the datasets too if that is asked."""
+        threads = [len(runner.enqueue_ops) for runner in self._runners]
+        free = r"RandomShuffleQueue" + (
+            r"|(Shuffle|Generator|Sloppy|Interleave|Sampling).*Dataset" if among_datasets else ""
+        )
+        has_free_list = bool(threads) and any(n.op == "RandomShuffle" and not seeds_of(n) for n in self._nodes.values())
+        return max(threads, default=1) == 1 and not (
+            has_free_list or any(re.search(free, n.op) for _, n in self._all())
+        )
 
     def why_endless(self) -> str:
         """Empty unless all that the graph takes its input from is known never to end."""

@@ -1,25 +1,26 @@
 """Finds the dataset behind an iterator's ``get_next``."""
 
-from typing import Any, Callable, Iterator, List
+from typing import Any, Callable, Iterator
 
 from resilient_train._tf import function_defs
 from resilient_train._tf.dataset_graph import kind_of
 
 
-def initializers_of(pull: Any) -> List[Any]:
-    return [op for op in pull.inputs[0].consumers() if op.type == "MakeIterator"]
+def datasets_behind(iterator: Any, initializer: Any, passes: Callable[[str], bool]) -> Iterator[str]:
+    """The names of the last ops of the dataset that an iterator reads, up to one whose kind ``passes`` refuses.
 
-
-def datasets_behind(pull: Any, passes: Callable[[str], bool]) -> Iterator[str]:
-    """The names of the last ops of the one dataset that ``pull`` reads, up to one whose kind ``passes`` refuses."""
-    if pull.type not in ("IteratorGetNext", "IteratorGetNextSync"):
-        return
-    iterator, makers = pull.inputs[0].op, initializers_of(pull)
+    ``initializer`` is the op that has started it. None will do where it has only one.
+    """
+    makers = (
+        [initializer]
+        if initializer
+        else [op for each in iterator.outputs[:1] for op in each.consumers() if op.type == "MakeIterator"]
+    )
     find: Callable[[str], Any]
     if len(makers) == 1:
-        name, find = makers[0].inputs[0].op.name, lambda name: pull.graph.get_operation_by_name(name).node_def
+        name, find = makers[0].inputs[0].op.name, lambda name: iterator.graph.get_operation_by_name(name).node_def
     elif iterator.type == "OneShotIterator":
-        factory = function_defs.find(iterator.node_def.attr["dataset_factory"].func.name, pull.graph)
+        factory = function_defs.find(iterator.node_def.attr["dataset_factory"].func.name, iterator.graph)
         name, find = function_defs.results_of(factory)[0][0], {node.name: node for node in factory.node_def}.__getitem__
     else:
         return

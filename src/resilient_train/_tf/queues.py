@@ -1,9 +1,8 @@
 """Queues of file names, and readers."""
 
 import collections
-import contextlib
 import copy
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from resilient_train._tf.core import internal, tf
 from resilient_train._tf.function_defs import new_name
@@ -89,20 +88,6 @@ class ArrayFeed:
 
 def is_feeding(runner: Any) -> bool:
     return hasattr(runner, "_feed_fns")
-
-
-@contextlib.contextmanager
-def runners_at_work(session: Any) -> Iterator[bool]:
-    """Gives whether it had to start any. Their queues are closed afterwards."""
-    coordinator = tf.train.Coordinator()
-    runners = session.graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS)
-    threads = [thread for each in runners for thread in each.create_threads(session, coordinator, True, True)]
-    try:
-        yield bool(threads)
-    finally:
-        coordinator.request_stop()
-        for thread in threads:
-            thread.join(1)
 
 
 def once_per_session(make: Callable[[], Any]) -> Callable[[], Any]:

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from typing import Any, List, Sequence, Tuple
+from typing import Any, List, Optional, Sequence, Tuple
 
 import tensorflow
 
@@ -51,10 +51,6 @@ def directory_readers() -> List[Name]:
     return _existing("gfile.Glob", "gfile.ListDirectory", "io.gfile.glob", "io.gfile.listdir")
 
 
-def file_class() -> Any:
-    return internal("lib.io.file_io").FileIO
-
-
 def checkpoint_state(paths: Sequence[str], stock: Any) -> Any:
     """A ``CheckpointState`` that lists ``paths``, with what ``stock`` knows of their ages if that is not None."""
     state = internal("training.checkpoint_state_pb2").CheckpointState(
@@ -68,14 +64,17 @@ def checkpoint_state(paths: Sequence[str], stock: Any) -> Any:
     return state
 
 
-def callable_makers() -> List[Name]:
-    """Keras runs its steps through the second."""
-    session = internal("client.session").BaseSession
-    return [(session, name) for name in ("make_callable", "_make_callable_from_options") if hasattr(session, name)]
+def state_as_bytes(state: Any) -> Optional[bytes]:
+    return None if state is None else state.SerializeToString()
 
 
-def fetches_of_callable(given: Any) -> Any:
-    return [*given.fetch, *given.target] if hasattr(given, "target") and hasattr(given, "fetch") else given
+def state_from(data: Optional[bytes]) -> Any:
+    return None if data is None else internal("training.checkpoint_state_pb2").CheckpointState.FromString(data)
+
+
+def checkpoint_of(owner: Any) -> Any:
+    """Of a manager, or the ``Checkpoint`` itself."""
+    return getattr(owner, "_checkpoint", None) if hasattr(owner, "latest_checkpoint") else owner
 
 
 def plain_session(session: Any) -> Any:

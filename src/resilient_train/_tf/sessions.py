@@ -5,11 +5,13 @@ import ctypes
 import functools
 import os
 import sys
-from typing import Any, Callable, Dict, List, Optional
+import threading
+from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from resilient_train._tf.attached import attached_or_new, wrap_method
 from resilient_train._tf.core import internal, tf
 from resilient_train._tf.graphs import primary, unfinalized
+from resilient_train._tf.run_calls import leaves
 
 monitored = internal("training.monitored_session")
 BaseSession = internal("client.session").BaseSession
@@ -18,6 +20,25 @@ WrappedSession = monitored._WrappedSession
 RECOVERABLE_SESSION = (monitored, "_RecoverableSession")
 #: The method in which a saver hook saves and calls its listeners.
 HOOK_SAVE = (tf.train.CheckpointSaverHook, "_save")
+#: Empty in the releases that have no such method.
+CALLABLE_FROM_OPTIONS = [(BaseSession, name) for name in ["_make_callable_from_options"] if hasattr(BaseSession, name)]
+
+
+class _Thread(threading.local):
+    is_unobserved = False
+
+
+THREAD = _Thread()
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For this thread's runs and saves that are not the script's: our own, and those of a queue runner."""
+    before, THREAD.is_unobserved = THREAD.is_unobserved, True
+    try:
+        yield
+    finally:
+        THREAD.is_unobserved = before
 
 
 class Creator:
@@ -69,6 +90,16 @@ def restores_newest() -> bool:
     """In a hook's ``begin``: whether the session is a chief's that restores from a directory, or is not known."""
     creator = _starting_session().get("session_creator")
     return creator is None or bool(getattr(creator, "_checkpoint_dir", None))
+
+
+def first_fetch(fetches: Any) -> Any:
+    """An Estimator runs its train op before the loss. Its evaluation runs a nest of updates."""
+    return leaves(fetches)[0]
+
+
+def results_for_caller(results: Any) -> Any:
+    """Of a ``MonitoredSession``'s run, without those of the hooks."""
+    return results["caller"]
 
 
 def is_closed(session: Any) -> bool:
@@ -152,12 +183,6 @@ def global_step(graph: Any) -> Any:
     with unfinalized(graph):
         found = tf.train.get_global_step(graph)
     return None if found is None else primary(found)
-
-
-def step_before_run(graph: Any) -> Any:
-    """A tensor that holds the global step as it was before the step's update, or None."""
-    with unfinalized(graph), graph.as_default():
-        return internal("training.training_util")._get_or_create_global_step_read()
 
 
 def wants_gpu(config: Any) -> bool:

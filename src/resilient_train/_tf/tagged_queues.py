@@ -53,9 +53,13 @@ def batch_length(dequeue: Any) -> Optional[int]:
     return None if count is None else int(count)
 
 
+def shape_of(tensor: Any) -> Any:
+    """Also where it is fed with another shape than its static one."""
+    return internal("ops.gen_array_ops").shape(tensor)
+
+
 def length_of(tensor: Any) -> Any:
-    """Also where it is fed with another length than its static one."""
-    return internal("ops.gen_array_ops").shape(tensor)[0]
+    return shape_of(tensor)[0]
 
 
 @contextlib.contextmanager
@@ -76,6 +80,7 @@ class TaggedQueue:
 
     def __init__(self, queue: Queue, tag_shape: Any) -> None:
         self._old = old = queue.op
+        self._tag_shape = tag_shape
         attrs = _attrs(old, "component_types")
         if attrs["shapes"].list.shape:
             attrs["shapes"].list.shape.extend([tag_shape.as_proto()])
@@ -83,18 +88,42 @@ class TaggedQueue:
         #: For old ops: which input is to become which tensor, and which op they are to wait for.
         self._inputs = [(use, 0, self._handle) for use in old.outputs[0].consumers() if use.type in _OTHERS]
         self._waits: List[Tuple[Any, Any]] = []
+        self._known = set(old.outputs[0].consumers())
 
     def take_over(self) -> None:
         for op, index, tensor in self._inputs:
             op._update_input(index, tensor)
         for op, needed in self._waits:
             op._add_control_input(needed)
+        self._inputs, self._waits = [], []
+
+    def take_over_later_uses(self) -> None:
+        """For those that a hand-written loop adds between its runs. Their examples have no identity."""
+        for use in set(self._old.outputs[0].consumers()) - self._known:
+            self._known.add(use)
+            if use.type in _DEQUEUES:
+                self.pass_on(use, self.dequeue(use), [])
+            elif use.type in _ENQUEUES:
+                with beside(use):
+                    rows = [length_of(use.inputs[1])] if takes_many(use) else []
+                    tags = tf.fill(rows + [size or 1 for size in self._tag_shape.as_list()], tf.constant(-1, tf.int64))
+                self.enqueue(use, list(use.inputs)[1:], tags, "")
+            else:
+                self._inputs.append((use, 0, self._handle))
+        self.take_over()
 
     def dequeue(self, old: Any) -> List[Any]:
         """The values that ``old`` would give, and then their tags."""
         types = [tensor.dtype for tensor in old.outputs] + [tf.int64]
         inputs = [self._handle, *list(old.inputs)[1:]]
         return list(_create(old, old.type, inputs, types, _attrs(old, "component_types"), old.control_inputs).outputs)
+
+    def remainder(self, old: Any) -> List[Any]:
+        """The same for what the queue holds when it is closed, and has too few for ``old``. Empty for another op."""
+        if "Many" not in old.type:
+            return []
+        types, attrs = [tensor.dtype for tensor in old.outputs] + [tf.int64], _attrs(old, "component_types")
+        return list(_create(old, "QueueDequeueUpToV2", [self._handle, old.inputs[1]], types, attrs).outputs)
 
     def pass_on(self, old: Any, new: Sequence[Any], needed: Sequence[Any]) -> None:
         """The dequeue ``old`` is to give the values in ``new``, once the ops ``needed`` have run."""

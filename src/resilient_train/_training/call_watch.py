@@ -1,17 +1,11 @@
-"""Watches the sessions of an Estimator, Slim or ``MonitoredTrainingSession`` call for a run that goes nowhere."""
+"""Watches an Estimator, Slim or ``MonitoredTrainingSession`` call for a run that goes nowhere."""
 
-from typing import Any, Callable, List, Optional, TypeVar
+from typing import Any, Callable, List, Optional
 
-from resilient_train._diagnosis import Phase
 from resilient_train._errors import ResilientTrainError
 from resilient_train._text import printable
-from resilient_train._tf.attached import attached_or_new
-from resilient_train._training.origins import WeightOrigins, variables_of
-from resilient_train._training.ranks import RankRun
 from resilient_train._training.run import Run
-from resilient_train._training.training_run import TrainingRun
-
-T = TypeVar("T")
+from resilient_train._training.session_state import SessionState
 
 #: After these steps, a global step that no run writes is stuck. One that some run may write gets the second number.
 _STUCK_STEPS, _UNMOVED_STEPS = 100, 10000
@@ -20,9 +14,10 @@ _LONG_EVALUATION_STEPS = 100000
 
 
 class CallWatch:
-    """One for each graph of a call. It records where the weights came from, before the first step."""
+    """It records where the weights came from, before the first step."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: Run) -> None:
+        self._run = run
         #: The session's hooks that are not TensorFlow's own, any of which may end the call.
         self.own_hooks: List[Any] = []
         #: Says why the input never ends, or "" if it may.
@@ -31,12 +26,8 @@ class CallWatch:
         self.check_ends: Optional[Callable[[Any], None]] = None
         #: The checkpoint that the call was told to warm-start from.
         self.warm_start: Optional[str] = None
-        self._has_begun = self._is_done = self._writes_step = False
-        self._next_look = _STUCK_STEPS
-
-    @staticmethod
-    def of(graph: Any) -> "CallWatch":
-        return attached_or_new(graph, CallWatch)
+        self._has_begun = False
+        self._passes = 0
 
     def use_hooks(self, hooks: List[Any]) -> None:
         libraries = ("tensorflow", "tf_slim", "resilient_train")
@@ -48,32 +39,12 @@ class CallWatch:
             or "early_stopping" in type(hook).__module__
         ]
 
-    def run_session(self, run: Run, session: Any, fetches: Any, feed_dict: Any, action: Callable[[], T]) -> T:
-        if self._is_done:
-            return action()
-        variables = variables_of(session.graph)
-        origins = attached_or_new(session, WeightOrigins, lambda: WeightOrigins(variables))
-        if run.phase is Phase.STEP and not self._has_begun:
-            self._has_begun = True
-            self._begin(run, session, origins)
-        if self._has_begun and not isinstance(run, TrainingRun):
-            self._mind_evaluation(run)
-            return action()
-        effects = variables.effects(fetches)
-        self._writes_step |= variables.global_step in effects.updated
-        self._writes_step |= self._has_begun and any(
-            each.variable == variables.global_step for each in effects.assigned
-        )
-        if isinstance(run, TrainingRun) and run.steps_done >= self._next_look:
-            self._mind_global_step(run, session)
-        result = action()
-        origins.note(effects, feed_dict)
-        return result
-
-    def _begin(self, run: Run, session: Any, origins: WeightOrigins) -> None:
-        origin = origins.origin()
-        selector = run.selector if isinstance(run, TrainingRun) else None
-        if origin and not (isinstance(run, RankRun) and run.rank):  # Its weights are those of rank 0.
+    def begin(self, session: Any) -> None:
+        run, origins = self._run, SessionState.of(session).origins
+        if self._has_begun:
+            return
+        self._has_begun, origin, selector = True, origins.origin(), run.selector
+        if origin:
             is_own = bool(selector and selector.resume and origin.checkpoint and selector.owns(origin.checkpoint))
             origins.record(run.ledger, origin, run.mode, is_own)
             if self.warm_start and not origin.checkpoint:
@@ -84,31 +55,33 @@ class CallWatch:
         if self.check_ends:
             self.check_ends(session.graph)
 
-    def _mind_evaluation(self, run: Run) -> None:
-        self._is_done = not self.check_ends or run.steps_done >= _LONG_EVALUATION_STEPS
-        if self.check_ends and self._is_done:
+    def after_pass(self, session: Any) -> None:
+        """Of the loop, with its hooks."""
+        run = self._run
+        self._passes += 1
+        if run.mode == "train" and self._passes in (_STUCK_STEPS, _UNMOVED_STEPS):
+            self._check_global_step(session)
+        elif self.check_ends and self._passes == _LONG_EVALUATION_STEPS:
             run.ledger.warn_once(
                 "The evaluation has run {:,} steps, and has no number of steps to end at. If its input is endless, it "
-                "never ends.".format(run.steps_done)
+                "never ends.".format(self._passes)
             )
 
-    def _mind_global_step(self, run: TrainingRun, session: Any) -> None:
-        self._is_done = True  # The run that reads the step comes through here too.
-        if run.target is None or run.global_step is None or run.start_step is None:
+    def _check_global_step(self, session: Any) -> None:
+        run, outcome, state = self._run, self._run.outcome, SessionState.of(session)
+        step = state.global_step(session)
+        if outcome.target is None or step is None or step != outcome.start_step:
             return
-        step = int(session.run(run.global_step))
-        if step != run.start_step:
-            return
-        if self._writes_step and run.steps_done < _UNMOVED_STEPS:  # As where gradients are accumulated.
-            self._is_done, self._next_look = False, _UNMOVED_STEPS
+        is_written = state.moves_global_step or state.sets_global_step  # As where gradients are accumulated.
+        if is_written != (self._passes == _UNMOVED_STEPS):
             return
         message = (
             "The global step is still {:,} after {:,} runs of the train op, so step {:,} is never reached. Have the "
             "train op move it, as in optimizer.minimize(loss, global_step=tf.train.get_global_step()).".format(
-                step, run.steps_done, run.target
+                step, self._passes, outcome.target
             )
         )
-        reason = "" if self._writes_step or self.own_hooks or not run.selector else self.why_endless()
+        reason = "" if is_written or self.own_hooks or not run.selector else self.why_endless()
         if reason:
             raise ResilientTrainError("{} The input is endless ({}), so the run stops.".format(message, reason))
         run.ledger.warn_once(message)

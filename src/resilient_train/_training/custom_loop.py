@@ -1,261 +1,192 @@
 """The sessions of a protected block that belong to no Estimator, Slim or ``MonitoredTrainingSession`` call."""
 
 import contextlib
-import threading
-from typing import Any, Callable, Iterator, Optional, TypeVar
+import os
+from typing import Any, Optional, Set
 
-from resilient_train._errors import NonFiniteError, RestartRequiredError
-from resilient_train._input.context import InputContext
-from resilient_train._input.counted_queues import CountedQueues
+from resilient_train._errors import NonFiniteError
+from resilient_train._files import is_url
 from resilient_train._ledger.log import LOGGER
-from resilient_train._policy import Policy, changed_settings
-from resilient_train._text import listed, printable
-from resilient_train._tf import VERSION, sessions, tf
-from resilient_train._tf.attached import attached, attached_or_new
-from resilient_train._tf.effects import Effects
-from resilient_train._training.loop_checkpoints import LoopCheckpoints
-from resilient_train._training.loop_ledger import LoopLedger
-from resilient_train._training.loop_saves import SaveCall
-from resilient_train._training.loop_session import LoopSession
+from resilient_train._ledger.of_loop import DEFAULT_DIRECTORY, HeldLedger
+from resilient_train._policy import Policy
+from resilient_train._supervisor import link
+from resilient_train._text import printable
+from resilient_train._tf import sessions, tf
+from resilient_train._tf.attached import attached_or_new
+from resilient_train._training.loop import Loop
+from resilient_train._training.loop_checkpoints import DivergedError, model_of
+from resilient_train._training.origins import restore_overwritten
+from resilient_train._training.plans import StepPlan
+from resilient_train._training.position_files import LoopPositions
 from resilient_train._training.run import Run
-from resilient_train._training.signals import Signals
+from resilient_train._training.session_state import SessionState
+from resilient_train._user_files import file_system
 
-T = TypeVar("T")
-
-
-class DivergedError(NonFiniteError, RestartRequiredError):
-    """A relaunch goes back to the last finite checkpoint."""
+#: A global step is stuck once this many steps have each seen it read, and nothing has written it.
+_STUCK_STEPS = 1000
 
 
-class CustomLoopRun(Run):
-    """The loop is the user's own, so no step is repeated. Its runs, saves and restores are observed."""
+class _Reads:
+    """What the runs of one session that are no steps have read."""
 
-    ledger: LoopLedger
+    def __init__(self) -> None:
+        self.weights: Set[str] = set()
+        self.stuck_steps = self.read_at = 0
+        self.has_taken_weights = False
+
+
+class CustomLoop:
+    """The loop is the script's own, so its sessions are never replaced. Its runs, saves and restores are observed."""
 
     def __init__(self, policy: Policy, model_dir: Optional[str]) -> None:
-        super().__init__(policy, LoopLedger(policy, model_dir), "train")
-        self.checkpoints = LoopCheckpoints(self, self.ledger)
-        self._has_model_dir = model_dir is not None
-        self._signals = Signals(policy.grace_secs, self.ledger, self._leave_at_signal)
-        self._thread = threading.local()
-        self._beginning = threading.RLock()
-        #: The session that trained or read weights last, until it is closed or another is made.
-        self._session: Any = None
-        self._start_step: Optional[int] = None
-        #: What the block must end with, whatever the script makes of it.
-        self._verdict: Optional[BaseException] = None
-        #: The exit code, once SIGTERM has been answered.
-        self._exit_code = 0
-        self._has_run = self._has_signals = False
-        self._untrained: Optional[LoopSession] = None
-
-    @staticmethod
-    def state_of(session: Any) -> LoopSession:
-        return attached(session, LoopSession) or attached_or_new(
-            session, LoopSession, lambda: LoopSession(session.graph)
+        earlier, self._has_model_dir = link.current().loop_ledger, model_dir is not None
+        directory = model_dir or (earlier.directory if earlier else os.path.abspath(DEFAULT_DIRECTORY))
+        self.ledger = HeldLedger(policy, directory, file_system(directory), link.current().relaunched, self._announce)
+        #: The ledger goes where the script saves, when the run ends.
+        self._place = link.LoopLedger(
+            directory,
+            earlier.destination if earlier and not model_dir else directory,
+            (earlier.writers if earlier else []) + [self.ledger.writer],
         )
-
-    @property
-    def is_busy(self) -> bool:
-        """Whether this thread is inside a save, or a run of our own."""
-        return getattr(self._thread, "is_busy", False)
-
-    def is_step(self, session: Any, fetches: Any) -> bool:
-        variables = self.state_of(session).variables
-        return variables.trains(variables.effects(fetches))
-
-    def run_session(self, session: Any, fetches: Any, feed_dict: Any, action: Callable[[], T]) -> T:
-        """One ``Session.run``."""
-        if self.is_busy:
-            return action()
-        state, self._has_run = self.state_of(session), True
-        effects = state.variables.effects(fetches)
-        self._take_signals(state)
-        if state.finds_global_step_stuck(effects):
-            LOGGER.warning(  # In the log alone, since the loop may well end.
-                "The loop reads the global step, but no run has moved it in %s steps. A limit or a schedule that goes "
-                "by it is never reached. Give it to the optimizer, as in minimize(loss, global_step=global_step).",
-                format(state.steps, ","),
-            )
-        if effects.filled or effects.closed:
-            CountedQueues.note(session.graph, effects.filled, effects.closed)
-        with attached_or_new(session.graph, InputContext).real_errors():
-            if state.variables.trains(effects):
-                return self._step(session, state, effects, action)
-            if threading.current_thread() is not threading.main_thread():
-                result = action()
-            else:
-                with self._deferring_signals(), self.link.activity("starting" if effects.assigned else "evaluating"):
-                    result = action()
-                if not effects.assigned:
-                    self.link.stepped(None)
-        state.note(effects, feed_dict)
-        if state.read and not state.steps and self._session is None:
-            self._session = session
-        return result
-
-    def save(self, session: Any, call: SaveCall, is_export: bool = False) -> Optional[str]:
-        state = self.state_of(session)
-        self._take_signals(state)
-        with self._deferring_signals(), self._busy(), self.link.activity("saving"), state.between_steps():
-            if state.check(session):
-                raise self._diverged(state, "so they are not saved")
-            if is_export:
-                return self.save_with_retries(lambda: call.save(call.path, None), call.saver, call.path, False)
-            return self.checkpoints.save(session, state, call)
+        self._is_fixed = model_dir is not None
+        loop = Loop(before_first_step=self._begin, after_other_run=self._after_other_run)
+        self.run = Run(policy, self.ledger, "train", loop, is_block=True)
+        self.run.positions, self.run.saves.checkpoints.on_save = LoopPositions(), self._on_save
+        self.run.link.place_ledger(self._place)
+        #: The session that has read weights last without training, and one whose weights were never restored.
+        self._reader: Any = None
+        self._untrained: Any = None
+        self._last_trained: Any = None
+        self._has_run = False
 
     def leave_session(self, session: Any = None) -> None:
         """The script closes a session, or without one makes another or ends."""
-        last = self._session
-        if last is None or session not in (None, last) or self.is_busy:
+        run, last = self.run, self.run.preemption.session
+        if self._reader is not None and session in (None, self._reader):
+            reader, self._reader = self._reader, None
+            self._record_evaluation(reader)
+        if last is None or session not in (None, last):
             return
-        self._session, state = None, self.state_of(last)
-        if not state.steps:
-            self._record_evaluation(state)
-            return
-        self.link.left_loop()
+        run.preemption.session, state = None, SessionState.of(last)
+        run.link.left_loop()
         if not (sessions.is_closed(last) or last.sess_str):  # A read from a cluster that has gone would never end.
-            with self._busy(), contextlib.suppress(tf.errors.OpError, RuntimeError):
-                state.correct_step(last)
-                self.step = state.step
-                state.check(last)
-        if state.poisoned:
-            self._diverged(state, "so the run has failed")
+            with contextlib.suppress(tf.errors.OpError, RuntimeError, NonFiniteError):
+                run.outcome.step = state.global_step(last) if state.moves_global_step else state.step
+                run.check_weights(last)
+        if state.pending_error:
+            run.stop_with(state.pending_error)
+        self._last_trained = last
 
     def end(self, error: Optional[BaseException]) -> None:
         """Raises what the script has swallowed. A healthy loop that named no directory leaves nothing behind."""
+        run, outcome = self.run, self.run.outcome
         try:
             self.leave_session()
         finally:
-            self._signals.uninstall()
-        if self._untrained and not self.steps_done:
-            self._record_weights(self._untrained, "eval")
-        outcome = None if isinstance(error, SystemExit) and not error.code else error
-        if self._exit_code:
-            outcome = outcome or SystemExit(self._exit_code)
-        elif outcome is None or (isinstance(self._verdict, DivergedError) and not isinstance(error, KeyboardInterrupt)):
-            outcome = self._verdict
-        self.ledger.settle()
-        if self.ledger.is_written or self._verdict or (self._has_model_dir and self._has_run):
+            run.preemption.signals.uninstall()
+        if self._untrained and not outcome.steps_done:
+            self._record_weights(self._untrained, "eval", False)
+        result = None if isinstance(error, SystemExit) and not error.code else error
+        if run.preemption.exit_code:
+            result = result or SystemExit(run.preemption.exit_code)
+        elif result is None or (
+            isinstance(outcome.verdict, DivergedError) and not isinstance(error, KeyboardInterrupt)
+        ):
+            result = outcome.verdict or self._last_objection()
+        if result is None:
+            run.positions.finish()
+        directory, destination, writers = self._place
+        if destination != directory and not (result and run.link.supervised):  # Or else a relaunch may follow.
+            self.ledger.move_to(destination, file_system(destination), writers[:-1])
+            run.link.place_ledger(self._place._replace(directory=destination))
+        has_run = self._has_run or outcome.start_step is not None
+        if self.ledger.is_written or outcome.verdict or (self._has_model_dir and has_run):
             self.ledger.write_all()
-            facts = {"start_step": self._start_step, "final_step": self.step} if self.steps_done else {}
-            self.ledger.end_run(outcome, "", **facts)
-        if outcome is not None and outcome is not error:
-            raise outcome
+            facts = {"start_step": outcome.start_step, "final_step": outcome.step} if outcome.steps_done else {}
+            self.ledger.end_run(result, "", **facts)
+        if result is not None and result is not error:
+            raise result
 
-    def _step(self, session: Any, state: LoopSession, effects: Effects, action: Callable[[], T]) -> T:
-        if self._exit_code:
-            raise SystemExit(self._exit_code)
-        if state.poisoned:  # The script has had its turn to go back to a checkpoint by itself.
-            raise self._diverged(state, "so training stops")
-        if session is not self._session or not state.has_begun:
-            with self._beginning:
-                self._begin(session, state)
-        with self._deferring_signals():
-            with state.in_step(), self.link.activity("training"):
-                result = action()
-                state.count(effects)
-            self.steps_done += 1
-            self.step = state.step
-            self.link.stepped(self.step)
-            if state.looks_odd(result):
-                with self._busy():
-                    state.check(session)
-        return result
-
-    def _begin(self, session: Any, state: LoopSession) -> None:
-        if not state.has_begun:
-            if session is not self._session:
-                self.leave_session()
-            with self._busy(), self.link.activity("starting"):
-                self.checkpoints.begin(session, state)
-            if self._verdict:
-                self.ledger.warn_once("The script goes on with another session. " + str(self._verdict))
-            self._verdict = None
-            self._record_start(state)
-            self._record_weights(state, "train")
-        self._session, state.has_begun, self._has_signals = session, True, False
-        self._take_signals(state)
-
-    def _take_signals(self, state: LoopSession) -> None:
-        """Only the main thread can, and the steps may be taken on others."""
-        if state.has_begun and not self._has_signals and threading.current_thread() is threading.main_thread():
-            self._has_signals = True
-            self._signals.install()
-
-    def _record_start(self, state: LoopSession) -> None:
-        if self._start_step is None:
-            self._start_step = state.base
-            self.ledger.record(
-                "run_started", "", tensorflow=".".join(map(str, VERSION)), policy=changed_settings(self.policy)
-            )
-        verb = "resumes" if state.base else "starts"
-        self.ledger.record("resumed", "Training {} at step {:,}.".format(verb, state.base), step=state.base)
-
-    def _record_weights(self, state: LoopSession, mode: str) -> None:
-        origin = state.origins.origin(None if mode == "train" else state.read)
-        if origin:
-            is_own = state.has_resumed or (origin.share == 1 and self.checkpoints.was_looked_up(origin.checkpoint))
-            state.origins.record(self.ledger, origin, mode, is_own)
-
-    def _record_evaluation(self, state: LoopSession) -> None:
-        """Random weights are worth a word only if the script could have restored, and never trains."""
-        origin = state.origins.origin(state.read)
-        if origin and origin.checkpoint:
-            self._record_weights(state, "eval")
-        elif origin and not origin.assigned_share and self.checkpoints.has_looked:
-            self._untrained = state
-            return
-        state.read = set()
-
-    def _diverged(self, state: LoopSession, consequence: str) -> BaseException:
-        last = self.checkpoints.last_finite
-        message = "The weights hold NaN or infinity at step {:,}, {}: {}. {} {}".format(
-            state.step,
-            consequence,
-            listed(state.poisoned),
-            "The last finite checkpoint is {}.".format(printable(last)) if last else "There is no finite checkpoint.",
-            "Lower the learning rate, clip the gradients, and look for a log or a division of zero.",
-        )
-        self._verdict = (DivergedError if last and self.link.supervised else NonFiniteError)(message)
-        return self._verdict
-
-    @contextlib.contextmanager
-    def _busy(self) -> Iterator[None]:
-        was_busy, self._thread.is_busy = self.is_busy, True
+    def _last_objection(self) -> Optional[BaseException]:
         try:
-            yield
-        finally:
-            self._thread.is_busy = was_busy
-
-    @contextlib.contextmanager
-    def _deferring_signals(self) -> Iterator[None]:
-        if self._signals.deferring or threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        self._signals.deferring = True
-        try:
-            yield
-        finally:
-            self._signals.deferring = False
-            if self._signals.is_pending():
-                self._leave_at_signal()
-
-    def _leave_at_signal(self) -> None:
-        """Runs on the main thread, outside TensorFlow."""
-        session, saved = self._session, False
-        state = None if session is None or sessions.is_closed(session) else self.state_of(session)
-        if state and state.steps_unsaved and state.is_replaced:
-            return  # The next step answers, or the grace time.
-        self._signals.deferring = True
-        try:
-            if state and state.steps_unsaved:
-                with self._busy():
-                    call = self.checkpoints.one_more_save(session, state)
-                saved = call is not None and self.save(session, call) is not None
+            if self._last_trained is not None:
+                self.run.position_of(self._last_trained).check_end()
+                self.run.context.skips.end_of_run()
         except Exception as error:
-            self.ledger.warn_once("The step could not be saved at SIGTERM. {}".format(error))
-        finally:
-            self._signals.deferring = False
-        self._exit_code = 128 + (self._signals.pending or 0)
-        self._signals.answer(state.step if state else self.step, saved)
+            return error
+        return None
+
+    def _begin(self, session: Any) -> None:
+        run, state, checkpoints = self.run, SessionState.of(session), self.run.saves.checkpoints
+        self._reader = None if self._reader is session else self._reader
+        self.leave_session()
+        resumed = checkpoints.resumed_step(state)
+        run.link.loop_begins(model_of(state), resumed is not None)
+        if resumed:
+            restore_overwritten(session, state.origins, run.link)
+        state.step = (state.global_step(session) or 0) if resumed is None or resumed < 0 else resumed
+        checkpoints.begin(session, state, resumed is not None)
+        if run.outcome.verdict:
+            self.ledger.warn_once("The script goes on with another session. " + str(run.outcome.verdict))
+        run.outcome.verdict = None
+        if run.outcome.start_step is None:
+            run.record_start()
+        run.record_step(state.step)
+        self._record_weights(session, "train", resumed is not None)
+        run.preemption.follow(session)
+
+    def _after_other_run(self, session: Any, plan: StepPlan) -> None:
+        state, reads, effects = SessionState.of(session), attached_or_new(session, _Reads), plan.effects
+        self._has_run, name = True, state.variables.global_step
+        if not effects.assigned:
+            self.run.link.stepped(None)
+            reads.weights |= effects.read
+            self._reader = session if reads.weights and not state.steps and self._reader is None else self._reader
+        if state.steps and not reads.has_taken_weights and plan.fetches_all_of(state.updated_weights):
+            reads.has_taken_weights = True
+            self.run.link.took_weights(model_of(state))
+        if (
+            name in effects.read
+            and not (state.moves_global_step or state.sets_global_step)
+            and reads.read_at != state.steps
+        ):
+            reads.stuck_steps, reads.read_at = reads.stuck_steps + 1, state.steps
+            if reads.stuck_steps == _STUCK_STEPS:
+                LOGGER.warning(  # In the log alone, since the loop may well end.
+                    "The loop reads the global step, but no run has moved it in %s steps. A limit or a schedule that "
+                    "goes by it is never reached. Give it to the optimizer, as in minimize(loss, "
+                    "global_step=global_step).",
+                    format(state.steps, ","),
+                )
+
+    def _on_save(self, directory: str, was_cleared: bool) -> None:
+        """Some scripts empty their directory before each save, and fail on a folder in it."""
+        destination = (
+            self._place.directory if was_cleared else directory if is_url(directory) else os.path.abspath(directory)
+        )
+        if not self._is_fixed and destination != self._place.destination:
+            self._place = self._place._replace(destination=destination)
+            self.run.link.place_ledger(self._place)
+        self._is_fixed |= was_cleared or self.run.saves.checkpoints.was_looked_up(os.path.join(directory, "any"))
+
+    def _announce(self) -> None:
+        if not self._has_model_dir:
+            LOGGER.warning(
+                "Until the run ends, the ledger goes to %s. To choose, give --model-dir, or protect(model_dir=...).",
+                printable(self._place.directory),
+            )
+
+    def _record_weights(self, session: Any, mode: str, has_resumed: bool) -> None:
+        origins = SessionState.of(session).origins
+        origin = origins.origin(None if mode == "train" else attached_or_new(session, _Reads).weights)
+        if origin:
+            is_own = has_resumed or (origin.share == 1 and self.run.saves.checkpoints.was_looked_up(origin.checkpoint))
+            origins.record(self.ledger, origin, mode, is_own)
+
+    def _record_evaluation(self, session: Any) -> None:
+        """Random weights are worth a word only if the script could have restored, and never trains."""
+        origin = SessionState.of(session).origins.origin(attached_or_new(session, _Reads).weights)
+        if origin and origin.checkpoint:
+            self._record_weights(session, "eval", False)
+        elif origin and not origin.assigned_share and self.run.saves.checkpoints.has_looked:
+            self._untrained = session

@@ -1,274 +1,218 @@
-"""Where in its input each checkpoint was taken, and the way back there.
+"""How far one session has come in the inputs that it trains on, and what is stored of that with a checkpoint."""
 
-The examples that a checkpoint has trained on are left out. Where they are not known, the batches are taken again.
-"""
-
-import json
+import collections
+import contextlib
 import os
-import random
-import time
-from typing import Any, Callable, Dict, List, Optional, Set, Tuple
+import threading
+from typing import TYPE_CHECKING, Any, Counter, Dict, Iterator, List, Optional, Set
 
-from resilient_train._input.context import InputContext
-from resilient_train._input.naming import identify
-from resilient_train._input.pipeline import delivery_at
-from resilient_train._ledger import Ledger, content_key
-from resilient_train._text import counted
-from resilient_train._tf import graphs, tf
-from resilient_train._tf.functions import fits_py_func
-from resilient_train._training.position_files import PositionFiles
+from resilient_train._input.context import GraphInputs
+from resilient_train._ledger import content_key
+from resilient_train._rules import Purpose, RelaunchFacts
+from resilient_train._text import describe_error
+from resilient_train._tf import sessions
+from resilient_train._tf.attached import attached, attached_or_new
+from resilient_train._tf.effects import source_of
+from resilient_train._tf.run_calls import RunCall
+from resilient_train._training import script_state
+from resilient_train._training.plans import StepPlan
+from resilient_train._training.position_files import Content, Keys, Stored
+from resilient_train._training.resume import InputResume, StoredInput, inputs_in
+from resilient_train._training.script_state import ScriptState
+from resilient_train._training.session_state import SessionState
 
-MAX_POSITIONS = 200
-_JITTER = random.Random()
+if TYPE_CHECKING:
+    from resilient_train._training.run import Run
 
 
 class InputPosition:
-    """Follows what training takes from its input. A new session starts that anew, and this moves it on."""
+    """Each input goes by the name of its iterator or its dequeue op, and is moved on when it is first used."""
 
-    def __init__(
-        self, model_dir: str, ledger: Ledger, max_secs: float, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        #: The batches taken since the input's start, skipped ones included.
-        self.taken = 0
-        #: The numbers of the batches to leave out, from 1.
-        self.skipped: Set[int] = set()
-        #: Whether this session's input is where it would be without any fault.
-        self.is_exact = True
-        #: Whether each run of the session is a training step. If not, ``advance`` works out which are.
-        self.every_run_counts = True
-        self._files = PositionFiles(model_dir, ledger)
-        self._ledger, self._max_secs, self._clock = ledger, max_secs, clock
-        self._by_step: Dict[int, int] = {}
-        self._behind = 0
-        self._context: Optional[InputContext] = None
-        self._pulls: Dict[Tuple[int, ...], List[Any]] = {}
-        self._input: Optional[List[Any]] = None
-        #: Those that the steps read. None before the first step of a session, and empty if they cannot be followed.
-        self._pipelines: Optional[List[Any]] = None
-        self._is_replay_slow = not max_secs
-        #: Those that end in queues. They are moved on before their runners start, if that is still possible.
-        self._queued: List[Any] = []
-        self._followed: List[Any] = []
-        self._can_leave_out = False
-        self._resumed: Optional[Tuple[str, Dict[str, Any]]] = None
-        self._examples = 0
-        #: Stands for the files and the pipelines.
-        self._key = ""
+    def __init__(self, run: "Run", session: Any) -> None:
+        self._run, self._context = run, attached_or_new(session.graph, GraphInputs)
+        self._state = SessionState.of(session)
+        self._lock = threading.RLock()
+        self._resume = InputResume(run, self._context)
+        #: Of the checkpoint that was restored. None until that is known.
+        self.stored: Optional[Stored] = None
+        self._pending: Dict[str, StoredInput] = {}
+        #: The pipeline of each input that has been used since it was started, and the batches since then.
+        self._pipelines: Dict[str, Any] = {}
+        self._taken: Counter[str] = collections.Counter()
+        self._trained: Set[str] = set()
+        self._ended: Set[str] = set()
+        #: The inputs that have been started again after they were trained on.
+        self._restarted: Set[str] = set()
+        self._has_stored = False
+        self._found_keys: Optional[Keys] = None
+        self._script: Dict[str, Any] = {}
+        #: The counters that a relaunch has lost, which is harmless only if they do not end the loop.
+        self.lost_counters: List[str] = []
 
-    def start_session(self, context: InputContext, step: int, fell_back: bool) -> None:
-        self._prepare(context, step, fell_back)
-        self.is_exact = step in self._by_step
-        if not self.is_exact:
-            self._say("The input's position at step {:,} is not known, so it starts from its beginning.".format(step))
-        self._behind = self.taken = self._by_step.setdefault(step, 0)
-        self._step, self._pipelines, self._examples = step, None, 0
-        self._queued = [each for each in context.pipelines if each.is_queued]
-        self._followed = [each for each in self._queued if not each.has_begun]
-        for pipeline in self._followed:
-            pipeline.track(None, False)
-        stored = self._stored(self._behind) if self._behind and self._followed == self._queued else {}
-        self._can_leave_out, self._resumed = False, None
-        if stored.get("queues"):
-            self._leave_out([self._queued[number] for number in stored["queues"]], stored)
+    def find(self, session: Any) -> Stored:
+        with self._lock, sessions.unobserved():
+            if self.stored is None and self._run.mode == "train":
+                origin = self._state.origins.origin()
+                step = None if self._run.is_block else self._state.global_step(session)
+                restored = origin and origin.checkpoint or min(self._state.origins.checkpoints, default=None)
+                self.stored = self._run.positions.find(self._keys(), step, restored)
+                self._pending = inputs_in(self.stored) if self.stored else {}
+                self._script = dict(self.stored.content.get("script", {})) if self.stored else {}
+            return self.stored or Stored()
 
-    def advance(self, session: Any, fetches: Any, poll: Callable[[], None]) -> None:
-        """Before a run of ``fetches``: brings the input to the batch that is due, and counts that."""
-        if not self.every_run_counts:
-            pulls = self._pulls_of(session.graph, fetches)
-            self._input = self._input or pulls
-            if not pulls or pulls != self._input:
-                return
-        if self._pipelines is None:
-            self._move_on(session, self._pulls_of(session.graph, fetches), poll)
-        while self.taken + 1 in self.skipped and self.is_exact:
-            self._skip(session, self._pulls_of(session.graph, fetches))
-        self.taken += 1
-
-    def saving(self, step: int) -> None:
-        """Is called before the checkpoint is written, so that a kill in between leaves none without its position."""
-        earlier = sorted(item for item in self._by_step.items() if item[0] < step)[-MAX_POSITIONS:]
-        self._by_step = dict(earlier + [(step, self.taken)])
-        if self._pipelines is not None:
-            trained = [pipeline.trained() for pipeline in self._pipelines]
-            examples = self._examples + sum(pipeline.examples for pipeline in self._pipelines)
-            content = {"input": self._key, "batches": self.taken, "examples": examples, "pipelines": trained}
-            content["queues"] = [self._queued.index(each) for each in self._pipelines if each.is_queued]
-            self._files.store_examples(step, dict(content, digest=_digest(content)))
-        self._store(finished=False)
-
-    def finish(self) -> None:
-        """The next call starts its input from the beginning, as it does without this library."""
-        if self._context:
-            self._store(finished=True)
-        elif self._files.counts():
-            self._files.store_counts(dict(self._files.counts(), finished=True))
-
-    def stepped(self, step: Optional[int]) -> None:
-        """Is called after each step that has worked."""
-
-    def _prepare(self, context: InputContext, step: int, fell_back: bool) -> None:
-        if self._context is None:
-            parts = {pipeline.outline.fingerprint for pipeline in context.pipelines} | context.expected_files
-            self._context, self._key = context, content_key(*sorted(map(os.fsencode, parts)))
-            self._load(step, fell_back)
-
-    def _files_key(self) -> str:
-        assert self._context
-        return content_key(*sorted(os.fsencode(os.path.basename(path)) for path in self._context.expected_files))
-
-    def _load(self, step: int, fell_back: bool) -> None:
-        stored = self._files.counts()
-        self._by_step = {step: 0}
-        if not step or (stored.get("finished") and not fell_back):
+    def before_runner(self, session: Any) -> None:
+        """A runner reads ahead at once."""
+        if self._run.mode != "train":
             return
-        if not stored:
-            self._by_step = {} if self._files.has_counts() else self._by_step
-        elif stored["input"] != self._key if "input" in stored else stored.get("files") != self._files_key():
-            self._say("The input's position was stored for other files or another pipeline, so it is not applied.")
-        else:
-            try:
-                self._by_step = {int(key): int(batches) for key, (batches, _) in stored["positions"].items()}
-                self.skipped = {int(number) for number in stored["skipped"]}
-            except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
-                self._by_step = {}
+        stored = self.find(session)
+        queued = [each for each in self._context.pipelines if each.info.is_queued]
+        for pipeline in (each for each in queued if each not in self._resume.started):
+            self._resume.start_queues(pipeline, stored, self._pending)
 
-    def _store(self, finished: bool) -> None:
-        positions = {step: (batches, 0) for step, batches in self._by_step.items()}
-        keys = {"files": self._files_key(), "input": self._key}
-        self._files.store_counts(dict(keys, positions=positions, skipped=sorted(self.skipped), finished=finished))
+    def note_start(self, iterator: Any) -> None:
+        name = iterator.name
+        if self._taken.pop(name, 0) and name in self._trained:
+            self._restarted.add(name)
+        self._pipelines.pop(name, None)
+        self._ended.discard(name)
 
-    def _move_on(self, session: Any, pulls: List[Any], poll: Callable[[], None]) -> None:
-        """Before the first step of a session."""
-        assert self._context
-        deliveries = [delivery_at(self._context, pull) for pull in pulls]
-        found = list(dict.fromkeys(each.pipeline for each in deliveries if each))
-        are_queued = all(each in self._followed for each in found)
-        can_follow = all(deliveries) and (are_queued or not any(each.has_begun or each.is_queued for each in found))
-        pipelines = self._pipelines = found if can_follow else []
-        if not are_queued:
-            stored = self._stored(self._behind) if self._behind else {}
-            self._leave_out(pipelines, stored if len(stored.get("pipelines", ())) == len(pipelines) > 0 else {})
-        behind, self._behind = self._behind, 0
-        if behind:
-            if pipelines and not self._can_leave_out and not all(each.outline.is_deterministic for each in pipelines):
-                why = next(filter(None, (each.obstacle for each in pipelines)), "their list is missing or damaged")
-                self._say(
-                    "The examples that were trained on cannot be left out, since {}. As the input has no fixed order, "
-                    "some of this epoch's may come twice, and others not at all.".format(why)
-                )
-            self._catch_up(session, pulls, poll, behind)
+    def note_end(self, holders: List[Any]) -> bool:
+        """Whether one of them has been trained on, or was going to be."""
+        names = {holder.name for holder in holders}
+        self._ended |= names
+        self._resume.report()
+        return bool(names & self._trained or self._resume.has_moved)
 
-    def _leave_out(self, pipelines: List[Any], stored: Dict[str, Any]) -> None:
-        """Has the pipelines followed. Unless a replay is better or the only way, no batches are behind afterwards."""
-        states = stored.get("pipelines", [None] * len(pipelines))
-        is_known = bool(stored) and all(state["sources"] is not None for state in states)
-        self._can_leave_out = is_known and not any(each.obstacle for each in pipelines)
-        keeps_batches = not any(each.prefers_replay for each in pipelines)
-        leaves_out = self._can_leave_out and (keeps_batches or self._is_replay_slow)
-        for pipeline, state in zip(pipelines, states):
-            pipeline.track(state, leaves_out, self._max_secs * keeps_batches, self._on_order_lost)
-        if leaves_out:
-            behind, self._behind, self._examples = self._behind, 0, stored["examples"]
-            self.is_exact = keeps_batches and all(each.outline.is_deterministic for each in pipelines)
-            message = "The input goes on after batch {:,}, without the {} that were trained on."
-            facts = {"batches": behind, "how": "left_out", "examples": self._examples}
-            self._resumed = message.format(behind, counted(self._examples, "example")), facts
-
-    def _on_order_lost(self) -> None:
-        if self.is_exact:
-            self.is_exact = False
-            self._say(
-                "The epochs that are over cannot pass the input's shuffle within Policy.max_catch_up_secs. Each "
-                "example is still trained on once an epoch, but in another order than without the fault."
-            )
-
-    def after_first_batch(self) -> None:
-        """Only when a batch has come is it known whether the order was kept."""
-        if self._resumed:
-            (message, facts), self._resumed = self._resumed, None
-            self._ledger.record("input_resumed", message, exact=self.is_exact, **facts)
-
-    def _stored(self, batches: int) -> Dict[str, Any]:
-        """The examples of the restored step. Empty unless they are whole, and belong to this input and position."""
-        stored = self._files.examples(self._step)
-        content = {key: stored.get(key) for key in ("input", "batches", "examples", "pipelines", "queues")}
-        fits = stored.get("digest") == _digest(content) and (stored["input"], stored["batches"]) == (self._key, batches)
-        return stored if fits and all(number < len(self._queued) for number in stored["queues"]) else {}
-
-    def _pulls_of(self, graph: Any, fetches: Any) -> List[Any]:
-        ops = graphs.ops_of(graph, graphs.flat_fetches(fetches))
-        key = tuple(map(id, ops))
-        if key not in self._pulls:
-            found = [op for op in graphs.ops_before(ops, graphs.is_pull) if graphs.is_free_pull(op)]
-            self._pulls[key] = sorted(found, key=lambda op: op.name)
-        return self._pulls[key]
-
-    def _catch_up(self, session: Any, pulls: List[Any], poll: Callable[[], None], behind: int) -> None:
-        if any(op.type == "DeserializeIterator" for op in session.graph.get_operations()):
-            return  # The checkpoint has restored the iterator.
-        is_fed = any(op.type.startswith("Placeholder") for op in graphs.ops_before(pulls))
-        if not pulls or is_fed or any(map(graphs.in_control_flow, pulls)):
-            self.is_exact = False
-            if pulls:
-                self._say("The input is fed or read in a loop, so it cannot be moved on. It starts from its beginning.")
+    def before_run(self, call: RunCall, plan: StepPlan, holders: List[Any], fed_back: List[Any]) -> None:
+        """``fed_back`` are the inputs whose batches the run is fed."""
+        if self._run.mode != "train":
             return
-        started, done = self._clock(), 0
-        # An input that is too slow stops at a random point, so that each recovery trains on other examples.
-        short_secs = self._max_secs * _JITTER.uniform(0.1, 0.5)
-        options = tf.RunOptions(timeout_in_ms=int(1000 * max(self._max_secs, 1)))
-        has_queue = not all("Iterator" in op.type for op in pulls)
-        try:
-            while done < behind:
-                poll()
-                spent = self._clock() - started
-                if spent > self._max_secs or (spent > short_secs and spent * behind > self._max_secs * max(done, 1)):
-                    break
-                session.run(pulls, options=options if has_queue else None)
-                done += 1
-        except tf.errors.DeadlineExceededError:
-            pass
-        except tf.errors.OutOfRangeError as error:
-            assert self._context
-            self._context.check()
-            self._by_step, self.skipped, self._pipelines = {self._step: 0}, set(), None
-            self._store(finished=False)
-            message = "The input ended after {} of the {:,} that were trained on, so it has changed. It starts anew."
-            raise tf.errors.AbortedError(
-                None, None, message.format(counted(done, "batch", "batches"), behind)
-            ) from error
-        if done < behind and self._can_leave_out:
-            self._is_replay_slow = True
-            message = "The batches cannot be taken again within Policy.max_catch_up_secs, so random draws will differ."
-            raise tf.errors.AbortedError(None, None, message)
-        keeps_order = bool(self._pipelines) and all(each.outline.is_deterministic for each in self._pipelines or ())
-        self.is_exact = done == behind and (keeps_order or not has_queue)
-        self._report(done, behind)
+        if plan.purpose is Purpose.TRAINS:
+            self._trained.update(holder.name for holder in holders + fed_back)
+        for op, holder in zip(plan.step.input_ops, holders):
+            if holder.name not in self._pipelines:
+                with self._lock:
+                    self._begin(call, plan, op, holder, holders.count(holder))
+            self._taken[holder.name] += 1
 
-    def _report(self, done: int, behind: int) -> None:
-        if done == behind:
-            how = "exactly" if self.is_exact else "roughly, since queues do not repeat their order"
-            message = "The input goes on after batch {:,}: {}.".format(behind, how)
-            self._ledger.record("input_resumed", message, batches=behind, exact=self.is_exact, how="replayed")
+    def after_step(self, session: Any) -> None:
+        self._resume.report()
+        if self._run.positions.is_due():
+            with self._warning():
+                self.store(session, self._state.global_step(session) or self._state.step, "", {})
+
+    def _begin(self, call: RunCall, plan: StepPlan, op: Any, holder: Any, uses: int) -> None:
+        if holder.name in self._pipelines:
             return
-        message = (
-            "The input's position cannot be restored within Policy.max_catch_up_secs ({:g} s): {:,} of {} were taken "
-            "again. It goes on from there, so the others are trained on again."
+        stored, pipeline = self.find(call.session), self._context.pipeline_at(holder)
+        is_filled_by_script = (
+            holder is op and op.inputs and source_of(op.inputs[0]).name in self._context.skips.uses.filled_queues
         )
-        self._say(message.format(self._max_secs, done, counted(behind, "batch", "batches")))
+        number = self._context.pipelines.index(pipeline) if pipeline else None
+        wanted = self._pending.get(holder.name)
+        if (
+            wanted
+            and wanted.pipeline == number
+            and plan.purpose in (Purpose.READS, Purpose.TRAINS, Purpose.MAKES_METRICS)
+        ):
+            del self._pending[holder.name]
+            self._trained.add(holder.name)
+        elif plan.purpose is Purpose.TRAINS and "inputs" not in stored.content and holder.name not in self._restarted:
+            wanted = self._resume.of_all_inputs(stored, pipeline, uses)
+        else:
+            wanted = None
+        if wanted and not plan.is_step and self._has_started_over(script_state.in_frames()):
+            wanted = None
+        with self._run.link.activity("replaying") if wanted else contextlib.ExitStack():
+            taken = self._resume.move_on(call, op, pipeline, stored, None if is_filled_by_script else wanted)
+        self._taken[holder.name], self._pipelines[holder.name] = taken, pipeline
 
-    def _skip(self, session: Any, pulls: List[Any]) -> None:
-        values = session.run([pulls, [tensor for op in pulls for tensor in op.outputs if fits_py_func(tensor)]])[1]
-        self.taken += 1
-        title = "batch {:,} of the input".format(self.taken)
-        identity = identify([], values, title, max_names=64)
-        message = "{}: this made the model non-finite twice, so it is skipped."
-        name = title if identity.name == title else "{} ({})".format(title, identity.name)
-        key = content_key(b"skipped_batch", title.encode(), *identity.content)
-        self._ledger.record("skipped_batch", message.format(name), key, identity.copies, name=name, batch=self.taken)
+    def after_script_state(self, session: Any, script: ScriptState) -> None:
+        """At the first step, and at the first after each save."""
+        if script.first is None:
+            self.find(session)
+            script.first = self._script.get("first", script.now)
+            if self._has_started_over(script.now):
+                self._pending, self._script, script.first = {}, {}, script.now
+        elif self._has_stored:
+            saved, first = self._script.get("saved", {}), script.first
+            again = {name for name, value in script.now.items() if first.get(name) == value != saved.get(name, value)}
+            self._script["recurring"] = sorted(again.union(self._script.get("recurring", ())))
+            anew = [name for name in self._script.get("inputs", ()) if not self._taken[name] or name in self._ended]
+            self._script["starts_anew"] = bool(anew)
 
-    def _say(self, message: str) -> None:
-        self._ledger.record("warning", message)
+            def change(content: Content) -> None:
+                content["script"] = dict(content.get("script", {}), next=script.now, anew=anew)
 
+            if script.now or anew:
+                with self._warning():
+                    self._run.positions.amend(change)
 
-def _digest(content: Dict[str, Any]) -> str:
-    return content_key(json.dumps(json.loads(json.dumps(content)), sort_keys=True).encode())
+    def _has_started_over(self, now: script_state.Values) -> bool:
+        """Whether the script has not come to the checkpoint as it was there. A relaunch then stops."""
+        lost = script_state.reset(self._script, now)
+        if not lost:
+            return False
+        inputs = self.stored.content.get("inputs", {}) if self.stored else {}
+        ends_by_itself = self._run.loop.has_last_step or self._run.loop.ends_by_global_step
+        ends_by_itself |= bool(inputs) and all(each["is_single_pass"] for each in inputs.values())
+        if ends_by_itself and not (self._script.get("has_schedule") or self._script.get("chooses_saves")):
+            self.lost_counters = script_state.describe(lost, now)
+            return False
+        facts = RelaunchFacts(not_restored="", reset=tuple(script_state.describe(lost, now)))
+        self._run.link.check_relaunch(facts)
+        return not self._run.link.relaunched
+
+    def check_end(self) -> None:
+        """For a loop that has ended well."""
+        outcome = self._run.outcome
+        is_at_target = outcome.target is not None and (outcome.step or 0) >= outcome.target
+        if self.lost_counters and not (outcome.input_ended or is_at_target or self._run.loop.ends_by_global_step):
+            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(self.lost_counters)))
+
+    def store(self, session: Any, step: int, path: str, facts: Dict[str, Any]) -> None:
+        """Between two steps. ``facts`` are of the script's saves. Raises ``OSError``."""
+        stored, script = self.find(session), attached(session, ScriptState)
+        if not self._state.steps and stored.batches:  # It is where it was.
+            known = stored.content or {"batches": stored.batches}
+            self._run.positions.store(self._keys(), step, path, dict(known, steps=step))
+            return
+        inputs = {name: each.as_json() for name, each in self._pending.items()}
+        followed = [each.state for each in self._pending.values()]
+        for name in sorted(self._trained & self._pipelines.keys()):
+            entry = self._resume.entry(self._pipelines[name], self._taken[name], self._state.has_moved_rows)
+            is_single_pass = not (self._restarted or self._resume.may_be_endless(session.graph, self._pipelines[name]))
+            inputs[name] = entry._replace(has_ended=name in self._ended, is_single_pass=is_single_pass).as_json()
+            followed.append(entry.state)
+        content: Content = {
+            "input": self._keys().input,
+            "batches": max((each["taken"] for each in inputs.values()), default=0),
+            "examples": self._resume.examples + sum(p.progress.examples for p in set(self._pipelines.values()) if p),
+            "pipelines": followed,
+            "queues": [],
+            "inputs": {name: dict(each, at=at) for at, (name, each) in enumerate(inputs.items())},
+            "steps": step,
+        }
+        if script and script.first is not None:
+            first, saved = script.first, script.values(session)
+            has_schedule = script_state.has_fed_changed(first, saved) or self._script.get("has_schedule", False)
+            self._script.update(facts, first=first, saved=saved, inputs=list(inputs), has_schedule=has_schedule)
+            self._script = {name: value for name, value in self._script.items() if name not in ("next", "anew")}
+            content["script"], script.is_due, self._has_stored = dict(self._script), True, True
+        self._run.positions.store(self._keys(), step, path, content)
+
+    def _keys(self) -> Keys:
+        """As they were when the position was looked for, since a script may build further inputs later."""
+        if self._found_keys is None or self.stored is None and not self._state.steps:
+            files = self._context.skips.expected_files
+            parts = {pipeline.info.fingerprint for pipeline in self._context.pipelines} | files
+            basenames = (os.fsencode(os.path.basename(path)) for path in files)
+            self._found_keys = Keys(content_key(*sorted(map(os.fsencode, parts))), content_key(*sorted(basenames)))
+        return self._found_keys
+
+    @contextlib.contextmanager
+    def _warning(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._run.ledger.warn_once("The input's position cannot be stored. " + describe_error(error).split("'")[0])

@@ -4,16 +4,14 @@ import collections
 from typing import Any, Counter, Dict, Iterable, NamedTuple, Optional, Tuple
 
 from resilient_train._ledger import Ledger
+from resilient_train._rules import RelaunchFacts
+from resilient_train._supervisor.link import Link
 from resilient_train._text import listed, printable
-from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf import tf
 from resilient_train._tf.effects import Effects, Variables, checkpoint_named
 
 #: The sources of a value that is not from a checkpoint. No path holds a NUL.
 _INITIALIZER, _SCRIPT = "\0initializer", "\0script"
-
-
-def variables_of(graph: Any) -> Variables:
-    return attached_or_new(graph, Variables, lambda: Variables(graph))
 
 
 class Origin(NamedTuple):
@@ -34,6 +32,8 @@ class WeightOrigins:
         self._sources: Dict[str, str] = {}
         #: A checkpoint that was restored, and then overwritten by the initializers.
         self._wiped: Optional[str] = None
+        #: The variables that the script has assigned after a restore, each with that checkpoint.
+        self.overwritten: Dict[str, str] = {}
 
     def note(self, effects: Effects, feed_dict: Any) -> None:
         """After a run."""
@@ -45,11 +45,18 @@ class WeightOrigins:
             old = self._sources.get(name, _INITIALIZER)
             if source == _INITIALIZER and old not in (_INITIALIZER, _SCRIPT) and name in self._variables.weights:
                 self._wiped = old
+            if source == _SCRIPT and old not in (_INITIALIZER, _SCRIPT):
+                self.overwritten[name] = old
+            elif source != _SCRIPT:
+                self.overwritten.pop(name, None)
             self._sources[name] = source
+
+    def note_restored(self, name: str) -> None:
+        self._sources[name] = self.overwritten.pop(name)
 
     @property
     def checkpoints(self) -> Iterable[str]:
-        return set(self._sources.values()) - {_INITIALIZER, _SCRIPT}
+        return {*self._sources.values(), *self.overwritten.values()} - {_INITIALIZER, _SCRIPT}
 
     def origin(self, among: Optional[Iterable[str]] = None) -> Optional[Origin]:
         """None if this process gave no weight its value, as on a worker."""
@@ -97,3 +104,15 @@ class WeightOrigins:
                 "The evaluation uses weights that were not restored from a checkpoint, and have their initial values: "
                 "{}. Check which variables the saver covers.".format(listed(origin.initialised))
             )
+
+
+def restore_overwritten(session: Any, origins: WeightOrigins, link: Link) -> None:
+    """After a recovery. What a script loads into its weights when it starts, it must not load over trained ones."""
+    variables = Variables.of(session.graph)
+    for name, path in [each for each in origins.overwritten.items() if each[0] in variables.weights]:
+        reader = tf.train.NewCheckpointReader(path)
+        if reader.has_tensor(name):
+            variables.all[name].load(reader.get_tensor(name), session)
+            origins.note_restored(name)
+        else:
+            link.check_relaunch(RelaunchFacts("", reset=(name + " is assigned anew after the restore",)))

@@ -1,99 +1,98 @@
-"""``tf_record_iterator``, which goes on past damage as the readers of training do."""
+"""``tf_record_iterator``, which goes on past damage.
+
+Nothing is known of what a script does with the records: it may pair them with a list by their position. So a lost
+record keeps its place. It can be counted, and stops the run when it is used.
+"""
 
 import os
-import threading
-from typing import Any, Callable, Iterator, Optional
+from typing import Any, Callable, Iterator, NoReturn, Optional
 
-from resilient_train._errors import DataBudgetError, PairingError
+from resilient_train._errors import instead_of
 from resilient_train._ledger import Ledger, content_key
+from resilient_train._ledger.budget import Budget
 from resilient_train._policy import Policy
+from resilient_train._rules import Purpose, SkipFacts, may_skip
 from resilient_train._text import printable
 from resilient_train._tf import tf
 from resilient_train._tfrecord import Batch, Damage, NotRecords, RecordFile
 from resilient_train._user_files import file_system
 
-#: The share of bad records means something once this many have been read, and more than this many are bad.
-_MIN_READ, _MIN_LOST = 1000, 20
+
+class DamagedRecord:
+    def __init__(self, refusal: BaseException) -> None:
+        self._refusal = refusal
+
+    def _use(self, *args: Any) -> NoReturn:
+        raise self._refusal
+
+    __getattr__ = __bytes__ = __len__ = __int__ = __float__ = __getitem__ = __eq__ = __hash__ = __str__ = _use
+    __reduce_ex__ = _use
 
 
 class RecordIterators:
     """Those of one scope. They share a budget, since a script counts file after file."""
 
-    def __init__(self) -> None:
-        self.read = self.lost = 0
-        #: Its ``reader`` is the one that this thread asked last.
-        self.thread = threading.local()
+    def __init__(self, policy: Policy, ledger: Callable[[], Ledger]) -> None:
+        self._policy, self._ledger = policy, ledger
+        self._budget = Budget()
+        self._budget.configure(policy, "train")
+        self._refusal: Optional[BaseException] = None
 
-
-class RecordReader:
-    """TensorFlow's own iterator goes as far as the file is intact."""
-
-    def __init__(self, shared: RecordIterators, path: str, policy: Policy, ledger: Callable[[], Ledger]) -> None:
-        self._shared, self.path, self._policy, self._ledger = shared, path, policy, ledger
-        self._count = 0
-        self.is_open = False
-        #: The file of another iterator that has been read in turn with this one.
-        self._partner: Optional[str] = None
-
-    def records(self, stock: Any) -> Iterator[bytes]:
-        thread, self.is_open = self._shared.thread, True
+    def records(self, path: str, stock: Any) -> Iterator[Any]:
+        """TensorFlow's own iterator goes as far as the file is intact."""
+        read, delivered = self._budget.read, 0
         try:
-            for record in self._all(stock):
-                self._count += 1
-                self._shared.read += 1
-                thread.reader = self
+            for record in stock:
+                read[0] += 1
+                delivered += 1
                 yield record
-                last = getattr(thread, "reader", self)
-                self._partner = self._partner or (last.path if last is not self and last.is_open else None)
-        finally:
-            self.is_open = False
-
-    def _all(self, stock: Any) -> Iterator[bytes]:
-        try:
-            yield from stock
             return
-        except tf.errors.DataLossError:
-            delivered = self._count
+        except tf.errors.DataLossError as error:
+            cause = error
         size = records = 0
-        with RecordFile(file_system(self.path), self.path, self._policy.max_record_bytes) as file:
+        with RecordFile(file_system(path), path, self._policy.max_record_bytes) as file:
             for item in file.scan():
                 if isinstance(item, Batch):
-                    yield from item.records[max(0, delivered - records) :]
+                    fresh = item.records[max(0, delivered - records) :]
+                    read[0] += len(fresh)
+                    yield from fresh
                     size, records = size + item.end - item.offsets[0], records + len(item.records)
                 elif isinstance(item, Damage):
-                    self._skip_damage(item, item.records_lost(size / records if records else None))
+                    lost = item.records_lost(size / records if records else None)
+                    content = [str((item.start, item.end)).encode(), item.sample]
+                    details = {
+                        "start": item.start,
+                        "end": item.end,
+                        "reason": item.reason,
+                        "compressed": item.compressed,
+                    }
+                    problem = item.describe() + "."
+                    yield from self._lose(path, "damaged_range", problem, content, cause, records_lost=lost, **details)
                 elif isinstance(item, NotRecords):
                     problem = "this is no TFRecord file; it is {}. {}".format(item.what, item.advice)
-                    self._skip("not_records", problem, 0, [item.what.encode()], what=item.what, size=item.size)
-        shared, limit = self._shared, self._policy.max_bad_fraction
-        total = shared.read + shared.lost
-        if total >= _MIN_READ and shared.lost > max(_MIN_LOST, limit * total):
-            raise DataBudgetError(
-                "{:.1%} of the records that tf_record_iterator has met are damaged, and the limit is {:.1%}. Repair "
-                "the data, or raise Policy.max_bad_fraction. The last file: {}".format(
-                    shared.lost / total, limit, printable(self.path)
-                )
-            )
+                    content = [item.what.encode()]
+                    yield from self._lose(path, "not_records", problem, content, cause, what=item.what, size=item.size)
 
-    def _skip_damage(self, damage: Damage, lost: int) -> None:
-        content = [str((damage.start, damage.end)).encode(), damage.sample]
-        details = {"start": damage.start, "end": damage.end, "reason": damage.reason, "compressed": damage.compressed}
-        self._skip("damaged_range", damage.describe() + ".", lost, content, records_lost=lost, **details)
+    def explained(self, error: Optional[BaseException]) -> Optional[BaseException]:
+        """Native code, as that of protobuf, only says that a lost record has the wrong type."""
+        is_use = isinstance(error, TypeError) and DamagedRecord.__name__ in str(error)
+        return self._refusal if is_use else None
 
-    def _skip(self, kind: str, problem: str, lost: int, content: Any, **details: Any) -> None:
-        fault = "{}: {}".format(printable(self.path), problem)
-        if not self._policy.max_bad_fraction:
-            raise DataBudgetError(fault + "\nPolicy.max_bad_fraction allows no bad data, so the run stops.")
-        last = getattr(self._shared.thread, "reader", self)
-        partner = self._partner or (last.path if last is not self and last.is_open else None)
-        if partner and not self._policy.independent_streams:
-            raise PairingError(
-                "{}\nIt cannot be skipped: the script reads this file in turn with {}, so each later record would get "
-                "the wrong partner. If the files are unrelated, set Policy.independent_streams.".format(
-                    fault, printable(partner)
-                )
-            )
-        self._shared.lost += lost
-        key = content_key(kind.encode(), b"train", os.fsencode(self.path), *content)  # As training's reader has it.
-        details.update(path=self.path, name=printable(self.path), mode="train")
-        self._ledger().record(kind, fault + "\ntf_record_iterator skips it.", key, **details)
+    def _lose(
+        self, path: str, kind: str, problem: str, content: Any, cause: BaseException, **details: Any
+    ) -> Iterator[Any]:
+        fault, count = "{}: {}".format(printable(path), problem), details.get("records_lost", 0)
+        key = content_key(kind.encode(), b"train", os.fsencode(path), *content)  # As training's reader has it.
+        self._budget.read[0] += count
+        verdict = self._budget.lose(0, key, fault, count=count) if count or not self._policy.max_bad_fraction else None
+        if verdict:
+            raise instead_of(verdict, cause)
+        partners = ("whatever the script does with the records of tf_record_iterator",)
+        refusal = may_skip(SkipFacts(Purpose.READS, partners, is_independent=self._policy.independent_streams))
+        consequence = "Its place is kept, so that it can be counted." if refusal else "tf_record_iterator skips it."
+        self._ledger().record(
+            kind, fault + "\n" + consequence, key, path=path, name=printable(path), mode="train", **details
+        )
+        if refusal:
+            self._refusal = instead_of(refusal.error(fault + "\nIt cannot be skipped"), cause)
+            yield from [DamagedRecord(self._refusal)] * max(count, 1)

@@ -1,183 +1,160 @@
-"""One protected call: its ledger, its attempts and its end."""
+"""One protected call, or all the hand-written loops of a block: its ledger, its parts and its outcome."""
 
 import contextlib
+import threading
 import time
-from typing import Any, Callable, Optional, Tuple, TypeVar
+from typing import Any, Callable, ContextManager, List, Optional, TypeVar
 
-from resilient_train._checkpoints import names
-from resilient_train._checkpoints.save_restore import save_with_retries
-from resilient_train._diagnosis import Phase, Rule, Symptom, Verdict, diagnose
-from resilient_train._errors import ResilientTrainError, RestartRequiredError
-from resilient_train._input.context import InputContext
+from resilient_train._checkpoints.selector import CheckpointSelector
+from resilient_train._errors import NonFiniteError
+from resilient_train._input.context import GraphInputs
 from resilient_train._input.queue_pipeline import tag_queues
 from resilient_train._ledger import Ledger
-from resilient_train._policy import Policy
-from resilient_train._retry import Attempt, Retrier
+from resilient_train._policy import Policy, changed_settings
 from resilient_train._supervisor import link
-from resilient_train._text import describe_error
-from resilient_train._tf import tf
+from resilient_train._tf import VERSION
 from resilient_train._tf.attached import attach, attached, attached_or_new
-from resilient_train._training.blame import Blamer, SessionSpent
-from resilient_train._user_files import file_system
+from resilient_train._tf.run_calls import RunCall
+from resilient_train._training.input_position import InputPosition
+from resilient_train._training.loop import Loop
+from resilient_train._training.plans import StepPlan
+from resilient_train._training.position_files import Positions
+from resilient_train._training.preemption import Preemption
+from resilient_train._training.recovery import Recovery
+from resilient_train._training.saves import Saves
+from resilient_train._training.script_state import ScriptState
+from resilient_train._training.session_state import SessionState
+from resilient_train._training.step import StepRunner
 
 T = TypeVar("T")
 
 
-class Run:
-    """What evaluation and hand-written loops need. ``TrainingRun`` adds checkpoints to it."""
+class Outcome:
+    """How far a run has come."""
 
-    activity = "evaluating"
-    retried: Tuple[Verdict, ...] = (Verdict.RETRY,)
-
-    def __init__(self, policy: Policy, ledger: Ledger, mode: str = "eval") -> None:
-        self.policy = policy
-        self.ledger = ledger
-        self.mode = mode
-        self.link = link.current()
-        self.context: Optional[InputContext] = None
-        #: None where no search is safe.
-        self.blamer: Optional[Blamer] = None
-        self.phase = Phase.CREATE
-        #: The global step, as far as it is known, and the steps that this process has run.
+    def __init__(self) -> None:
+        #: Global steps, as far as they are known.
         self.step: Optional[int] = None
+        self.start_step: Optional[int] = None
+        self.target: Optional[int] = None
+        #: In this process.
         self.steps_done = 0
-        #: Is called wherever the run can be left at a signal.
-        self.poll: Callable[[], None] = lambda: None
-        #: Whether a new session can go on from where a failed one was. If not, only its creation is retried.
-        self.repeats_steps = True
-        self.retrier = Retrier(policy, self._log_retry, self._wait, self.retried, self._before_retry)
+        self.input_ended = False
+        #: What the run must end with, whatever the script makes of it.
+        self.verdict: Optional[BaseException] = None
+        #: When the global step of a cluster is read next.
+        self.read_due = 0.0
+
+
+class Run:
+    def __init__(self, policy: Policy, ledger: Ledger, mode: str, loop: Loop, is_block: bool = False) -> None:
+        """``is_block`` says that the script's own code runs between the steps, and makes its sessions."""
+        self.policy, self.ledger, self.mode, self.loop, self.is_block = policy, ledger, mode, loop, is_block
+        self.link = link.current()
+        self.outcome = Outcome()
+        #: The one that was attached last.
+        self.graph: Any = None
+        self.context = GraphInputs()
+        #: Only in the task that saves in a model directory.
+        self.selector: Optional[CheckpointSelector] = None
+        self.positions = Positions()
+        self.steps, self.recovery = StepRunner(self), Recovery(self)
+        self.saves, self.preemption = Saves(self), Preemption(self)
 
     @staticmethod
     def of(graph: Any) -> Optional["Run"]:
         return attached(graph, Run)
 
+    @property
+    def activity(self) -> str:
+        return "training" if self.mode == "train" else "evaluating"
+
     def attach(self, graph: Any) -> None:
         attach(graph, Run, self)
-        self._graph = graph
-        context = self.context = attached_or_new(graph, InputContext)
-        context.join_run(self.ledger, self.policy, self.mode)
-        context.before_runner = self.before_runner
-        self.blamer = Blamer(context) if self.owns_its_variables() else None
-
-    def owns_its_variables(self) -> bool:
-        """Whether a session can be used for a search, and then be thrown away."""
-        return self.repeats_steps
-
-    def follows_examples(self) -> bool:
-        return self.blamer is not None
-
-    def before_runner(self, session: Any) -> None:
-        """Is called before each queue runner of a session starts."""
+        self.graph, self.context = graph, attached_or_new(graph, GraphInputs)
+        self.context.join_run(self.ledger, self.policy, self.mode)
+        self.context.before_runner = self._before_runner
 
     def detach(self, graph: Any) -> None:
         if self.of(graph) is self:
-            assert self.context
             self.context.before_runner = lambda session: None
-            for pipeline in self.context.pipelines:
-                if pipeline.is_queued:
-                    pipeline.start_session()
+            for pipeline in (each for each in self.context.pipelines if each.info.is_queued):
+                pipeline.start_session(is_followed=False)
             attach(graph, Run, None)
 
-    def rule_for(self, error: BaseException) -> Rule:
-        return diagnose(self._symptom(error))
+    def _before_runner(self, session: Any) -> None:
+        tag_queues(attached_or_new(session.graph, GraphInputs), session.graph)
+        self.position_of(session).before_runner(session)
 
-    def will_retry(self, error: BaseException) -> bool:
-        return isinstance(error, SessionSpent) or self.rule_for(error).verdict in self.retried
+    def record_start(self) -> None:
+        version = ".".join(map(str, VERSION))
+        self.ledger.record("run_started", "", tensorflow=version, policy=changed_settings(self.policy))
 
-    def recover(self, attempt: Callable[[], T]) -> T:
-        """Calls ``attempt`` until it works. A bug, or the end of the input, comes through as it is."""
+    def record_step(self, step: int) -> None:
+        """For a session that is about to train."""
+        self.outcome.step, self.outcome.input_ended = step, False
+        self.outcome.start_step = step if self.outcome.start_step is None else self.outcome.start_step
+        verb = "resumes" if step else "starts"
+        self.ledger.record("resumed", "Training {} at step {:,}.".format(verb, step), step=step)
 
-        def in_fresh_session() -> T:
-            while True:
-                with contextlib.suppress(SessionSpent):
-                    return attempt()
-
-        try:
-            return self.retrier.call(in_fresh_session, self.phase, self._what, self._symptom)
-        except Exception as error:
-            rule = self.rule_for(error)
-            if rule.verdict is Verdict.RESTART:
-                how = "" if self.link.supervised else " Under `resilient-train run`, that is done for you."
-                raise RestartRequiredError(
-                    "Only a new process can go on.{} {}\n{}".format(how, rule.advice, describe_error(error))
-                ) from error
-            if rule.advice and not isinstance(error, ResilientTrainError):
-                if self.phase is Phase.CREATE:
-                    message = "The session cannot be created, and another attempt would not help. {}\n{}"
-                    raise ResilientTrainError(message.format(rule.advice, describe_error(error))) from error
-                self.ledger.warn_once(rule.advice)
-            raise
-
-    def session_ready(self, session: Any) -> None:
-        """Is called with each new session, before the user's hooks are."""
-
-    def before_session(self) -> None:
-        """Is called before each attempt to create a session."""
-        if self.context and self.follows_examples():
-            tag_queues(self.context, self._graph)
-        for pipeline in self.context.pipelines if self.context else ():
-            pipeline.start_session()
-
-    def has_other_checkpoint(self, failed_path: str) -> bool:
-        return False
-
-    def run_step(self, session: Any, fetches: Any, action: Callable[[], T]) -> T:
-        self.phase = Phase.STEP
-        self.poll()
-        result = self.with_blame(session, fetches, action)
-        self.steps_done += 1
-        return result
-
-    def with_blame(self, session: Any, fetches: Any, action: Callable[[], T]) -> T:
-        """Runs a step. If one example makes it fail, that is left out, and the session is given up."""
-        try:
-            return self.with_real_error(action)
-        except Exception as error:
-            if self.blamer and self.repeats_steps and isinstance(error, tf.errors.InvalidArgumentError):
-                if self.rule_for(error).verdict is Verdict.STOP and self.blamer.after_error(
-                    session, fetches, self.step
-                ):
-                    self.on_blame()
-                    raise SessionSpent() from error
-            raise
-
-    def on_blame(self) -> None:
-        """Is called when a search has found an example."""
+    def position_of(self, session: Any) -> InputPosition:
+        return attached(session, InputPosition) or attached_or_new(
+            session, InputPosition, lambda: InputPosition(self, session)
+        )
 
     def with_real_error(self, action: Callable[[], T]) -> T:
-        with self.context.real_errors() if self.context else contextlib.ExitStack():
+        with self.context.real_errors():
             return action()
 
-    def save_with_retries(
-        self, save: Callable[[], Optional[str]], saver: Any, path: str, keeps_last_good: bool
-    ) -> Optional[str]:
-        with self.link.activity("saving"):
-            retrier = Retrier(self.policy, self.ledger.record_retry, self._wait)
-            return save_with_retries(save, saver, path, retrier, self.ledger, keeps_last_good)
+    def stop_with(self, error: BaseException) -> BaseException:
+        if self.is_block:
+            error = self.outcome.verdict = self.saves.checkpoints.explained(error)
+        return error
 
-    def report_checkpoint(self, prefix: str, step: int) -> None:
-        """Tells the supervisor of a good checkpoint."""
-        if self.link.supervised:
-            self.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
+    def check_weights(self, session: Any) -> None:
+        state = SessionState.of(session)
+        try:
+            if state.pending_error:
+                raise state.pending_error
+            state.check_weights(session, only_updated=self.is_block)
+        except NonFiniteError as error:
+            raise self.stop_with(error) from None
 
-    def _what(self) -> str:
-        return self.phase.value + (" in evaluation" if self.mode == "eval" else "")
+    # These are called by the step runner.
 
-    def _symptom(self, error: BaseException) -> Symptom:
-        symptom = Symptom.of(error, self.phase, self.steps_done > 0)
-        if self.repeats_steps or self.phase is Phase.CREATE or diagnose(symptom).verdict not in self.retried:
-            return symptom
-        return Symptom(self.phase)
+    def before_step(self, call: RunCall, plan: StepPlan, state: SessionState) -> None:
+        if not state.has_begun:
+            with self.link.activity("starting"):
+                self.loop.before_first_step(call.session)
+            state.has_begun = True
+        if self.mode == "train":
+            script = attached_or_new(call.session, ScriptState)
+            if script.note_step(call, has_frames=not self.loop.ends_by_global_step):
+                self.position_of(call.session).after_script_state(call.session, script)
 
-    def _log_retry(self, attempt: Attempt) -> None:
-        self.ledger.record_retry(attempt, step=self.step)
+    def after_step(self, call: RunCall, plan: StepPlan, state: SessionState) -> None:
+        outcome = self.outcome
+        outcome.steps_done += 1
+        if self.mode != "train":
+            return
+        if not self.loop.is_alone and time.monotonic() >= outcome.read_due:  # Other tasks move it too.
+            state.step, outcome.read_due = state.global_step(call.session) or state.step, time.monotonic() + 1
+        outcome.step = state.step
+        self.link.stepped(state.step)
+        self.recovery.note_run(call, plan)
+        self.position_of(call.session).after_step(call.session)
 
-    def _before_retry(self, attempt: Attempt) -> None:
-        """Gets ready for the next attempt."""
+    def outside_step(self, plan: StepPlan) -> ContextManager[Any]:
+        stack = contextlib.ExitStack()
+        if self.is_block and threading.current_thread() is threading.main_thread():
+            stack.enter_context(self.preemption.deferred())
+            stack.enter_context(self.link.activity("starting" if plan.effects.assigned else "evaluating"))
+        return stack
 
-    def _wait(self, secs: float) -> None:
-        with self.link.activity("waiting"):
-            while secs > 0:
-                self.poll()
-                time.sleep(min(secs, 0.2))
-                secs -= 0.2
+    def after_other_run(self, call: RunCall, plan: StepPlan, state: SessionState) -> None:
+        self.recovery.note_run(call, plan)
+        self.loop.after_other_run(call.session, plan)
+
+    def on_end_of_input(self, session: Any, plan: StepPlan, holders: List[Any]) -> None:
+        if self.position_of(session).note_end(holders) or plan.is_step:
+            self.outcome.input_ended = True

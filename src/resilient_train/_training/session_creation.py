@@ -10,6 +10,8 @@ from typing import Any, Callable, Iterator, List, TypeVar
 from resilient_train._checkpoints.save_restore import explain
 from resilient_train._diagnosis import Phase, Verdict, add_context, context_of
 from resilient_train._errors import DataError, RestartRequiredError
+from resilient_train._input.context import GraphInputs
+from resilient_train._input.queue_pipeline import tag_queues
 from resilient_train._text import describe_error, printable
 from resilient_train._tf import eager_runtime, sessions, tf
 from resilient_train._tf.graphs import repeated_word
@@ -39,18 +41,37 @@ PROCESS = _Process()
 
 def create(run: Run, make: Callable[[], T]) -> T:
     """Calls ``make``. If its checkpoint proves bad and there is another, that is tried at once."""
-    run.phase = Phase.CREATE
+    run.recovery.phase = Phase.CREATE
     was_creating, PROCESS.is_creating = PROCESS.is_creating, True
     try:
         with run.link.activity("starting"):
             while True:
-                run.before_session()
+                _prepare(run)
                 try:
                     return run.with_real_error(make)
                 except Exception as error:
                     _look_into(run, error)
     finally:
         PROCESS.is_creating = was_creating
+
+
+def _prepare(run: Run) -> None:
+    """Before each attempt."""
+    run.recovery.is_session_lost = False
+    if not run.is_block:
+        run.preemption.signals.deferring = False  # There is no step to save.
+        run.preemption.answer()
+    start_inputs(run.context, run.graph)
+    if run.selector:
+        run.selector.choose(deep=run.recovery.rollback is not None)
+
+
+def start_inputs(context: GraphInputs, graph: Any) -> None:
+    """For a new session."""
+    tag_queues(context, graph, is_new_session=True)
+    context.skips.uses.taken.clear()
+    for pipeline in context.pipelines:
+        pipeline.start_session(is_followed=False)
 
 
 def _look_into(run: Run, error: Exception) -> None:
@@ -60,16 +81,16 @@ def _look_into(run: Run, error: Exception) -> None:
         message = "The vocabulary {} has the word {} twice, so its table cannot be filled. Remove one of the two."
         raise DataError(message.format(*map(printable, twice))) from error
     failed = context_of(error).failed_restore
-    if failed is None or run.rule_for(error).verdict is not Verdict.STOP:
+    if failed is None or run.recovery.rule_for(error).verdict is not Verdict.STOP:
         raise error
     saver, graph, path = failed
-    if run.has_other_checkpoint(path):
+    if run.selector and run.selector.choose_another(path):
         return
     explained = explain(saver, graph, path)
     if explained:
         raise explained from error
     if isinstance(error, (tf.errors.DataLossError, tf.errors.OutOfRangeError)):
-        message = "{} failed to restore, and is sound on a second look. {}"
+        message = "{} failed to restore, and is valid when it is read again. {}"
         raise tf.errors.UnavailableError(None, None, message.format(printable(path), describe_error(error))) from error
     raise error
 
@@ -78,11 +99,11 @@ def construct(run: Run, session: Any, config: Any, initialise: Callable[[], None
     """Runs the constructor of a session, and sees to it that a GPU is not lost on the way."""
     said: List[str] = []
     try:
-        with _native_stderr(said) if run.retrier.failures else contextlib.ExitStack():
+        with _native_stderr(said) if run.recovery.retrier.failures else contextlib.ExitStack():
             initialise()
     except tf.errors.OpError as error:
         add_context(error, native_stderr="".join(said))
-        _Process.expects_gpu |= run.rule_for(error).name == "gpu_busy" and sessions.machine_has_gpu()
+        _Process.expects_gpu |= run.recovery.rule_for(error).name == "gpu_busy" and sessions.machine_has_gpu()
         raise
     if not session.sess_str:
         eager_runtime.hide_gpus_as(config)

@@ -1,4 +1,4 @@
-"""Moves the ledger of a hand-written loop, which is begun before the script has shown where it saves."""
+"""Moves the ledger of a hand-written loop, at its end, to where the script has saved."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ def move(source: str, target_fs: FileSystem, target: str, writers: Sequence[str]
     own = sorted({path for writer, path in copies if writer in writers and LOCAL.exists(join(old, path))})
     target_fs.makedirs(join(new, "quarantine") if own else new)
     for name in own + names:
-        target_fs.write(join(new, name), LOCAL.read(join(old, name)))
+        target_fs.write(join(new, name), LOCAL.read(join(old, name)), is_private=name in own)
     for name in set(own + names) - shared:
         os.remove(join(old, name))
     for directory in (join(old, "quarantine"), old, source):

@@ -1,15 +1,17 @@
-"""What can be said of a whole pipeline before it is rewritten."""
+"""What can be said of a whole pipeline."""
 
 import collections
-from typing import Any, FrozenSet, Iterator, List, NamedTuple
+from typing import Any, FrozenSet, Iterator, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from resilient_train._input.dataset_ops import UNKNOWN_OP, Identity, Position, row_of
+from resilient_train._input.provenance import TagForm
 from resilient_train._ledger import content_key
 from resilient_train._tf import function_defs
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.dataset_graph import Node, is_sloppy, kind_of, seeds_of
+from resilient_train._tf.graphs import file_names_behind
 
 FILE_KINDS = frozenset(["TFRecord", "TextLine", "FixedLengthRecord", "CSV"])
 #: The arguments that only decide how fast a pipeline is.
@@ -17,7 +19,7 @@ _TUNING = ("num_parallel_calls", "buffer_output_elements", "prefetch_input_eleme
 _ONLY_READ = ("Assert", "LookupTableFind", "ReadFile")
 
 
-class Outline(NamedTuple):
+class PipelineInfo(NamedTuple):
     #: A digest of its ops and of their constant arguments, such as the names of files.
     fingerprint: str
     #: The kinds of its ops, also of those inside functions.
@@ -32,9 +34,24 @@ class Outline(NamedTuple):
     is_endless: bool
     #: Whether each pass is like any other, so that a resume need not go through those that are over.
     may_start_late: bool
+    #: Whether no example comes after one of a later pass over its source.
+    keeps_passes_apart: bool = False
+    #: The others are learnt while it is built. Why a resume cannot leave examples out:
+    why_unknown: str = ""
+    #: Whether only a replay gives the same batches again.
+    needs_replay: bool = False
+    #: Of the rows at the consumer.
+    form: Optional[TagForm] = None
+    feature_names: Sequence[str] = ()
+    batch_size: int = 1
+    #: Whether its batches are padded with zeros, and whether it ends in queues.
+    pads: bool = False
+    is_queued: bool = False
+    #: The guards that it has.
+    guards: int = 0
 
     @classmethod
-    def of(cls, root: Node) -> "Outline":
+    def of(cls, root: Node) -> "PipelineInfo":
         nodes = list(root.walk())
         functions = [each for node in nodes for each in functions_of(node)]
         inner = [node for function in functions for node in function.node_def]
@@ -56,7 +73,32 @@ class Outline(NamedTuple):
             frozenset(key for key, count in seeds.items() if count > 1),
             is_endless(root),
             has_one_loop and not (is_mixed or has_order),
+            not _mixes_passes(root),
+            needs_replay=bool(seeds) and not is_free,
         )
+
+
+def _mixes_passes(root: Node) -> bool:
+    """Whether an op changes the order of elements among which one example may be twice."""
+
+    def reorders(kind: str) -> bool:
+        return row_of(kind).position in (Position.ORDER, Position.UNKNOWN) or kind.startswith("GroupBy")
+
+    def repeats(node: Node) -> bool:
+        inner = {kind_of(each.op) for function in functions_of(node) for each in function.node_def}
+        lists = [file_names_behind(t) for name in ("components", "filenames") for t in node.inputs.get(name, ())]
+        reopens = bool(inner & FILE_KINDS) and any(each.kind == "Range" for each in node.walk())
+        is_listed_twice = any(len(set(names)) < len(names) for names in lists)
+        return reopens or is_listed_twice or any("Repeat" in kind for kind in inner | {node.kind})
+
+    def reorders_passes(node: Node) -> bool:
+        has_inner = any(
+            reorders(kind_of(each.op)) for f in functions_of(node) for each in f.node_def if kind_of(each.op)
+        )
+        above = list(node.walk())[node.kind == "ShuffleAndRepeat" :]
+        return (has_inner or reorders(node.kind)) and any(map(repeats, above))
+
+    return any(map(reorders_passes, root.walk()))
 
 
 def functions_of(node: Node) -> Iterator[Any]:
@@ -69,16 +111,16 @@ def functions_of(node: Node) -> Iterator[Any]:
 
 def is_repeatable(node: Node) -> bool:
     """Whether each pass gives the same single examples in the same order, and ends."""
-    outline, nodes = Outline.of(node), list(node.walk())
+    info, nodes = PipelineInfo.of(node), list(node.walk())
     ops = {inner.op for each in nodes for function in functions_of(each) for inner in function.node_def}
-    rows = [row_of(kind) for kind in outline.kinds]
+    rows = [row_of(kind) for kind in info.kinds]
     is_known = all(each.kind for each in nodes) and not any(
         row.is_random or row is UNKNOWN_OP or (row.may_fail and row.identity in (Identity.STARTS, Identity.SEALS))
         for row in rows
     )
     has_state = any(function_defs.is_stateful(op) and not (kind_of(op) or op.startswith(_ONLY_READ)) for op in ops)
     has_batches = any("Batch" in each.kind for each in nodes)
-    return is_known and outline.is_deterministic and not (has_state or has_batches or outline.is_endless)
+    return is_known and info.is_deterministic and not (has_state or has_batches or info.is_endless)
 
 
 def is_unseeded(node: Node) -> bool:

@@ -1,0 +1,128 @@
+"""Works out which writes of a step can wait until it is known to work, and which have to be undone."""
+
+from typing import Any, Iterable, List, NamedTuple, Optional, Set, Tuple
+
+from resilient_train._tf import function_defs, graphs, undo
+from resilient_train._tf.dataset_graph import seeds_of
+from resilient_train._tf.functions import PY_FUNC_OPS
+from resilient_train._tf.step_graph import IN_LOOP, StepGraph
+
+#: Ops that change something other than a variable.
+ACCUMULATORS = ("AccumulatorApply", "SparseAccumulatorApply", "ResourceAccumulatorApply")
+EFFECTS = ACCUMULATORS + ("QueueEnqueue", "Stage", "LookupTableInsert", "LookupTableRemove", "MakeIterator", "Save")
+#: Ops that only tell of the step, so it does no harm if they run twice.
+REPORTS = ("Write", "Print", *PY_FUNC_OPS)
+#: Ops that other ranks wait for. They are paired by their names, and overlap with the backward pass.
+_COLLECTIVES = ("Horovod", "Collective", "Nccl")
+#: Ops whose result is not finite if an argument is not.
+_ELEMENTWISE = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "Square", "Sqrt", "Neg", "Identity")
+_MAX_UNDONE_BYTES = 32 << 20
+#: An update that is written by hand computes its results of this size only when the barrier is open.
+_LARGE = 1 << 16
+
+
+class Holding(NamedTuple):
+    #: The writes that wait, and all that follows them. Empty if they cannot be made to wait.
+    held: Set[Any]
+    #: The ops of the step that come before any write that cannot be undone.
+    free: Set[Any]
+    #: Those of them that run whichever branches are taken.
+    certain: Set[Any]
+    undone: List[Any]
+    other_writes: Tuple[str, ...]
+    #: The gradients, or the values that go into metrics.
+    checked: List[Any]
+    #: For an optimizer that skips updates which overflow: the tensor that says so, and its value if none does.
+    applies: Optional[Tuple[Any, bool]]
+
+    @classmethod
+    def of(cls, step: StepGraph, learnt: Optional[Set[str]]) -> "Holding":
+        """``learnt`` names the variables that have to stay finite. It is None for a run that does not train."""
+        conditions = step.conditions()
+        updates = [op for op, found in step.writes.items() if learnt is None or {v.name for v in found} & learnt]
+        updates += [op for op in step.ops if op.type.startswith(ACCUMULATORS)]
+        applies = next(filter(None, (_overflow_check(step, op, conditions[op]) for op in updates if learnt)), None)
+        checked = {tensor for op in updates for tensor in _gradients(step, op)}
+        early = step.before(tensor.op for tensor in checked if tensor not in step.fed)
+        early |= {op for op in step.ops if IN_LOOP in conditions[op]}
+        undone = _small({variable for op in early.intersection(step.writes) for variable in step.writes[op]})
+        late = {op for op, found in step.writes.items() if op not in early or not undone.issuperset(found)}
+        late |= {op for op in step.ops if op.type.startswith(EFFECTS) or (op not in early and _reports(step, op))}
+        collectives = [op for op in step.ops if op.type.startswith(_COLLECTIVES)]
+        cone = step.after([*late, *collectives])
+        _add_large_results(step, cone, checked)
+        free = set(step.ops) - cone
+        certain = {op for op in free if not (conditions[op] or op.type.endswith("Switch"))}
+        others = collectives or [op for op in cone if IN_LOOP in conditions[op] or _has_own_state(op)]
+        if others:
+            return cls(set(), free, certain, [], ("what goes through " + others[0].name,), [], None)
+        known = [tensor for tensor in checked if tensor.op in certain or tensor in step.fed]
+        applies = applies if applies and applies[0].op in certain else None
+        return cls(cone, free, certain, _by_name(undone), (), _by_name(known), applies)
+
+
+def tests_for_overflow(graph: Any) -> bool:
+    """Whether the script's own ops ask if something is finite, as an optimizer that scales the loss does."""
+    return any(op.type == "IsFinite" and not op.name.startswith(function_defs.OWN) for op in graph.get_operations())
+
+
+def _gradients(step: StepGraph, op: Any) -> List[Any]:
+    """The arguments of a write that carry what the step has computed, from outside any ``cond``."""
+    names = [arg.name for arg in function_defs.op_def(op.type).input_arg] if "Apply" in op.type else []
+    given = [t for name, t in zip(names, step.inputs[op]) if name in ("grad", "delta")]
+    given = given or [tensor for tensor in step.inputs[op] if tensor in step.of_batch]
+    if graphs.is_call(op):  # It may do more than update.
+        shapes = [variable.get_attr("shape") for variable in step.writes[op] if undo.size_of(variable) is not None]
+        given = [tensor for tensor in given if tensor.shape.as_proto() in shapes]
+    found = []
+    for tensor in (each for each in given if each.dtype.is_floating):
+        while tensor.op.type == "Switch" and tensor.op in step.inputs:
+            tensor = step.inputs[tensor.op][0]
+        found.append(tensor)
+    return found
+
+
+def _overflow_check(step: StepGraph, op: Any, conditions: Any) -> Optional[Tuple[Any, bool]]:
+    tests = [(predicate, bool(branch)) for predicate, branch in conditions if predicate is not None]
+    tests += [(step.inputs[op][0], True)] if op.type == "If" else []
+    is_update = graphs.is_call(op) or bool(_gradients(step, op))
+    for predicate, branch in tests if is_update else ():
+        ops = graphs.reached([predicate.op], lambda op: () if op.type.startswith("Is") else step.needs.get(op, ()))
+        if any(each.type in ("IsFinite", "IsNan", "IsInf") for each in ops):
+            return predicate, branch
+    return None
+
+
+def _small(variables: Set[Any]) -> Set[Any]:
+    """As many of them as a step can copy at little cost."""
+    sizes = {variable: undo.size_of(variable) for variable in variables}
+    chosen, total = set(), 0
+    for variable in sorted((each for each in variables if sizes[each] is not None), key=lambda each: sizes[each] or 0):
+        total += sizes[variable] or 0
+        if total <= _MAX_UNDONE_BYTES:
+            chosen.add(variable)
+    return chosen
+
+
+def _reports(step: StepGraph, op: Any) -> bool:
+    return op.type.startswith(REPORTS) and not any(tensor in step.consumers for tensor in op.outputs)
+
+
+def _has_own_state(op: Any) -> bool:
+    """A copy of such an op would draw other numbers, or stand for another resource."""
+    return bool(seeds_of(op.node_def)) or (not len(op.inputs) and function_defs.is_stateful(op.type))
+
+
+def _add_large_results(step: StepGraph, cone: Set[Any], checked: Set[Any]) -> None:
+    """Else the new values of all weights and slots would be in memory at once."""
+    for op in reversed(step.ops):
+        followers = step.followers.get(op, ())
+        is_large = op.type in _ELEMENTWISE and (op.outputs[0].shape.num_elements() or 0) >= _LARGE
+        if is_large and op not in cone and followers and all(f in cone and "Apply" not in f.type for f in followers):
+            cone.add(op)
+            if op.outputs[0] in checked:
+                checked.update(tensor for tensor in step.inputs[op] if tensor in step.of_batch)
+
+
+def _by_name(elements: Iterable[Any]) -> List[Any]:
+    return sorted(elements, key=lambda element: element.name)
