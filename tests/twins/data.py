@@ -22,7 +22,9 @@ def write(form, folder, faulty):
             x = [example / 128, float("nan") if kind == "nan" else example % 7 / 8, label_of(example) / 16]
             label = (255, -1)[example % 2] if kind == "label" else label_of(example)
             payload = _example(x, label if form.labels == "inside" else None)
-            records.append(_record(b"\xff not an Example" if kind == "unparsable" else payload, kind == "damaged"))
+            if kind == "unparsable":  # TensorFlow quotes it, and bytes that are no UTF-8 change the type of the error.
+                payload = (b"\xff not an Example", b"not an Example")[example % 2]
+            records.append(_record(payload, kind == "damaged"))
             rows.append(",".join(map(str, x + [label])))
             labels.append(str(label))
             names.append("picture_{}.jpg".format(example))
