@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import textwrap
 
 import pytest
@@ -58,7 +59,7 @@ def test_every_bad_example_is_named_and_the_model_directory_is_left_as_it_was(dr
         finally:
             open("model/after", "w")
     """)
-    assert findings(result, "name") == [("damaged_range", None), *[("run_warning", None)] * 2, *bad_images(*bad)]
+    assert findings(result, "name") == [("damaged_range", None), ("run_warning", None), *bad_images(*bad)]
     assert result["checked"][0]["batches"] == 60
     assert tree("model") == before
 
@@ -140,15 +141,47 @@ def test_a_loop_of_the_scripts_own_is_ended_before_its_first_step(dry_run):
     assert "trains in a loop of its own" in text and not os.path.exists("trained")
 
 
-@pytest.mark.thorough
-def test_a_file_that_the_script_moves_into_its_new_model_directory_is_kept(dry_run):
-    os.utime(write("vocabulary.txt", "cat"), (1, 1))
-    dry_run("""
-        os.makedirs("model")
-        shutil.move("vocabulary.txt", "model")
-        estimator("model").train(numbers_input(), steps=1)
-    """)
-    assert os.listdir("model") == ["vocabulary.txt"]
+@needs_datasets
+def test_no_file_that_was_there_is_deleted_or_changed(dry_run):
+    ways = [
+        "os.remove(path); open(path, 'x').close()",
+        "pathlib.Path(path).unlink(); os.symlink('train.py', path)",
+        "shutil.rmtree(folder); os.makedirs(folder); shutil.copy2('train.py', path)",
+        "os.unlink('file', dir_fd=os.open(folder, os.O_RDONLY)); os.rmdir(folder)",
+        "os.rename(folder, 'backup'); os.mkdir(folder)",
+        "shutil.move(path, 'model'); assert open('model/file').read() == 'old'",
+        "open('new', 'w').close(); os.replace('new', path); assert not os.path.exists('new')",
+        "pathlib.Path(path).write_text('new'); assert open(path).read() == 'new'",
+        "open(file=path, mode='a').write('er'); assert pathlib.Path(path).read_text() == 'older'",
+        "os.write(os.open(path, os.O_WRONLY), b'new')",
+        "os.truncate(path, 0)",
+        "os.symlink(os.path.abspath(path), 'model/link'); open('model/link', 'w')",
+        "os.system('rm -r ' + folder); os.system('echo new > ' + path)",
+        "subprocess.check_call(['cp', 'train.py', path])",
+        "tf.gfile.Remove(path)",
+        "tf.gfile.Rename(path, 'model/renamed')",
+        "tf.gfile.Copy('train.py', path, overwrite=True)",
+        "tf.gfile.GFile('file://' + os.path.abspath(path), 'w').write('new')",
+        "tf.python_io.TFRecordWriter(path).close()",
+        "tf.train.write_graph(tf.Graph(), folder, 'file')",
+    ]
+    for number in range(len(ways)):
+        os.makedirs("old/{}".format(number))
+        write("old/{}/file".format(number), "old")
+    before = tree("old")
+    script = """
+        import subprocess
+        os.mkdir("model")
+        for number, way in enumerate({!r}):
+            folder, path = "old/%d" % number, "old/%d/file" % number
+            exec(way)
+        pathlib.Path("own").write_text("new")
+        os.remove("own")
+        estimator("model").train(numbers_input(4))
+    """
+    warnings = " ".join(message for _, message in findings(dry_run(script.format(ways)), "message"))
+    assert all(re.search(r"old/{}\b".format(number), warnings) for number in range(len(ways)))
+    assert tree("old") == before and sorted(os.listdir(".")) == ["old", "train.py"]
 
 
 def test_a_script_that_never_trains_is_no_success(cli):

@@ -10,6 +10,7 @@ from typing import Any, Callable, Optional
 from resilient_train._check.parallel import follow_parent
 from resilient_train._dry_run import no_writes
 from resilient_train._dry_run.reporter import Reporter
+from resilient_train._dry_run.scratch import Scratch
 from resilient_train._dry_run.state import JOB_FILE
 from resilient_train._errors import DataError
 from resilient_train._files import LOCAL
@@ -32,7 +33,7 @@ def main(directory: str) -> None:
     sys.argv = [job.target, *job.arguments]
     LOGGER.disabled = True  # The parent prints each event as a finding.
     with contextlib.ExitStack() as stack:
-        stack.enter_context(no_writes.FILES.active(no_writes.Scratch(reporter), all_threads=True))
+        stack.enter_context(no_writes.FILES.active(Scratch(reporter), all_threads=True))
         stack.enter_context(protect(policy, model_dir=directory))  # First, so that the patches below come before its.
         stack.enter_context(imports.watching(_is_watched, _on_import(stack, reporter)))
         try:

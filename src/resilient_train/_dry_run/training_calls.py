@@ -9,6 +9,7 @@ from resilient_train._dry_run import no_writes
 from resilient_train._dry_run.drain import Drain, Input
 from resilient_train._dry_run.one_pass import ONE_PASS
 from resilient_train._dry_run.reporter import Reporter
+from resilient_train._dry_run.scratch import Scratch
 from resilient_train._errors import ResilientTrainError, TensorFlowMissingError, UsageError
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.queue_runner import guard_runner
@@ -34,7 +35,7 @@ class TrainingCalls:
         self._stack, self._reporter = stack, reporter
         self._slims: List[Any] = []
         stack.enter_context(ONE_PASS.active(self, all_threads=True))
-        stack.enter_context(Patch[no_writes.Scratch](_writers).active(no_writes.FILES.scope, all_threads=True))
+        stack.enter_context(Patch[Scratch](_writers).active(no_writes.FILES.scope, all_threads=True))
         stack.enter_context(Patch[Reporter](_other_loops).active(reporter, all_threads=True))
         with contextlib.suppress(TensorFlowMissingError):
             stack.enter_context(_ESTIMATOR.active(reporter, all_threads=True))
@@ -174,27 +175,26 @@ def _other_loops() -> List[Replacement]:
         Replacement(sessions.BaseSession, "run", _run),
         *[Replacement(*name, _callable) for name in dry_run.callable_makers()],
         *[Replacement(tape, "gradient", _gradient) for tape in dry_run.gradient_tape_classes()],
-        Replacement(tf.train.Saver, "save", _refusal("saves a checkpoint")),
+        *[Replacement(*name, _refusal("saves a checkpoint")) for name in dry_run.checkpoint_writers()],
         Replacement(tf.train.CheckpointSaverHook, "begin", _refusal("starts a session that saves checkpoints")),
         Replacement(tf.train.Supervisor, "__init__", _refusal("starts a Supervisor")),
     ]
 
 
 def _writers() -> List[Replacement]:
-    config_copy = no_writes.diverted(1, dry_run.copy_target_argument(), no_writes.is_config_copy)
-    replacements = {"copy": config_copy, "rmtree": no_writes.delete}
-    replacements.update(mkdir=no_writes.make_directory, makedirs=no_writes.make_directory)
+    def written(scope: Scratch, path: Any, _: Any) -> Any:
+        return no_writes.opened_by_tensorflow(scope, path, "w")
+
+    jobs: Any = {"copy": no_writes.diverted(1, written, no_writes.TARGET), "rename": no_writes.move}
+    jobs.update(rmtree=no_writes.delete, remove=no_writes.delete)
+    jobs.update(mkdir=no_writes.make_directory, makedirs=no_writes.make_directory)
+    summaries = no_writes.diverted(1, lambda scope, path, _: scope.elsewhere(path))
     return [
-        *[Replacement(*name, replacements[job]) for job in replacements for name in dry_run.file_functions(job)],
-        Replacement(dry_run.file_io().FileIO, "__init__", _open),
-        Replacement(dry_run.event_writer_class(), "__init__", no_writes.diverted(1, "logdir")),
+        *[Replacement(*name, jobs[job]) for job in jobs for name in dry_run.file_functions(job)],
+        Replacement(dry_run.file_io().FileIO, "__init__", no_writes.diverted(1, no_writes.opened_by_tensorflow)),
+        Replacement(tf.python_io.TFRecordWriter, "__init__", no_writes.diverted(1, written)),
+        Replacement(dry_run.event_writer_class(), "__init__", summaries),
     ]
-
-
-def _open(scope: no_writes.Scratch, original: Original, file: Any, name: Any, mode: str, *args: Any, **kw: Any) -> None:
-    if "w" not in mode:
-        return original(file, name, mode, *args, **kw)
-    return no_writes.diverted(1, "name", no_writes.is_config_copy)(scope, original, file, name, mode, *args, **kw)
 
 
 _ESTIMATOR: Patch[Reporter] = Patch(

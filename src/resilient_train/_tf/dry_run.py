@@ -19,6 +19,8 @@ _DATASET_MODULES = (
 #: By their names in ``tf.io.gfile``, those in ``file_io`` and in ``tf.gfile``.
 _FILE_FUNCTIONS = {
     "copy": ("copy", "Copy"),
+    "rename": ("rename", "Rename"),
+    "remove": ("delete_file", "Remove"),
     "rmtree": ("delete_recursively", "DeleteRecursively"),
     "mkdir": ("create_dir", "MkDir"),
     "makedirs": ("recursive_create_dir", "MakeDirs"),
@@ -95,8 +97,10 @@ def callable_makers() -> List[Name]:
     return [(session, name) for name in ("_make_callable_from_options",) if hasattr(session, name)]
 
 
-def copy_target_argument() -> str:
-    return "dst" if hasattr(file_io(), "copy_v2") else "newpath"
+def checkpoint_writers() -> List[Name]:
+    objects = getattr(tf.train, "Checkpoint", None)
+    names = [(objects, name) for name in ("save", "write", "_write") if hasattr(objects, name)]
+    return [(tf.train.Saver, "save"), *names]
 
 
 def file_functions(name: str) -> List[Name]:
