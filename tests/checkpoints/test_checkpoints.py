@@ -1,12 +1,15 @@
 """Each state of the newest checkpoint, on real files."""
 
 import os
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 
 import resilient_train as rt
+from resilient_train._cli import main
 from resilient_train._tf import VERSION, tf
 from tests import damage
 from tests.support import FAST, estimator, numbers_input, seen, stored
@@ -77,6 +80,49 @@ def test_a_lost_state_file_is_rebuilt(model_dir, content):
     report = rt.train(estimator(model_dir, keep_checkpoint_max=3), numbers_input(), steps=1)
     assert (report.start_step, len(report.of_kind("state_repaired"))) == (3, 1)
     assert sorted(path.stem for path in model_dir.glob("*.index")) == ["model.ckpt-2", "model.ckpt-3", "model.ckpt-4"]
+
+
+def as_if_killed(model_dir):
+    """Takes the end of the last run out of its ledger."""
+    ledger = max(model_dir.glob("resilient/events-*"), key=lambda path: path.stat().st_mtime)
+    *lines, last = ledger.read_bytes().splitlines(keepends=True)
+    assert b"run_ended" in last
+    ledger.write_bytes(b"".join(lines))
+
+
+@pytest.mark.parametrize("meaning, start", [("go on", 4), pytest.param("start", 0, marks=pytest.mark.posix)])
+def test_a_state_file_that_is_deleted_after_an_orderly_end_stops_with_both_commands(model_dir, meaning, start):
+    rt.train(estimator(model_dir), numbers_input(), steps=1)
+    (model_dir / "checkpoint").unlink()
+    with pytest.raises(rt.CheckpointError, match="ended in order"), rt.protect():
+        tf.train.latest_checkpoint(str(model_dir))
+    for _ in range(2):
+        with pytest.raises(rt.CheckpointError, match="ended in order") as raised:
+            rt.train(estimator(model_dir), numbers_input(), steps=1)
+    command = re.search("To {}.*?: (.*)".format(meaning), str(raised.value)).group(1)
+    assert (main(["repair", str(model_dir)]) if "repair " in command else subprocess.call(command, shell=True)) == 0
+    assert rt.train(estimator(model_dir), numbers_input(), steps=1).start_step == start
+
+
+def test_after_a_kill_the_state_file_is_rebuilt_and_only_an_unfinished_save_is_removed(model_dir):
+    unique = "0123456789abcdef" * 2
+    strangers = ["model.ckpt-1_temp_" + unique, "model.ckpt-0.data-00000-of-00001"]
+    for name in strangers:
+        (model_dir / name).touch()
+        os.utime(str(model_dir / name), (1, 1))
+    rt.train(estimator(model_dir), numbers_input(), steps=1)
+    as_if_killed(model_dir)
+    (model_dir / "checkpoint").unlink()
+    assert rt.train(estimator(model_dir), numbers_input(), steps=1).start_step == 4
+    as_if_killed(model_dir)
+    unfinished = ["model.ckpt-9.data-00000-of-00001", "model.ckpt-9.index.tempstate77", "checkpoint.tmp" + unique]
+    others = ["best-9.data-00000-of-00001", "model.ckpt_temp", "model.ckpt-8.index", "model.ckpt-8.data-00000-of-00001"]
+    (model_dir / ("model.ckpt-9_temp_" + unique) / "part").mkdir(parents=True)
+    for name in unfinished + others:
+        (model_dir / name).touch()
+    before = set(os.listdir(str(model_dir)))
+    rt.train(estimator(model_dir), numbers_input(), max_steps=5)
+    assert before - set(os.listdir(str(model_dir))) == {"model.ckpt-9_temp_" + unique, *unfinished}
 
 
 def test_a_damaged_meta_file_and_crlf_are_no_fault(model_dir):

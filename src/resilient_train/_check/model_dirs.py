@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator, List
 from resilient_train import _checkpoints
 from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.reading import patiently
-from resilient_train._errors import CheckpointError
+from resilient_train._checkpoints.resume import nothing_good
 from resilient_train._files import join
 from resilient_train._ledger import Ledger
 from resilient_train._policy import Policy
@@ -30,15 +30,25 @@ def check_checkpoint(prefix: str, result: Result, kind: str = "") -> None:
     result.subjects.append(Subject("checkpoint", prefix, summary + _at_step(found), _facts(found)))
 
 
+def _plan(path: str, everything: bool) -> _checkpoints.ResumePlan:
+    """Without a state file, a run that has ended there may have given its checkpoints any name."""
+    plan = patiently(lambda: _checkpoints.plan_resume(path, everything=everything))
+    if not plan.candidates and plan.state.condition == "missing":
+        by_any_name = patiently(lambda: _checkpoints.plan_resume(path, None, everything=everything))
+        return by_any_name if _checkpoints.is_state_deleted(by_any_name) else plan
+    return plan
+
+
 def check_model_dir(path: str, result: Result) -> None:
-    plan: _checkpoints.ResumePlan = patiently(lambda: _checkpoints.plan_resume(path))
+    plan = _plan(path, everything=True)
     result.add(_as_finding(found) for found in plan.statuses if not found.good)
     if plan.nothing_usable:
         result.add([Finding("no_good_checkpoint", path, "there has been training here, but no checkpoint is usable")])
     if plan.resume or plan.nothing_usable:
         result.add(Finding("state_file", join(path, "checkpoint"), text) for text in _state_faults(path, plan))
     good = sum(found.good for found in plan.statuses)
-    summary = "{}, {:,} good; a run would {}".format(counted(len(plan.statuses), "checkpoint"), good, _start(plan))
+    start = "stop, and ask whether to " * _checkpoints.is_state_deleted(plan) + _start(plan)
+    summary = "{}, {:,} good; a run would {}".format(counted(len(plan.statuses), "checkpoint"), good, start)
     facts = {
         "state_file": plan.state.condition,
         "resume_from": plan.resume.prefix if plan.resume else None,
@@ -66,12 +76,11 @@ def _state_faults(path: str, plan: _checkpoints.ResumePlan) -> Iterator[str]:
 
 def repair_model_dir(path: str, dry_run: bool) -> List[str]:
     """What was done, or would be. Raises ``CheckpointError`` where a run would stop, and changes nothing then."""
-    if dry_run:
-        plan = patiently(lambda: _checkpoints.plan_resume(path, everything=False))
-        if plan.nothing_usable:
-            raise CheckpointError("{} holds no checkpoint that a run can resume from.".format(printable(path)))
-    else:
-        plan = _checkpoints.prepare(path, Ledger(Policy(), path, file_system(path), role="repair"), Policy())
+    plan = _plan(path, everything=False)
+    if plan.nothing_usable:
+        raise nothing_good(plan)
+    if not dry_run:
+        plan = _checkpoints.carry_out(plan, Ledger(Policy(), path, file_system(path), role="repair"), Policy(), keep=5)
     aside, write = ("would set aside", "would write") if dry_run else ("set aside", "wrote")
     steps = ["{} {}: {}".format(aside, _name(found), found.problem) for found in plan.rejected]
     if plan.resume and (plan.rejected or plan.state.condition != "sound"):

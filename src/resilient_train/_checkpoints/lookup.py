@@ -48,7 +48,7 @@ class Lookups:
             spare_in: For a directory that this run has saved in before: where its spare checkpoint is.
 
         Raises:
-            CheckpointError: There are checkpoints, and none can be restored.
+            CheckpointError: There are checkpoints and none can be restored, or the state file was deleted.
         """
         self._directories.add(_key(directory))
         fs = file_system(directory)
@@ -71,6 +71,8 @@ class Lookups:
             return None
         if not found.state.listed and not spare_in and not _holds(found.resume.prefix, weights):
             return None  # Such as a pretrained model that came without a state file.
+        if not spare_in:
+            resume.refuse_if_deleted(found)
         if found.rejected and spare_in:
             found = resume.carry_out(found, self._ledger, self._policy, _LISTED, spare_in)
         elif found.rejected:

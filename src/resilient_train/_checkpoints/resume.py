@@ -4,9 +4,10 @@ import functools
 import itertools
 import os
 import re
+import shlex
 from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
-from resilient_train._checkpoints import last_good, names, state
+from resilient_train._checkpoints import last_good, names, past_runs, state
 from resilient_train._checkpoints.state import State, is_elsewhere, path_of, read_state
 from resilient_train._checkpoints.verify import CheckpointStatus, verify
 from resilient_train._diagnosis import Phase
@@ -150,18 +151,45 @@ def prepare(
     ``keep`` is the saver's ``max_to_keep``. The other arguments are those of ``plan_resume``.
 
     Raises:
-        CheckpointError: None is good. Nothing has been changed then.
+        CheckpointError: None is good, or the state file was deleted. Nothing has been changed then.
     """
-    found = Retrier(policy, ledger.record_retry).call(
+    retrier = Retrier(policy, ledger.record_retry)
+    found = retrier.call(
         lambda: plan_resume(model_dir, basenames, external, deep, everything=False),
         Phase.READ,
         "verifying the checkpoints",
     )
+    retrier.call(lambda: refuse_if_deleted(found), Phase.READ, "reading the ledger")
     if found.nothing_usable:
         raise nothing_good(found)
     if not found.resume and is_pattern(model_dir):
         ledger.warn_once(pattern_warning(model_dir))
-    return carry_out(found, ledger, policy, keep)
+    found = carry_out(found, ledger, policy, keep)
+    past_runs.remove_leftovers(file_system(model_dir), model_dir, basenames, found.state.listed)
+    return found
+
+
+def is_state_deleted(found: ResumePlan) -> bool:
+    """Whether the state file is missing though no crash can have lost it."""
+    is_missing = found.resume is not None and found.state.condition == "missing"
+    return is_missing and past_runs.ended_in_order(file_system(found.model_dir), found.model_dir)
+
+
+def refuse_if_deleted(found: ResumePlan) -> None:
+    """Deleting the state file is one way to start afresh, and may as well be an accident."""
+    if found.resume and is_state_deleted(found):
+        name = names.split(found.resume.prefix)[1]
+        base = names.basename_of(name)
+        files = shlex.quote(join(found.model_dir, base)) + (".*" if name == base else "-*")
+        choices = (join(found.model_dir, "old.{}".format(number)) for number in itertools.count(1))
+        old = shlex.quote(next(path for path in choices if not file_system(path).exists(path)))
+        lines = [
+            "The state file {} is missing, though the last run there ended in order. That may be meant as a fresh "
+            "start or be an accident, so the run stops. Nothing was changed.".format(join(found.model_dir, state.NAME)),
+            "To go on from {}: resilient-train repair {}".format(name, shlex.quote(found.model_dir)),
+            "To start from step 0, move the checkpoints away: mkdir {0} && mv {1} {0}".format(old, files),
+        ]
+        raise CheckpointError("\n".join(printable(line, 2000) for line in lines))
 
 
 def carry_out(
