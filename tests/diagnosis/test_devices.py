@@ -84,3 +84,32 @@ def test_the_lines_of_a_healthy_run_decide_nothing(noise, status, words):
 
 def test_why_cuda_did_not_start_counts_once_the_gpu_is_missed():
     assert after_exception(RestartRequiredError("An earlier launch had a GPU"), NO_DRIVER).name == "driver_mismatch"
+
+
+@pytest.mark.parametrize(
+    "kind, message, name",
+    [
+        ("UnknownError", "ncclAllGather failed: unhandled cuda error (run with NCCL_DEBUG=INFO)", "nccl_fault"),
+        ("UnknownError", "NCCL async error: remote process exited or there was a network error", "nccl_fault"),
+        ("UnknownError", "ncclCommInitRank failed: invalid usage", "unknown"),
+        ("UnknownError", "cudaEventQuery failed: uncorrectable ECC error encountered", "gpu_fault"),
+        ("InternalError", "cuDNN Backward Filter function launch failure : input shape([1,3,8,8])", "gpu_fault"),
+        ("InternalError", "cudnn PoolBackward launch failed", "gpu_fault"),
+        ("InternalError", "Failed to call ThenRnnForward with model config: [rnn_mode", "gpu_fault"),
+        ("NotFoundError", "No algorithm worked!", "cudnn_no_algorithm"),
+        ("NotFoundError", "data/No algorithm worked!; No such file or directory", "unknown"),
+    ],
+)
+def test_a_fault_of_nccl_or_cudnn_is_the_same_to_the_process_and_its_supervisor(kind, message, name):
+    error, request = op_error(kind, message), RestartRequiredError("Only a new process can go on.")
+    request.__cause__ = error
+    rules = [diagnose(Symptom.of(error, Phase.STEP, True)), after_exception(error, "")]
+    rules += [after_exception(request, "")] * (name != "unknown")
+    assert {rule.name for rule in rules} == {name}
+
+
+@pytest.mark.parametrize("phase", [Phase.EXAMPLE, Phase.READ, Phase.CREATE, Phase.SAVE])
+def test_an_outage_of_hdfs_is_retried(phase):
+    errors = [op_error("NotFoundError", words) for words in ("Connection refused", "Unknown error 255")]
+    errors.append(op_error("UnknownError", "hdfs://namenode/a.record; Unknown error 255"))
+    assert {diagnose(Symptom.of(error, phase)).verdict for error in errors} == {Verdict.RETRY}

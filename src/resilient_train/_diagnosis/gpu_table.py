@@ -12,6 +12,14 @@ _CUDNN_START = (
 )
 _CUBLAS_START = r"CUBLAS_STATUS_(ALLOC_FAILED|NOT_INITIALIZED)|without BLAS support|No blas support for stream"
 _BLAS_LAUNCH = r"Blas \w+ launch failed"
+#: Before the first step, these as often mean a shape that cuDNN does not support.
+_DNN_LAUNCH = r"DNN Backward \w+ function launch failure|dnn Pool\w+ launch failed|Failed to call (Then|Do)Rnn"
+_NO_ALGORITHM = r"(?m)^No algorithm (without scratch )?worked!"
+#: Horovod's words, then NCCL's. Its "invalid argument" and "invalid usage" are faults of the program.
+_NCCL = (
+    r"(nccl\w+ failed|NCCL async error|Error invoking NCCL|NCCL): "
+    r"(unhandled (system|cuda) error|internal error|remote process exited)"
+)
 _OUT_OF_MEMORY = (
     r"OOM when allocating|Dst tensor is not initialized|failed to allocate memory"
     r"|Out of memory while trying to allocate"
@@ -41,7 +49,8 @@ GPU_RULES = (
     # The driver. After one of these, every later call fails too, each in its own words.
     _row("gpu_fault", Verdict.RESTART, _LOST_ADVICE,
          r"CUDA_ERROR_(LAUNCH_FAILED|LAUNCH_TIMEOUT|ILLEGAL_ADDRESS|ILLEGAL_INSTRUCTION|MISALIGNED_ADDRESS"
-         r"|ECC_UNCORRECTABLE|UNKNOWN)|unspecified launch failure|an illegal memory access was encountered"),
+         r"|ECC_UNCORRECTABLE|UNKNOWN)|unspecified launch failure|the launch timed out and was terminated"
+         r"|(an illegal (memory access|instruction) was|uncorrectable (ECC|NVLink) error) (encountered|detected)"),
 
     # Memory.
     _row("out_of_memory_at_start", Verdict.STOP,
@@ -71,6 +80,14 @@ GPU_RULES = (
 
     # Symptoms, where no cause is to be seen.
     _row("gpu_fault", Verdict.RESTART, _LOST_ADVICE, r"cuDNN launch failure|GPU sync failed"),
+    _row("gpu_fault", Verdict.RESTART, _LOST_ADVICE, _DNN_LAUNCH, progressed=True),
+    _row("cudnn_no_algorithm", Verdict.STOP,
+         "cuDNN has no working algorithm with memory growth either. Lower the batch size, and check that cuDNN "
+         "supports the card.", _NO_ALGORITHM, phases=_EXIT, types=("MemoryGrowth",), unless=(), progressed=False),
+    _row("cudnn_no_algorithm", Verdict.RESTART, "cuDNN could run no algorithm, which mostly means too little memory.",
+         _NO_ALGORITHM, types=("NotFoundError", "RestartRequiredError"), unless=(), wants_memory_growth=True),
+    _row("nccl_fault", Verdict.RESTART, "Check the other ranks and the network. NCCL_DEBUG=WARN has NCCL say more.",
+         _NCCL),
     _row("gpu_fault", Verdict.RESTART, _LOST_ADVICE, _BLAS_LAUNCH, progressed=True),
     _row("blas_launch", Verdict.STOP,
          "cuBLAS could not run. Check that no other process holds the GPU, and that this CUDA version supports the "

@@ -29,6 +29,10 @@ _S3_FAILURE = (
     r"\A(|InternalError|InternalFailure|ServiceUnavailable|SlowDown|Throttling\w*|RequestTimeout\w*"
     r"|OperationAborted|NetworkConnection): |\A([Cc]url(Code| returned error)|Unable to connect to endpoint)"
 )
+#: When HDFS cannot connect, TensorFlow raises a NotFoundError with the system's words and no path. libhdfs gives the
+#: number 255 to each Java exception that has none of its own, as when a data node is lost.
+HDFS_NO_CONNECTION = r"\A(Connection (refused|reset by peer|timed out)|No route to host|Unknown error:? 255)(\n|\Z)"
+_HDFS_FAILURE = r"\A(hdfs|viewfs|har)://.*; Unknown error:? 255(\n|\Z)"
 #: How GCS, and S3 from TensorFlow 2.2 on, end their own retries. It is an AbortedError, but no session is lost.
 _RETRIES_RAN_OUT = r"\AAll \d+ retry attempts failed"
 _PROGRAM_ADVICE = "This is a fault in the program, so no example is skipped."
@@ -120,6 +124,10 @@ RULES = (
     Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_INPUT + (Phase.CREATE,), types=_TRANSIENT_CODES),
     Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_INPUT + (Phase.CREATE,), types=("UnknownError",),
          pattern=_S3_FAILURE),
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_SAVE + _INPUT + (Phase.CREATE,), types=("NotFoundError",),
+         pattern=HDFS_NO_CONNECTION),
+    Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_SAVE + _INPUT + (Phase.CREATE,), types=("UnknownError",),
+         pattern=_HDFS_FAILURE),
     Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=(Phase.READ, Phase.CREATE), types=("OpError", "OSError"),
          pattern=_TRANSIENT_WORDS, unless=QUOTING_TYPES + ("FileNotFoundError", "ERROR_ACCESS_DENIED")),
     Rule("storage", Verdict.RETRY, _STORAGE_ADVICE, phases=_EXAMPLE, types=("OSError",),
