@@ -5,9 +5,13 @@ import errno
 import io
 import os
 import re
+import time
 from typing import Any, BinaryIO, Iterator, List, cast
 
+from resilient_train._diagnosis.table import HDFS_NO_CONNECTION
 from resilient_train._files import FileSystem, PathLike, Stat
+from resilient_train._ledger.log import LOGGER
+from resilient_train._text import describe_error
 from resilient_train._tf.core import internal, tf
 
 _io = internal("lib.io.file_io")
@@ -15,6 +19,8 @@ _io = internal("lib.io.file_io")
 RENAME = (_io, "rename")
 #: How S3 says that it has nothing to list, or nothing for this user.
 _NO_LISTING = ("NoSuchBucket", "AccessDenied")
+#: Many listings are made beside a step or a save, where nothing else would try again.
+_LISTING_WAITS_SECS = (0.0, 0.5, 1.5)
 
 
 def replace_locally(source: PathLike, target: PathLike) -> None:
@@ -32,6 +38,8 @@ def _as_os_error(path: str, confirms: bool = True) -> Iterator[None]:
     try:
         yield
     except tf.errors.NotFoundError as error:
+        if re.match(HDFS_NO_CONNECTION, error.message):
+            raise ConnectionError(errno.EIO, error.message, path) from error
         if confirms:
             _confirm_missing(path)
         raise FileNotFoundError(errno.ENOENT, error.message, path) from error
@@ -93,10 +101,23 @@ class GFileSystem(FileSystem):
         return is_found
 
     def listdir(self, path: str) -> List[str]:
+        for secs in _LISTING_WAITS_SECS:
+            try:
+                return self._list(path)
+            except ConnectionError as error:
+                LOGGER.warning("A listing failed; trying again in %g s. %s", secs, describe_error(error))
+                time.sleep(secs)
+        return self._list(path)
+
+    def _list(self, path: str) -> List[str]:
+        """TensorFlow reports any failure of a listing as a missing directory. ``stat`` gives the true reason."""
         try:
             with _as_os_error(path):
                 return sorted(name.rstrip("/") for name in _io.list_directory(path) if name.rstrip("/"))
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            with contextlib.suppress(FileNotFoundError):
+                if self.stat(path).is_dir:
+                    raise ConnectionError(errno.EIO, "it is there, but could not be listed", path) from error
             return []
 
     def open(self, path: str) -> BinaryIO:
