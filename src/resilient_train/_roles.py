@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import sys
-from typing import Any, NamedTuple, Optional
+from typing import Any, Collection, NamedTuple, Optional, Tuple
 
 #: The variables for the rank and for the number of ranks. A launcher that runs inside another comes before it.
 _LAUNCHERS = (
@@ -51,7 +51,15 @@ class Role(NamedTuple):
     def of_config(cls, config: Any) -> "Role":
         """From an Estimator's ``RunConfig``, which shows an evaluator no cluster."""
         is_alone = not config.cluster_spec and config.task_type != "evaluator"
-        return cls("chief" if is_alone else config.task_type, str(config.task_id))
+        if is_alone:
+            return cls("chief", str(config.task_id))
+        return cls.of_task(config.task_type, config.task_id, config.cluster_spec.jobs if config.cluster_spec else ())
+
+    @classmethod
+    def of_task(cls, task_type: str, index: Any, jobs: Collection[str]) -> "Role":
+        """In a cluster with no chief, TensorFlow gives that work to worker 0."""
+        has_no_chief = "worker" in jobs and "chief" not in jobs and "master" not in jobs
+        return cls("chief" if has_no_chief and (task_type, str(index)) == ("worker", "0") else task_type, str(index))
 
     @classmethod
     def in_cluster(cls, is_chief: bool, is_saving: bool) -> "Role":
@@ -62,18 +70,25 @@ class Role(NamedTuple):
     @classmethod
     def expected(cls) -> Optional["Role"]:
         """What the environment says, or None if the script has yet to work it out from a rank."""
-        is_first = not rank() and not _number("RANK")
+        is_first = not launched_as()[0] and not _number("RANK")
         return _from_tf_config() or (cls("chief") if is_first else None)
 
 
-def rank() -> Optional[int]:
-    """This process's rank. None if no launcher has started it, or if ``TF_CONFIG`` gives it a task."""
-    if _from_tf_config():
-        return None
+def launched_as() -> Tuple[Optional[int], Optional[int]]:
+    """This process's number among those that a launcher has started, and their count. Either may be unknown."""
     for rank_name, size_name in _LAUNCHERS:
         if _number(rank_name) is not None:
-            return 0 if _number(size_name) == 1 else _number(rank_name)
-    return None
+            return 0 if _number(size_name) == 1 else _number(rank_name), _number(size_name)
+    return None, None
+
+
+def rank() -> Optional[int]:
+    """This process's rank among several that train one model. None if ``TF_CONFIG`` gives it a task.
+
+    Launchers number the independent tasks of a sweep too, so a number counts only with a means to talk to the others.
+    """
+    can_talk = in_lockstep() or "mpi4py.MPI" in sys.modules
+    return launched_as()[0] if can_talk and not _from_tf_config() else None
 
 
 def in_lockstep() -> bool:
@@ -91,7 +106,7 @@ def _number(name: str) -> Optional[int]:
 
 def _from_tf_config() -> Optional[Role]:
     try:
-        task = json.loads(os.environ["TF_CONFIG"])["task"]
-        return Role(str(task["type"]), str(task.get("index", 0)))
+        config = json.loads(os.environ["TF_CONFIG"])
+        return Role.of_task(str(config["task"]["type"]), config["task"].get("index", 0), config.get("cluster", ()))
     except (KeyError, TypeError, ValueError):
         return None

@@ -50,7 +50,7 @@ class _Reporter:
 
 def main(word: str) -> int:
     token, setup = launchers.unpack(word)
-    job, rank = Job(*setup["job"]), _roles.rank() or 0
+    job, rank = Job(*setup["job"]), _roles.launched_as()[0] or 0
     if rank:  # The history is that of rank 0's directory.
         setup.update(history=dict(vars(LaunchHistory()), had_gpu=setup["history"]["had_gpu"]), kept={})
     watchdog = Watchdog(job.policy.hang_timeout_secs)
