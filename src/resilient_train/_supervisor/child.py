@@ -186,7 +186,7 @@ class Launch:
             elif message["kind"] == "ended":
                 self._script_ended = True
             elif message["kind"] == "lockstep":
-                self._in_lockstep = True
+                self._enter_lockstep()
             else:
                 reply = self._handle(message)
                 if reply is not None:
@@ -197,6 +197,9 @@ class Launch:
         self._stderr_seen, self.sample = position, sample
         if self._failure and sample.steps > self._failure.steps:
             self._failure = None
+
+    def _enter_lockstep(self) -> None:
+        self._in_lockstep = True
 
     def _reply(self, reply: Message) -> None:
         try:

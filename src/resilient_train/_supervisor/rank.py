@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 import time
 from typing import Any, Optional, cast
@@ -10,11 +11,12 @@ from resilient_train import _roles
 from resilient_train._ledger import Ledger
 from resilient_train._supervisor import launchers
 from resilient_train._supervisor.channel import Message
-from resilient_train._supervisor.child import Launch
+from resilient_train._supervisor.child import KILL_MARGIN_SECS, Launch
 from resilient_train._supervisor.events import Events
 from resilient_train._supervisor.heartbeat import Watchdog
 from resilient_train._supervisor.history import LaunchHistory
 from resilient_train._supervisor.job import Job
+from resilient_train._supervisor.rank_process import RankProcess
 from resilient_train._supervisor.signals import SignalForwarder
 
 _STDERR_CHARS = 16 << 10
@@ -48,6 +50,12 @@ class _Reporter:
         self.send({"kind": "event", "event": [kind, message, details]})
 
 
+class _RankLaunch(Launch):
+    def _enter_lockstep(self) -> None:
+        super()._enter_lockstep()
+        cast(_Reporter, self._events).send({"kind": "lockstep"})
+
+
 def main(word: str) -> int:
     token, setup = launchers.unpack(word)
     job, rank = Job(*setup["job"]), _roles.launched_as()[0] or 0
@@ -55,13 +63,17 @@ def main(word: str) -> int:
         setup.update(history=dict(vars(LaunchHistory()), had_gpu=setup["history"]["had_gpu"]), kept={})
     watchdog = Watchdog(job.policy.hang_timeout_secs)
     reporter, signals = _Reporter(job, token, rank, watchdog), SignalForwarder()
-    launch = Launch(job, signals, watchdog, cast(Events, reporter), reporter.handle, time.monotonic)
+    launch = _RankLaunch(job, signals, watchdog, cast(Events, reporter), reporter.handle, time.monotonic)
     try:
+        reporter.send({"kind": "started", "process": RankProcess.current(), "in_lockstep": _roles.in_lockstep()})
         ended = launch.run(setup, dict(os.environ))
         ended = ended._replace(stderr=ended.stderr[-_STDERR_CHARS:], rank=rank, in_lockstep=False)
         reporter.send({"kind": "exit", "exit": ended, "sample": launch.sample, "signal": signals.stop_signal})
     finally:
         signals.close()
+    if ended.status and signals.stop_signal == signal.SIGTERM:
+        # At a rank's failure a launcher kills the others, which may still be saving. The supervisor ends this wait.
+        time.sleep(job.policy.grace_secs + KILL_MARGIN_SECS)
     return ended.exit_code
 
 

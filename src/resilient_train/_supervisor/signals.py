@@ -46,13 +46,13 @@ class SignalForwarder:
         self._child = (0, "")
         self._ask_reaper()
 
-    def forward(self) -> None:
-        """Passes on the signals that only the supervisor got."""
+    def forward(self, but: int = 0) -> None:
+        """Passes on the signals that only the supervisor got. ``but`` is one that the caller delivers itself."""
         received: List[int] = []
         witnessed: List[int] = []
         while self._pending:
             time.sleep(_SETTLE_SECS)
-            received += self._take()
+            received += [number for number in self._take() if number != but]
             witnessed += self._ask_reaper()
         if received and sys.platform != "win32":
             with contextlib.suppress(OSError):
