@@ -99,6 +99,15 @@ def test_the_workers_of_a_dead_child_are_gone_before_the_relaunch(bench):
     assert bench.run(source)[:2] == (0, "False\n")
 
 
+def test_a_job_that_is_left_running_at_a_good_end_finishes_and_can_write_to_stderr(bench):
+    bench.write("wait_for('go'); print('uploaded', file=sys.stderr, flush=True); note('done')", "upload.py")
+    bench.write("import subprocess; subprocess.Popen([sys.executable, 'upload.py'])")
+    process = bench.start()
+    assert process.wait() == 0
+    bench.touch("go")
+    assert (bench.finish(process).err, bench.notes) == ("uploaded\n", ["done"])
+
+
 def test_a_thread_that_never_ends_does_not_keep_a_stopped_run_alive(bench):
     source = """
         import threading, resilient_train

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -21,6 +22,7 @@ from resilient_train._supervisor.signals import SignalForwarder
 
 _TAIL_BYTES = 64 << 10
 _PR_SET_CHILD_SUBREAPER = 36
+_RELAY = "import os\nfor data in iter(lambda: os.read(0, 4096), b''): os.write(1, data)"
 
 #: Gets each chunk of stderr, and an empty one at the end. Returns what is to be passed on.
 Filter = Callable[[bytes], bytes]
@@ -51,6 +53,12 @@ class Tee:
         while self._thread.is_alive() and idle_ticks < 20 and self.position < limit:
             self._thread.join(0.05)
             idle_ticks += not self._is_writing
+
+    def hand_over(self) -> None:
+        """Has a small process copy on, since a job that still writes to the pipe would die when this one closes it."""
+        if self._thread.is_alive():
+            with contextlib.suppress(OSError):
+                subprocess.Popen([sys.executable, "-S", "-c", _RELAY], stdin=self._descriptor, stdout=2)
 
     def _copy(self) -> None:
         writer = console.StderrWriter()
@@ -96,11 +104,14 @@ class Child:
                     os.waitpid(dead.si_pid, 0)
 
     def finish(self, reaper_pid: int) -> int:
-        """Ends the child if it lives, and what it has started, which may hold a GPU or a port. Returns its status."""
+        """Ends the child if it lives, and returns its status.
+
+        What it has started may hold a GPU or a port, and is ended too. After a good end it is left, as a shell would.
+        """
         self.process.kill()
         status = self.process.wait()
-        self._job_object.close()
-        for _ in range(40):
+        self._job_object.close(ends_processes=status != 0)
+        for _ in range(40 if status else 0):
             left = [pid for pid in reaper.descendants(os.getpid()) if pid not in self._strangers + [reaper_pid]]
             if not left:
                 break
@@ -108,6 +119,8 @@ class Child:
             time.sleep(0.05)
         self.reap_orphans(reaper_pid)
         self.stderr.drain()
+        if not status:
+            self.stderr.hand_over()
         return status
 
 

@@ -36,10 +36,7 @@ class JobObject:
             self._kernel, self._native = ctypes.WinDLL("kernel32"), ctypes.WinDLL("ntdll")
             self._kernel.CreateJobObjectW.restype = ctypes.c_void_p
             self._handle.value = self._kernel.CreateJobObjectW(None, None)
-            limits = _ExtendedLimits(_BasicLimits(flags=_BREAKAWAY_OK | _KILL_ON_JOB_CLOSE))
-            self._kernel.SetInformationJobObject(
-                self._handle, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
-            )
+            self._set_flags(_BREAKAWAY_OK | _KILL_ON_JOB_CLOSE)
 
     def start(self, command: List[str], **options: Any) -> "subprocess.Popen[bytes]":
         """``Popen``. The process runs only once it is in the job: a virtual environment's starts another at once."""
@@ -51,7 +48,16 @@ class JobObject:
             return process
         return subprocess.Popen(command, **options)
 
-    def close(self) -> None:
+    def close(self, ends_processes: bool) -> None:
         if sys.platform == "win32":
-            self._kernel.TerminateJobObject(self._handle, _KILLED)
+            if ends_processes:
+                self._kernel.TerminateJobObject(self._handle, _KILLED)
+            self._set_flags(_BREAKAWAY_OK)
             self._kernel.CloseHandle(self._handle)
+
+    def _set_flags(self, flags: int) -> None:
+        if sys.platform == "win32":
+            limits = _ExtendedLimits(_BasicLimits(flags=flags))
+            self._kernel.SetInformationJobObject(
+                self._handle, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
+            )
