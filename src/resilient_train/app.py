@@ -25,12 +25,16 @@ def run(main: Optional[Callable[[List[str]], Any]] = None, argv: Optional[Sequen
     """Parses the flags, calls ``main(argv)`` and exits with its result.
 
     With ``--resilient``, the script starts again as under ``resilient-train run``, so its module-level code runs
-    twice. ``--resilient_<field>`` sets a field of the policy. Unknown flags go to ``main``, as with ``tf.app.run``.
+    twice. ``--resilient_<field>`` sets a field of the policy.
+
+    An unknown flag is refused, as by ``absl.app.run``, if ``main`` is given and its module has absl's ``app``,
+    ``flags`` or ``FLAGS``. Otherwise it goes to ``main``, as with ``tf.app.run``.
 
     Args:
         main: By default the function ``main`` of the script.
         argv: By default ``sys.argv``.
     """
+    is_absl = main is not None and _uses_absl(main)
     main = main or sys.modules["__main__"].main
     # These flags are read apart, since the script's own may not be absl's, or may have been parsed already.
     own = cast(Any, flags).FlagValues()  # Only some releases of absl are typed.
@@ -45,8 +49,8 @@ def run(main: Optional[Callable[[List[str]], Any]] = None, argv: Optional[Sequen
     if job:
         _become_supervisor(job)
     tensorflow: Any = sys.modules.get("tensorflow")
-    if not str(getattr(tensorflow, "__version__", "")).startswith("1."):
-        _run_with_absl(main, argv)
+    if is_absl or not str(getattr(tensorflow, "__version__", "")).startswith("1."):
+        _run_with_absl(main, argv, known_only=not is_absl)
         return
     tensorflow = getattr(tensorflow.compat, "v1", tensorflow)
     if not hasattr(tensorflow.flags, "FlagValues"):  # The oldest releases have a parser of their own.
@@ -54,17 +58,24 @@ def run(main: Optional[Callable[[List[str]], Any]] = None, argv: Optional[Sequen
     tensorflow.app.run(main, argv)
 
 
-def _run_with_absl(main: Callable[[List[str]], Any], argv: Optional[Sequence[str]]) -> None:
+def _uses_absl(main: Callable[[List[str]], Any]) -> bool:
+    """TensorFlow's ``flags`` and ``FLAGS`` are wrappers, and so other objects."""
+    module = sys.modules.get(getattr(main, "__module__", "")) or sys.modules["__main__"]
+    absl = (flags, flags.FLAGS, sys.modules.get("absl.app", flags))
+    return any(value is each for value in vars(module).values() for each in absl)
+
+
+def _run_with_absl(main: Callable[[List[str]], Any], argv: Optional[Sequence[str]], known_only: bool) -> None:
     # Imported late, since it defines --log_dir and others, which scripts for older TensorFlows define themselves.
     from absl import app
 
-    def parse_known(arguments: List[str]) -> List[str]:
+    def parse(arguments: List[str]) -> List[str]:
         try:
-            return flags.FLAGS(arguments, known_only=True)
+            return flags.FLAGS(arguments, known_only=known_only)
         except flags.Error:
             return app.parse_flags_with_usage(arguments)  # It fails too, in absl's words.
 
-    app.run(main, None if argv is None else list(argv), flags_parser=parse_known)
+    app.run(main, None if argv is None else list(argv), flags_parser=parse)
 
 
 def _define_flags(values: flags.FlagValues) -> None:

@@ -58,6 +58,14 @@ def test_a_wrong_flag_is_refused(bench, flag, complaint):
     assert result.code == 1 and complaint in result.err and "Traceback" not in result.err
 
 
+@pytest.mark.no_tensorflow
+@pytest.mark.parametrize("flag", ["--noresilient", "--resilient"])
+def test_in_place_of_absls_run_a_misspelt_flag_is_refused(bench, flag):
+    bench.write(ABSL.replace("app.run()", "app.run(main)"))
+    result = python(bench, "script.py", flag, "--sise=4")
+    assert result[:2] == (1, "") and "Unknown command line flag 'sise'" in result.err
+
+
 @pytest.mark.tf14
 @pytest.mark.skipif(sys.version_info >= (3, 8), reason="The flags of TensorFlow 2 are absl's, which are tested above.")
 def test_it_works_with_tensorflows_flags_and_the_supervisor_sheds_tensorflow(bench):
@@ -65,7 +73,7 @@ def test_it_works_with_tensorflows_flags_and_the_supervisor_sheds_tensorflow(ben
     flags = getattr(tf.compat, "v1", tf).flags
     if tf.__version__.startswith(("1.4.", "1.12.")):
         flags.DEFINE_string("log_dir", "", "Taken by absl under later releases.")"""
-    bench.write(SCRIPT.format(imports))
+    bench.write(SCRIPT.format(imports).replace("app.run()", "app.run(main)"))
     bench.touch("fault")
     result = python(bench, "script.py", "--size=4", "--unknown", "--resilient")
     assert result[:2] == (3, "['--unknown'] 4 Policy()\n"), result.err
