@@ -75,7 +75,7 @@ def _pieces_of(path: str, file: RecordFile) -> Iterator[Piece]:
         size = max(0, file.stored_position - done)
         if isinstance(found, Batch):
             if not found.offsets[0] and file.compressed and not compression_in_name(path):
-                yield Piece(path, 0, finding=Finding("compressed", path, "it is a GZIP or ZLIB stream"))
+                yield Piece(path, 0, finding=Finding("compressed", path, "it is a GZIP, ZLIB or Snappy stream"))
             yield Piece(path, size, batch=found)
         elif isinstance(found, Damage):
             yield Piece(path, size, finding=Finding("damaged_range", path, found.describe(), found.start))

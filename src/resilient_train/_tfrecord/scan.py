@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Tuple, U
 from resilient_train._errors import RecordTooLargeError
 from resilient_train._files import FileSystem
 from resilient_train._text import counted, printable
-from resilient_train._tfrecord import framing, sniff
+from resilient_train._tfrecord import framing, snappy, sniff
 from resilient_train._tfrecord.compression import FILLER, InflatedSource
 from resilient_train._tfrecord.framing import HEADER, OVERHEAD
 from resilient_train._tfrecord.resync import Gap, Resync
@@ -157,12 +157,15 @@ class RecordFile:
                 yield batch
 
     def _choose_decoding(self) -> None:
-        entry = sniff.compression_entry(self._stored.read_at(0, sniff.HEAD_BYTES))
+        head = self._stored.read_at(0, sniff.HEAD_BYTES)
+        entry = sniff.compression_entry(head)
         if entry and Resync(self._stored, self._max_record_bytes).repaired_end(0) is not None:
             entry = None  # The magic number is the length in a damaged header.
         if self._inflated:
             self._window.file.detach()
         self._inflated = InflatedSource(self._file, self._stored, entry) if entry else None
+        if snappy.holds_records(head):
+            self._inflated = snappy.SnappySource(self._file, self._stored, snappy.START)
         self._window = Window(self._inflated, _LOCAL_BUFFER_BYTES) if self._inflated else self._stored
 
     def _reread_start(self) -> Iterator[ScanItem]:

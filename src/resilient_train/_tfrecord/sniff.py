@@ -5,7 +5,7 @@ import re
 import zlib
 from typing import NamedTuple, Optional
 
-from resilient_train._tfrecord import framing
+from resilient_train._tfrecord import framing, snappy
 from resilient_train._tfrecord.compression import GZIP_MAGIC, WRAPPED, InflateState
 from resilient_train._tfrecord.image_signatures import FILES
 
@@ -98,7 +98,11 @@ def recognise(head: bytes) -> Optional[FileType]:
 def identify(head: bytes) -> FileType:
     """The kind of any file."""
     entry = compression_entry(head)
-    if framing.payload_length(head) is not None or (entry and _starts_with_record(entry, head)):
+    if (
+        framing.payload_length(head) is not None
+        or (entry and _starts_with_record(entry, head))
+        or snappy.holds_records(head)
+    ):
         return RECORDS
     return recognise(head) or FileType("binary data")
 
