@@ -9,6 +9,9 @@ from resilient_train._files import LOCAL, FileSystem, is_url
 from resilient_train._text import printable
 from resilient_train._tfrecord import sniff
 
+#: The last bytes of a checkpoint's index, and of a checkpoint in the old format of one file.
+_TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+
 
 class UnreadableFileError(DataError):
     """A label map, a config or a list cannot be understood. The message names the file, the line and the cause."""
@@ -47,6 +50,13 @@ def as_path(text: str) -> str:
 def read_head(path: str) -> bytes:
     with file_system(path).open(path) as file:
         return file.read(sniff.HEAD_BYTES)
+
+
+def is_checkpoint_table(path: str) -> bool:
+    fs = file_system(path)
+    with fs.open(path) as file:
+        file.seek(max(0, fs.stat(path).size - len(_TABLE_MAGIC)))
+        return file.read(len(_TABLE_MAGIC)) == _TABLE_MAGIC
 
 
 def read_text(path: str) -> Text:

@@ -6,13 +6,13 @@ import re
 from typing import Callable, Dict, Iterator, List, NamedTuple, Sequence, Tuple
 
 from resilient_train._check.path_lists import IMAGE_ENDING
-from resilient_train._detection.preflight import CHECKPOINT_PART, is_checkpoint_table
+from resilient_train._detection.preflight import CHECKPOINT_PART
 from resilient_train._errors import UsageError
 from resilient_train._files import is_url, join
 from resilient_train._ledger.events import DIRECTORY
 from resilient_train._text import counted, listed, printable
 from resilient_train._tfrecord import patterns, sniff
-from resilient_train._user_files import file_system, read_head
+from resilient_train._user_files import file_system, is_checkpoint_table, read_head
 
 _RECORD_NAME = re.compile(r"(?i)\.(tf_?)?rec(ords?)?(\.(gz|gzip|z|zz|zlib))?$|\d-of-\d+(\.gz)?$")
 _XML_NAME = re.compile(r"(?i)\.xml$")

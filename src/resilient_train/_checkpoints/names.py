@@ -33,8 +33,11 @@ def basename_of(name: str) -> str:
     return re.sub(r"-\d+$", "", name)
 
 
-def checkpoints_in(fs: FileSystem, directory: str) -> Dict[str, List[str]]:
-    """The names of the checkpoints that have any file in a directory, each with the paths of its files."""
+def checkpoints_in(fs: FileSystem, directory: str, named: str = "") -> Dict[str, List[str]]:
+    """The names of the checkpoints that have any file in a directory, each with the paths of its files.
+
+    ``named`` is known to be the name of one, so a file that has just this name counts.
+    """
     names = fs.listdir(directory or ".")
     found: Dict[str, List[str]] = {}
     for name in names:
@@ -42,7 +45,11 @@ def checkpoints_in(fs: FileSystem, directory: str) -> Dict[str, List[str]]:
         if prefix:
             found.setdefault(prefix, []).append(join(directory, name))
     for name in names:  # The first format has one file, with no ending.
-        if name in found or re.fullmatch(re.escape(DEFAULT_BASENAME) + r"(-\d+)?", name):
+        if (
+            name in found
+            or (name == named and not prefix_meant(name))
+            or re.fullmatch(re.escape(DEFAULT_BASENAME) + r"(-\d+)?", name)
+        ):
             if not fs.stat(join(directory, name)).is_dir:
                 found.setdefault(name, []).append(join(directory, name))
     return found
@@ -50,4 +57,4 @@ def checkpoints_in(fs: FileSystem, directory: str) -> Dict[str, List[str]]:
 
 def files_of(fs: FileSystem, prefix: str) -> List[str]:
     directory, name = split(prefix)
-    return checkpoints_in(fs, directory).get(name, [])
+    return checkpoints_in(fs, directory, name).get(name, [])

@@ -18,7 +18,7 @@ from resilient_train._ledger.events import DIRECTORY
 from resilient_train._policy import Policy
 from resilient_train._retry import Retrier
 from resilient_train._text import printable
-from resilient_train._user_files import file_system
+from resilient_train._user_files import file_system, is_checkpoint_table
 
 
 class ResumePlan(NamedTuple):
@@ -118,8 +118,15 @@ def _as_saved(fs: FileSystem, directory: str, state: State, present: Sequence[st
     def place_of(name: str) -> Tuple[int, int]:
         return verify(join(directory, name), deep=False).step or 0, time_of(name)
 
+    def is_checkpoint(name: str) -> bool:
+        """Data sets have files such as train.index and train-00000-of-00002 too."""
+        files = names.files_of(fs, join(directory, name))
+        return any(".data-" in names.split(path)[1] for path in files) or any(
+            not fs.stat(path).is_dir and is_checkpoint_table(path) for path in files
+        )
+
     listed = state.listed[-1:] + [entry for entry in reversed(state.listed[:-1]) if entry in present]
-    unlisted = [name for name in present if name not in listed]
+    unlisted = [name for name in present if name not in listed and (listed or is_checkpoint(name))]
     if not unlisted:
         return listed
     last = listed[0] if listed else max(unlisted, key=lambda name: (names.step_in(name) is not None, time_of(name)))

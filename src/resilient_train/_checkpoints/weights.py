@@ -33,13 +33,18 @@ def must_be_finite(name: str, size: int, roles: Roles) -> bool:
     owners = {name[: found.start()] for found in re.finditer(r"/|$", name)} & roles.trainable
     if owners:
         return not owners <= roles.start_non_finite
-    return bool((size > 1 and _STATISTICS.search(name)) or name.endswith(".ATTRIBUTES/VARIABLE_VALUE"))
+    return bool(size > 1 and _STATISTICS.search(name))
 
 
 def is_poisoned(name: str, value: Any, roles: Optional[Roles]) -> bool:
-    """For a value that is not finite. Without a graph, one number or nothing but infinity passes for a tracker."""
+    """For a value that is not finite. Without a graph, one number passes for a tracker, and infinity for a mask.
+
+    An optimizer's slot is neither, and a ``tf.train.Checkpoint`` names it as such.
+    """
     if roles is None or name.endswith(".ATTRIBUTES/VARIABLE_VALUE"):
-        return np.size(value) > 1 and not np.isinf(np.asarray(value, np.float64)).all()
+        return ".OPTIMIZER_SLOT/" in name or (
+            np.size(value) > 1 and bool(np.isnan(np.asarray(value, np.float64)).any())
+        )
     return must_be_finite(name, int(np.size(value)), roles)
 
 

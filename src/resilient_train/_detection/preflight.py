@@ -9,10 +9,8 @@ from resilient_train._detection.pipeline_config import InputReader, PipelineConf
 from resilient_train._files import is_url, join
 from resilient_train._text import printable
 from resilient_train._tfrecord import NotRecords, RecordFile, patterns, sniff
-from resilient_train._user_files import UnreadableFileError, file_system, read_head
+from resilient_train._user_files import UnreadableFileError, file_system, is_checkpoint_table, read_head
 
-#: The last bytes of a checkpoint's index, and of a checkpoint in the old format of one file.
-_TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 CHECKPOINT_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _ANY_RECORD_BYTES = 2**32
 
@@ -172,13 +170,6 @@ def _not_records(path: str) -> Tuple[NotRecords, ...]:
     except OSError as error:
         first = NotRecords("unreadable ({})".format(error.strerror), "Check its permissions and its storage.", 0)
     return (first,) if isinstance(first, NotRecords) else ()
-
-
-def is_checkpoint_table(path: str) -> bool:
-    fs = file_system(path)
-    with fs.open(path) as file:
-        file.seek(max(0, fs.stat(path).size - len(_TABLE_MAGIC)))
-        return file.read(len(_TABLE_MAGIC)) == _TABLE_MAGIC
 
 
 def _prefixes_in(directory: str) -> str:
