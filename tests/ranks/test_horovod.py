@@ -106,7 +106,7 @@ def test_sigterm_ends_all_ranks_and_is_not_relaunched(ranks):
     process.send_signal(signal.SIGTERM)
     result = ranks.finish(process)
     assert result.code == 143 and "Relaunching" not in result.err
-    assert ranks.stored("global_step") >= 5
+    assert ranks.stored("global_step") >= 7 and ranks.details("preempted", "saved")[0]
 
 
 def test_a_supervisor_inside_a_rank_does_not_relaunch_it_alone(ranks):

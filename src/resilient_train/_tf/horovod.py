@@ -1,5 +1,6 @@
 """The collectives that the ranks of a Horovod job run for this library."""
 
+import contextlib
 import json
 import sys
 import threading
@@ -31,7 +32,7 @@ class Collectives:
         with tf.Graph().as_default() as graph, graph.name_scope(_SCOPE), graph.device("/cpu:0"):
             self._message = tf.placeholder(tf.int32, [_MESSAGE_BYTES], "message")
             self._received = horovod.broadcast(self._message, 0, name="broadcast")
-            self._join = horovod.join() if hasattr(horovod, "join") and not joins_itself else None
+        self._can_join = hasattr(horovod, "join") and not joins_itself
         self._training_session = training_session
         self._session = BaseSession("", graph, training_session._config)
 
@@ -60,7 +61,14 @@ class Collectives:
         Meanwhile this rank adds zeros to the others' allreduces, and misses their updates. So if rank 0, which saves,
         has missed any, all ranks take the variables of the last.
         """
-        last = None if self._join is None else self._session.run(self._join)
+        if not self._can_join:
+            return
+        # A Horovod that is built for NCCL has this op for the GPU alone, so it gets no device, and a graph of its own.
+        with tf.Graph().as_default() as graph, graph.name_scope(_SCOPE):
+            joined = sys.modules[_MODULE].join()
+        session = BaseSession("", graph, self._training_session._config)
+        with contextlib.closing(session):
+            last = session.run(joined)
         if not last:  # An old Horovod does not say.
             return
         from_first, from_last = self._copier(0), self._copier(int(last))
