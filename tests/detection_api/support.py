@@ -24,6 +24,7 @@ FIRST_LAYER = "FeatureExtractor/MobilenetV1/Conv2d_0/weights"
 
 #: The changes that spoil a record, by its name, with a part of the reason that it must be given.
 BAD = {"bad-{:02}.jpg".format(number): (changes, words) for number, (changes, _, words) in enumerate(FAULTS)}
+del BAD["bad-13.jpg"]  # Its class is unlike any in the label map, so training only drops the box.
 BAD["cut-short.jpg"] = ({IMAGE: picture()[:-200]}, "Invalid JPEG data")
 ODD = {"no-boxes.jpg": NO_BOXES, "overshoot.jpg": {XMAX: [0.5, 1.001]}, "turned.jpg": {IMAGE: turned()}}
 GOOD = sorted([*ODD, "after-flip.jpg", "before-cut.jpg", "zipped.jpg"])
@@ -85,12 +86,12 @@ class Project:
         return output
 
     def refusal(self, script, *arguments):
-        """The error that stops a trainer before it builds a graph. Forking saves importing the API each time."""
+        """The error that stops a trainer before it makes a session. Forking saves importing the API each time."""
 
         def child():
             os.chdir(str(self.path))
             sys.argv = [script, "--pipeline_config_path=ssd.config", *arguments]
-            tf.Graph.create_op = lambda *args, **kwargs: sender.send("a graph was built") or os._exit(1)
+            tf.Session.__init__ = lambda *args, **kwargs: sender.send("a session was made") or os._exit(1)
             try:
                 with rt.protect():
                     runpy.run_path(script, run_name="__main__")

@@ -2,9 +2,10 @@
 
 import functools
 import types
+from unittest import mock
 
 import pytest
-from object_detection import model_hparams, model_lib
+from object_detection import inputs, model_hparams, model_lib
 from object_detection.builders import dataset_builder
 from object_detection.legacy import trainer
 from object_detection.utils import config_util, variables_helper
@@ -32,8 +33,9 @@ def delivered(policy=None):
     """The boxes that the API's reader lets through to its decoder, by the name of their record."""
     with rt.protect(policy, model_dir="run"), tf.Graph().as_default(), tf.Session() as session:
         reader = config_util.get_configs_from_pipeline_file("ssd.config")["train_input_config"]
-        paths = reader.tf_record_input_reader.input_path[:]
-        dataset = dataset_builder.read_dataset(lambda path: tf.data.TFRecordDataset(path), paths, reader)
+        undecoded = types.SimpleNamespace(decode=lambda record: record)
+        with mock.patch.object(dataset_builder.decoder_builder, "build", lambda _: undecoded):
+            dataset = inputs.INPUT_BUILDER_UTIL_MAP["dataset_build"](reader)
         found = session.run(dataset.batch(100).make_one_shot_iterator().get_next())
     features = [tf.train.Example.FromString(record).features.feature for record in found]
     return [(each["image/filename"].bytes_list.value[0].decode(), each[XMAX].float_list.value[:]) for each in features]
@@ -63,6 +65,33 @@ def test_num_classes_counts_as_well_as_the_label_map(project):
     project.write("data/train-0.record", damage.framed(records("cat-and-dog.jpg", "cats.jpg", changes=changes)))
     assert [name for name, _ in delivered()] == ["cats.jpg"]
     assert "box 1 has class 2, but classes go from 1 to 1" in project.report("run").bad_examples[0].message
+
+
+def test_a_class_that_the_label_map_leaves_out_is_counted_and_costs_no_record(project):
+    texts = {"a.jpg": ["cow", "cow"], "b.jpg": ["cat", "cow"], "slip.jpg": ["cow", "dog "]}
+    changes = {name: {TEXT: each} for name, each in texts.items()}
+    project.write("data/train-0.record", damage.framed(records(*texts, changes=changes)))
+    assert [name for name, _ in delivered()] == ["a.jpg", "b.jpg"]
+    report = project.report("run")
+    assert [(event.details["name"], event.times) for event in report.of_kind("warning")] == [("cow", 3)]
+    assert "<dog >, which is not in the label map, though <dog> is" in report.bad_examples[0].message
+    project.write("data/train-0.record", damage.framed(records("a.jpg", changes=changes)))
+    with pytest.raises(rt.DataError, match="no box would be left to train on. They have <cow>"):
+        delivered()
+
+
+def test_what_does_not_go_to_the_decoder_is_not_checked(project):
+    project.write("lines.txt", b"one\ntwo\n")
+    with rt.protect(), tf.Graph().as_default(), tf.Session() as session:
+        reader = config_util.get_configs_from_pipeline_file("ssd.config")["train_input_config"]
+        lines = dataset_builder.read_dataset(tf.data.TextLineDataset, ["lines.txt"], reader)
+        assert list(session.run(lines.batch(9).make_one_shot_iterator().get_next())) == [b"one", b"two"]
+
+
+def test_a_script_with_an_input_of_its_own_needs_no_paths_in_the_config(project):
+    project.edit("data/train-*", "PATH_TO_BE_CONFIGURED/train")
+    project.save("pretrained/model.ckpt", {"backbone": [90]})
+    assert fine_tune(project).final_step == 1
 
 
 def test_the_checks_can_be_turned_off(project):

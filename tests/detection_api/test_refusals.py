@@ -1,4 +1,4 @@
-"""Mistakes that stop the unmodified trainers before they build a graph."""
+"""Mistakes that stop the unmodified trainers before their first step."""
 
 import os
 

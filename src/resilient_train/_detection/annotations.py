@@ -33,7 +33,7 @@ class Checked(NamedTuple):
     image: Tensor
     #: int64 ``[height, width]``, from the image's header.
     size: Tensor
-    #: int64, one for each box: the class that the model will get, or 0 where the record alone does not tell.
+    #: int64, one for each box: the class that the model will get, or 0 where that is none or is not known.
     classes: Tensor
     #: Whether a coordinate overshot [0, 1] by no more than rounding explains.
     was_clipped: Tensor
@@ -41,6 +41,8 @@ class Checked(NamedTuple):
     label_contradicts_text: Tensor
     #: int64. Above 1, a labelling tool may have shown the image turned, while TensorFlow decodes it as it is stored.
     exif_orientation: Tensor
+    #: The class texts, as the record has them.
+    texts: Tensor
 
 
 @do_not_convert
@@ -49,6 +51,7 @@ def check_record(
     label_map: Optional[LabelMap] = None,
     num_classes: Optional[int] = None,
     max_pixels: int = MAX_PIXELS,
+    allows_unknown_texts: bool = False,
 ) -> Checked:
     """Checks one serialized ``tf.Example``, with no ``py_func``, no table and no decoding. No boxes is valid.
 
@@ -59,6 +62,7 @@ def check_record(
         label_map: As the input reader has it. Without one, class texts are not looked up.
         num_classes: Of the model. By default, the highest id in the label map.
         max_pixels: An image whose header declares more is refused.
+        allows_unknown_texts: Whether a class text may be missing from the label map. The API drops such a box.
     """
     with tf.name_scope("check_record"):
         parsed = _parse(serialized)
@@ -68,7 +72,7 @@ def check_record(
         boxes = tf.stack([parsed[key][:count] for key in BOX_KEYS], 1)
         conditions = _image_conditions(parsed, header) + _length_conditions(parsed, lengths, count)
         conditions += box_conditions(boxes, TOLERANCE)[1:]  # The first is about their shape.
-        classes, contradicts, class_conditions = _classes(parsed, count, label_map, num_classes)
+        classes, contradicts, class_conditions = _classes(parsed, count, label_map, num_classes, allows_unknown_texts)
 
         with tf.control_dependencies([require(conditions + class_conditions)]):
             serialized, image, size, boxes, classes, contradicts = map(
@@ -78,7 +82,7 @@ def check_record(
         was_clipped = tf.reduce_any(tf.not_equal(clipped, boxes))
         record = tf.cond(was_clipped, lambda: with_boxes(serialized, clipped), lambda: serialized)
         record.set_shape([])
-        return Checked(record, image, size, classes, was_clipped, contradicts, exif_orientation(image))
+        return Checked(record, image, size, classes, was_clipped, contradicts, exif_orientation(image), parsed[_TEXT])
 
 
 def _parse(serialized: Tensor) -> Dict[str, Tensor]:
@@ -130,17 +134,31 @@ def _length_conditions(parsed: Dict[str, Tensor], lengths: Tensor, count: Tensor
 
 
 def _classes(
-    parsed: Dict[str, Tensor], count: Tensor, label_map: Optional[LabelMap], num_classes: Optional[int]
+    parsed: Dict[str, Tensor],
+    count: Tensor,
+    label_map: Optional[LabelMap],
+    num_classes: Optional[int],
+    allows_unknown: bool,
 ) -> Tuple[Tensor, Tensor, List[Condition]]:
     """The class of each box, whether labels and texts contradict each other, and the conditions on the classes."""
     labels, texts = parsed[_LABEL], parsed[_TEXT]
     limit = num_classes or (label_map.max_id if label_map else None)
     ids, conditions = _look_up(texts, label_map) if label_map else (tf.zeros([0], tf.int64), [])
+    conditions = [] if allows_unknown else conditions
+    unknown = tf.equal(ids, 0)
+    is_dropped = tf.concat([unknown, tf.zeros([count], tf.bool)], 0)[:count]
     stated = tf.concat([ids, labels], 0)[:count]  # Where there are texts, the API ignores the labels.
     classes = tf.concat([stated, tf.zeros([count], tf.int64)], 0)[:count]
     in_range = (stated >= 1) & (stated <= limit) if limit else stated >= 1
     allowed = "from 1 to {}".format(limit) if limit else "from 1 on"
-    conditions.append(_each(in_range, stated, count, "but classes go {}; 0 is the background".format(allowed)))
+    conditions.append(
+        _each(
+            in_range | is_dropped[: tf.size(stated)],
+            stated,
+            count,
+            "but classes go {}; 0 is the background".format(allowed),
+        )
+    )
     if limit:
         keys = _LABEL if label_map is None else "{} or {}".format(_LABEL, _TEXT)
         conditions.append(
@@ -151,9 +169,10 @@ def _classes(
     if label_map:
         known = tf.constant(sorted(label_map.names_by_id()), tf.int64)
         is_known = tf.reduce_any(tf.equal(classes[:, None], known), 1)
-        conditions.append(_each(is_known, classes, count, "but the label map has no such id"))
+        conditions.append(_each(is_known | is_dropped, classes, count, "but the label map has no such id"))
     both = tf.minimum(tf.size(ids), tf.size(labels))
-    return classes, tf.reduce_any(tf.not_equal(ids[:both], labels[:both])), conditions
+    contradicts = tf.reduce_any(tf.not_equal(ids[:both], labels[:both]) & ~unknown[:both])
+    return classes, contradicts, conditions
 
 
 def _each(is_good: Tensor, classes: Tensor, count: Tensor, rule: str) -> Condition:
@@ -182,8 +201,6 @@ def _look_up(texts: Tensor, label_map: LabelMap) -> Tuple[Tensor, List[Condition
     ids = tf.reduce_sum(tf.cast(matches, tf.int64) * tf.constant(list(table.values()), tf.int64), 1)
     return ids, [Condition(tf.reduce_all(is_known), explain)]
 
-
-#: In the order of a box's columns.
 
 #: Every length is written as a varint of this many bytes, so that the size of each wrapper is known beforehand.
 _LENGTH_BYTES = 4

@@ -1,7 +1,7 @@
 """Checks a pipeline config as a trainer holds it: parsed, and with its overrides applied."""
 
 import contextlib
-from typing import Any, Iterator, List, Mapping, Optional, Sequence
+from typing import Any, Iterator, List, Mapping, NamedTuple, Optional, Sequence
 
 from resilient_train._checkpoints import names
 from resilient_train._checkpoints.verify import verify
@@ -50,17 +50,26 @@ def summarised(configs: Configs, path: str, evaluates: bool, fine_tunes: bool) -
     return PipelineConfig(path, num_classes(configs), readers, checkpoint)
 
 
-def warnings_for(config: PipelineConfig, model_dir: str, is_chief: bool) -> List[str]:
-    """Raises for whatever would keep the trainer from its work, all of it at once."""
+class Outcome(NamedTuple):
+    """Of the checks before the graph is built."""
+
+    warnings: Sequence[str] = ()
+    #: Is due once the config's reader is known to be used. A script may have an input function of its own.
+    input_error: Optional[DataError] = None
+
+
+def check(config: PipelineConfig, model_dir: str, is_chief: bool) -> Outcome:
+    """Raises for whatever would keep any trainer from its work, and then names all problems at once."""
     preflight = check_paths(config)
     problems = preflight.problems
     if preflight.fine_tune_checkpoint and is_chief and not _has_trained(model_dir):
         problems += _damage_in(preflight.fine_tune_checkpoint)
     fatal = [problem for problem in problems if problem.is_fatal]
-    if fatal:
-        kind = CheckpointError if all(problem.kind == "fine_tune_checkpoint" for problem in fatal) else DataError
-        raise kind(_refusal(config.path, fatal))
-    return [str(problem) for problem in problems if problem.kind != "not_records"]  # The reader names those.
+    kinds = {problem.kind for problem in fatal}
+    if kinds & {"fine_tune_checkpoint", "num_classes"}:
+        raise (CheckpointError if kinds == {"fine_tune_checkpoint"} else DataError)(_refusal(config.path, fatal))
+    warnings = [str(each) for each in problems if not each.is_fatal and each.kind != "not_records"]  # The reader's.
+    return Outcome(warnings, DataError(_refusal(config.path, fatal)) if fatal else None)
 
 
 def _has_trained(model_dir: str) -> bool:

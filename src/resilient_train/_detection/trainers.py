@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import os
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional
 
 from resilient_train._detection import configs, fine_tuning
 from resilient_train._detection.fine_tuning import Restored
@@ -22,7 +22,7 @@ from resilient_train._user_files import file_system
 
 _UNCHECKED = (
     "The annotations are not checked, since this trainer does not read single tf.Examples through "
-    "dataset_builder.read_dataset. Check them with `resilient-train check`."
+    "dataset_builder.build. Check them with `resilient-train check`."
 )
 
 
@@ -39,7 +39,10 @@ class DetectionJob:
         self.model_dir: Optional[str] = None
         self.is_in_cluster = False
         #: From the checks that ran before there was a ledger.
-        self.warnings: List[str] = []
+        self.checked = configs.Outcome()
+        #: Those that the API has made from the config.
+        self.input_fns: List[Any] = []
+        self.trains_on_config = False
         self.restored: Optional[Restored] = None
         self.has_checked_records = False
 
@@ -50,7 +53,7 @@ class DetectionJob:
 
     def follow(self, call: TrainingCall) -> None:
         run, checkpoint = call.run, self.config.fine_tune_checkpoint
-        for warning in self.warnings:
+        for warning in self.checked.warnings:
             run.ledger.warn_once(warning)
         if checkpoint and run.selector:
             run.selector.external.append(checkpoint)
@@ -95,7 +98,9 @@ class Detection:
             if job is None:
                 return
             self.job = job
-            job.warnings = configs.warnings_for(job.config, call.model_dir, call.run.selector is not None)
+            job.checked = configs.check(job.config, call.model_dir, call.run.selector is not None)
+            if job.checked.input_error and job.trains_on_config:
+                raise job.checked.input_error
         job.follow(call)
 
 
@@ -126,8 +131,9 @@ def _train(scope: Detection, original: Original, *args: Any, **kwargs: Any) -> A
     directory = os.fsdecode(given["train_dir"])
     try:
         with _recording_refusal(scope, directory, given["is_chief"]):
-            job.warnings = configs.warnings_for(job.config, directory, given["is_chief"])
-        return original(*args, **kwargs)
+            job.checked = configs.check(job.config, directory, given["is_chief"])
+        with _recording_refusal(scope, directory, given["is_chief"], lambda error: error is job.checked.input_error):
+            return original(*args, **kwargs)
     finally:
         job.is_legacy = False
 
@@ -149,12 +155,15 @@ def _protos_behind(given: Dict[str, Any]) -> configs.Configs:
 
 
 @contextlib.contextmanager
-def _recording_refusal(scope: Detection, directory: str, is_chief: bool) -> Iterator[None]:
+def _recording_refusal(
+    scope: Detection, directory: str, is_chief: bool, is_refusal: Callable[[Exception], bool] = bool
+) -> Iterator[None]:
     try:
         yield
     except ResilientTrainError as error:
-        role = str(Role.in_cluster(is_chief, is_chief))
-        Ledger(scope.policy, directory or None, file_system(directory), role).end_run(error, "")
+        if is_refusal(error):
+            role = str(Role.in_cluster(is_chief, is_chief))
+            Ledger(scope.policy, directory or None, file_system(directory), role).end_run(error, "")
         raise
 
 
@@ -175,18 +184,34 @@ def _create_estimator(scope: Detection, original: Original, *args: Any, **kwargs
     for job in made:
         job.model_dir = os.fsdecode(result["estimator"].model_dir)
         job.is_in_cluster = bool(result["estimator"].config.cluster_spec)
+        job.input_fns = [result["train_input_fn"], *_eval_input_fns(result)]
     return result
 
 
+def _eval_input_fns(named: Mapping[str, Any]) -> List[Any]:
+    """The older API has only one."""
+    return named.get("eval_input_fns", [named.get("eval_input_fn")])
+
+
 def _create_specs(scope: Detection, original: Original, *args: Any, **kwargs: Any) -> Any:
+    given = _arguments(original, *args, **kwargs).arguments
     if scope.job:
-        scope.job.evaluates = True
+        scope.job.evaluates = any(input_fn in scope.job.input_fns for input_fn in _eval_input_fns(given))
+        scope.job.trains_on_config = given["train_input_fn"] in scope.job.input_fns
     return original(*args, **kwargs)
 
 
 def _read_dataset(scope: Detection, original: Original, *args: Any, **kwargs: Any) -> Any:
-    records, inputs = original(*args, **kwargs), DATASETS.scope
+    """Only the records that ``build`` asks for are known to go to the API's decoder.
+
+    The API keeps references to ``build`` that no patch reaches, so it is recognised as the caller of the patch.
+    """
+    if inspect.stack(0)[2].frame.f_globals is not inspect.unwrap(original).__globals__:
+        return original(*args, **kwargs)
     reader = _arguments(original, *args, **kwargs).arguments["config"]
+    if scope.job and scope.job.checked.input_error and reader == scope.job.protos.get("train_input_config"):
+        raise scope.job.checked.input_error
+    records, inputs = original(*args, **kwargs), DATASETS.scope
     if inputs is None or _holds_sequences(reader) or not supported(inputs.context()):
         return records
     if scope.job is None:
