@@ -189,7 +189,7 @@ class CallPositions(Positions):
     def _store_counts(self, finished: bool) -> None:
         assert self._keys and self._by_step is not None
         positions = {step: (batches, 0) for step, batches in self._by_step.items()}
-        content = dict(self._keys._asdict(), positions=positions, skipped=[], finished=finished)
+        content: Content = dict(self._keys._asdict(), positions=positions, skipped=[], finished=finished)
         _write(self._fs, self._path("position{}.json"), content)
 
 
