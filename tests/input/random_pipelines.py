@@ -3,12 +3,14 @@
     python -m tests.input.random_pipelines FIRST_SEED COUNT
 
 Stock TensorFlow reads sound data. It drops the bad examples at the last point to which they can hold their places.
+Where something after that point goes by position, the guards may also refuse, naming the example.
 """
 
 import gzip
 import logging
 import os
 import random
+import re
 import sys
 import tempfile
 
@@ -28,6 +30,9 @@ HOLDING = "map parallel_map py_func table feed control_flow sparse take skip sha
 HOLDING += "options shuffle_and_repeat zip enumerate self_zip concatenate choose sample".split()
 #: It is gone before these.
 OTHERS = "filter flat_map interleave parallel_interleave rebatch window cache scan ignore_errors bucket".split()
+BY_POSITION = "take skip shard zip enumerate self_zip choose".split()
+#: It holds its place through these too, if something later needs that.
+BATCHED = ["rebatch", "cache"]
 ENDINGS = "none batch batch whole_batches padded map_and_batch batch_and_map".split()
 #: A further value that each row carries to the consumer.
 EXTRAS = ["none", "none", "text", "sparse"] + ["ragged"] * (VERSION >= (1, 15))
@@ -41,13 +46,11 @@ class Plan:
         self.source, self.ending, self.iterator = map(rng.choice, (SOURCES, ENDINGS, ITERATORS))
         self.bad = sorted(rng.sample(range(self.count), rng.choice([0, 1, 1, 3])))
         self.damaged = self.bad[:1] if self.source in RECORDS and rng.random() < 0.5 else []
-        self.steps, is_held = [], True
+        self.steps = []
         names = HOLDING + OTHERS + ["draw"] * (not self.bad) + ["shuffle", "repeat"] * rng.choice([0, 0, 10])
         for _ in range(rng.randint(0, 6)):
             name = rng.choice(names)
-            is_held &= name not in OTHERS
-            is_unfit = name in ("zip", "enumerate", "self_zip") and self.bad and not is_held
-            if not (is_unfit or (name in ("table", "feed") and self.iterator == "one_shot")):
+            if not (name in ("table", "feed") and self.iterator == "one_shot"):
                 self.steps.append((name, rng.randint(2, 5)))
         self.parallel, self.size = rng.choice([None, None, 3]), rng.randint(1, 5)
         self.extra = rng.choice(EXTRAS[:3] if self.ending == "padded" else EXTRAS)
@@ -55,6 +58,16 @@ class Plan:
 
     def __repr__(self):
         return repr({key: value for key, value in vars(self).items() if key != "directory"})
+
+    @property
+    def may_be_refused(self):
+        names = [name for name, _ in self.steps]
+        lost_at = next((at for at, name in enumerate(names) if name in OTHERS), len(names))
+        return bool(self.bad) and any(name in BY_POSITION for name in names[lost_at:])
+
+    def _goes_by_position_after(self, at):
+        later = [name for name, _ in self.steps[at:]]
+        return any(name in BY_POSITION for name in later)
 
     def _write(self, name, data):
         path = os.path.join(self.directory, name)
@@ -118,8 +131,8 @@ class Plan:
             return self.row(number, number * 2)
 
         rows, holds_bad = self._texts(is_sound).map(parse, self.parallel), is_sound and bool(self.bad)
-        for name, number in self.steps:
-            if holds_bad and name in OTHERS:
+        for at, (name, number) in enumerate(self.steps):
+            if holds_bad and name in OTHERS and not (name in BATCHED and self._goes_by_position_after(at)):
                 rows, holds_bad = without_bad(rows), False
             rows = _step(name, number, rows, feed, self.row)
         return _ending(self.ending, self.size, without_bad(rows) if holds_bad else rows)
@@ -256,7 +269,12 @@ def outputs(seed, directory, **chosen):
 
 def mismatch(seed, directory, **chosen):
     """Empty if the guards have done right. ``chosen`` overrides parts of the plan."""
-    plan, stock, guarded, events = outputs(seed, directory, **chosen)
+    try:
+        plan, stock, guarded, events = outputs(seed, directory, **chosen)
+    except rt.PairingError as refusal:
+        if Plan(seed, directory, **chosen).may_be_refused and re.search(r"faulty|example \d|element \d", str(refusal)):
+            return ""
+        raise
     unguarded = [event.message for event in events if "not guarded" in event.message]
     if stock == guarded and not unguarded:
         return ""

@@ -97,14 +97,20 @@ def test_compression_is_recognised_for_each_file(tmp_path):
 
 
 def specs(tmp_path):
-    good, bad = write_records(tmp_path / "a.rec", range(8)), write_records(tmp_path / "e.rec", range(10), [2], [6])
+    good, bad = write_records(tmp_path / "a.rec", range(8)), write_records(tmp_path / "e.rec", range(50), [2], [6])
     return tf.estimator.TrainSpec(records_input(good, epochs=None), 4), tf.estimator.EvalSpec(records_input(bad), None)
 
 
 def test_skips_in_evaluation_stand_beside_the_metrics(tmp_path):
     metrics, _ = rt.train_and_evaluate(estimator(tmp_path / "m"), *specs(tmp_path))
-    assert (metrics["count"], metrics["skipped_examples"], metrics["global_step"]) == (8, 2, 4)
+    assert (metrics["count"], metrics["skipped_examples"], metrics["global_step"]) == (48, 2, 4)
     assert "leave out 2 bad examples" in rt.load_report(tmp_path / "m").of_kind("warning")[0].message
+
+
+def test_an_evaluation_has_no_allowance_beyond_one_example(tmp_path):
+    input_fn = records_input(write_records(tmp_path / "e.rec", range(10), [2], [6]))
+    with pytest.raises(rt.DataBudgetError, match="20.0% of the examples"), rt.protect():
+        estimator(tmp_path / "m").evaluate(input_fn)
 
 
 def test_strict_evaluation_stops_and_keeps_the_checkpoint(tmp_path):

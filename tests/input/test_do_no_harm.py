@@ -236,16 +236,16 @@ def test_past_an_op_without_a_row_a_fault_stops_and_names_the_op(monkeypatch):
 
 
 @pytest.mark.thorough
-def test_a_split_that_has_moved_is_warned_of():
-    found, report = run(lambda: Dataset.range(9).map(failing_at(1)).filter(lambda number: number < 8).take(3))
-    assert found == [0, 2, 3]
-    assert "Dataset.take" in report.of_kind("warning")[0].message
+def test_a_split_that_would_move_stops_the_run():
+    with pytest.raises(rt.PairingError, match="(?s)example 1 of the input.*Dataset.take"):
+        run(lambda: Dataset.range(9).map(failing_at(1)).filter(lambda number: number < 8).take(3))
 
 
-def test_nothing_that_predicts_drops_an_example():
-    def predict():
-        return Dataset.range(4).map(failing_at(0)).make_one_shot_iterator().get_next()
-
-    with tf.Graph().as_default(), rt.protect(FAST), tf.Session() as session:
-        with pytest.raises(tf.errors.InvalidArgumentError, match="bad"):
-            session.run(predict())
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_run_that_gives_an_output_for_each_example_drops_none(tmp_path, batch):
+    with tf.Graph().as_default(), rt.protect(FAST, model_dir=tmp_path), tf.Session() as session:
+        numbers = Dataset.range(4).map(failing_at(0)).batch(batch).make_one_shot_iterator().get_next()
+        outputs = numbers * tf.Variable(np.int64(2))
+        session.run(tf.global_variables_initializer())
+        with pytest.raises(tf.errors.InvalidArgumentError, match="an output for each example"):
+            session.run(outputs)

@@ -10,7 +10,7 @@ from tests.input.random_queues import COUNT, SOURCES, RandomQueues
 from tests.marks import thorough_except
 from tests.support import FAST, seen, stored, unavailable
 from tests.training.loops import LOOPS, Job, stock_monitored
-from tests.training.test_blame import rejects
+from tests.training.test_search import rejects
 
 SEEDS = range(*map(int, os.environ.get("RT_QUEUE_SEEDS", "0:{}".format(2 * len(SOURCES))).split(":")))
 

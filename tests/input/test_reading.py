@@ -6,7 +6,7 @@ import random
 import pytest
 
 import resilient_train as rt
-from resilient_train._input.context import GraphInputs
+from resilient_train._input.skips import SkipRecorder
 from resilient_train._input.reader import FileReader
 from resilient_train._tf import VERSION, tf
 from tests import damage
@@ -70,7 +70,7 @@ def test_a_fault_that_only_the_first_reader_meets_costs_nothing(tmp_path, monkey
         method = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args: (len(fired) == turn and toggle()) or method(*args))
 
-    before(GraphInputs, "read", 0)
+    before(SkipRecorder, "read", 0)
     before(FileReader, "batches", 1)
     records, report = read([path])
     assert (len(fired), records == payloads) == (2, True)

@@ -37,10 +37,10 @@ def damaged_record(loop, home):
 
 
 def compressed_and_stray_files(loop, home):
-    write_records(home / "a.rec", range(8))
-    (home / "a.rec").write_bytes(gzip.compress((home / "a.rec").read_bytes()))
+    paths = [write_records(home / "{}.rec".format(number), [number]) for number in range(24)]
+    (home / "0.rec").write_bytes(gzip.compress((home / "0.rec").read_bytes()))
     (home / "b.rec").write_text("<!DOCTYPE html><html></html>")
-    loop(Job(home, records_input([str(home / "b.rec"), str(home / "a.rec")]), steps=2))
+    loop(Job(home, records_input([str(home / "b.rec"), *paths]), steps=2))
     assert seen(home) == all_but(8)
     assert names(rt.load_report(home).unreadable_files) == ["b.rec"]
 
@@ -88,7 +88,7 @@ def damaged_checkpoint(loop, home):
 def non_finite_loss(loop, home):
     spoil = times(float("nan"), 3, limit=1)
     loop(Job(home, steps=6, save_every=2, spoil=spoil))
-    assert (spoil.fired, seen(home), len(rt.load_report(home).of_kind("rollback"))) == ([3], all_but(6), 1)
+    assert (spoil.fired, seen(home), len(rt.load_report(home).of_kind("second_look"))) == ([3], all_but(6), 1)
 
 
 def bug(loop, home):

@@ -23,14 +23,14 @@ def empty_working_directory(tmp_path, monkeypatch):
 
 
 class Model:
-    """Each step adds its input to both weights, so a checkpoint's weights say how many steps are behind it."""
+    """Each step adds 1 to both weights, so a checkpoint's weights say how many steps are behind it."""
 
     def __init__(self, has_global_step=True):
         self.input = tf.placeholder_with_default(1.0, [])
         self.weights = tf.Variable([0.0, 0.0], name="weights")
         self.best_loss = tf.Variable(np.inf, name="best_loss", trainable=False)
         self.step = tf.train.get_or_create_global_step() if has_global_step else None
-        self.loss = -tf.reduce_sum(self.weights * self.input)
+        self.loss = -tf.reduce_sum(self.weights * tf.sqrt(self.input))
         self.train_op = tf.train.GradientDescentOptimizer(1.0).minimize(self.loss, self.step)
 
 
@@ -134,7 +134,7 @@ def signal_at(step):
 
 
 def nan_at(step):
-    return lambda done: np.nan if done == step else None
+    return lambda done: -1.0 if done == step else None
 
 
 @styles
@@ -232,7 +232,7 @@ def test_weights_that_are_not_finite_are_never_saved(style, fetches_loss):
 
 
 def test_a_run_that_turns_non_finite_after_its_last_save_is_no_success():
-    with pytest.raises(rt.NonFiniteError, match="at step 10"):
+    with pytest.raises(rt.NonFiniteError, match="in step 10"):
         protected(with_saver, 10, nan_at(10), fetches_loss=False)
 
 
@@ -249,7 +249,7 @@ def test_a_script_may_go_back_to_a_checkpoint_by_itself():
         with with_saver(model) as (session, save):
             session.run(model.train_op)
             good = save(1)
-            assert np.isnan(session.run([model.train_op, model.loss], {model.input: np.nan})[1])
+            assert np.isnan(session.run([model.train_op, model.loss], {model.input: -1.0})[1])
             tf.train.Saver().restore(session, good)
             session.run(model.train_op)
             assert steps_in(save(2)) == 2
@@ -262,7 +262,11 @@ def test_sigterm_saves_the_current_step(style, first):
     with pytest.raises(SystemExit) as leaving:
         protected(style, 40, signal_at(10))
     assert leaving.value.code == 143 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    assert train(style, 0) == 10
+    apart = glob.glob("model/resilient/preempted/*-10.index")
+    if style in (by_epoch, with_checkpoint, with_manager):  # These do not number their saves by the step.
+        assert (train(style, 0), steps_in(apart[0][: -len(".index")])) == (8, 10)
+    else:
+        assert (train(style, 0), apart) == (10, [])
     report = rt.load_report("model")
     assert [event.details["saved"] for event in report.of_kind("preempted")] == [True]
     assert report.steps_run == 10 - first
@@ -291,15 +295,28 @@ def test_sigterm_saves_the_steps_that_other_threads_take():
     [
         (lambda model, done: model.step, 6, "net-6"),
         (lambda model, done: done - 1, 10, "net-9"),
-        (lambda model, done: done // 4, 10, "net_preempted-2"),
-        (lambda model, done: None, 10, "net"),
     ],
-    ids=["global step", "own count", "epochs", "no number"],
+    ids=["global step", "own count"],
 )
 def test_the_save_at_sigterm_is_numbered_as_the_script_would(number, step, name):
     with pytest.raises(SystemExit):
         protected(lambda model: with_saver(model, number), 40, signal_at(step), has_global_step=step == 6)
     assert (newest(), steps_in(newest())) == ("model/" + name, step)
+
+
+@pytest.mark.parametrize("number", [None, "step"])
+@pytest.mark.parametrize("saves_at", [[3], [3, 4, 9], [3, 6, 9]], ids=["once", "uneven", "overdue"])
+def test_the_save_at_sigterm_leaves_a_best_model_alone(number, saves_at):
+    with pytest.raises(SystemExit), rt.protect(), tf.Graph().as_default(), tf.Session() as session:
+        model, saver = Model(), tf.train.Saver(max_to_keep=1)
+        session.run(tf.global_variables_initializer())
+        for done in range(1, 40):
+            session.run(model.train_op)
+            if done in saves_at:
+                best = saver.save(session, "model/net", number and done)
+            signal_at(19)(done)
+    assert (newest(), steps_in(best)) == (best, saves_at[-1])
+    assert steps_in("model/resilient/preempted/net-20") == 20
 
 
 def test_a_save_at_step_0_is_enough_to_number_the_one_at_sigterm():
@@ -343,7 +360,7 @@ def test_a_script_may_empty_its_directory_before_each_save(fault_at):
         if done == fault_at:
             with open("bad.record", "wb") as file:
                 file.write(b"\1" * 40)
-            assert not list(tf.python_io.tf_record_iterator("bad.record"))
+            assert sum(1 for _ in tf.python_io.tf_record_iterator("bad.record")) == 1
 
     protected(emptying, 20, fault)
     assert steps_in(newest()) == 20 and rt.load_report("resilient_train_run").fault_count

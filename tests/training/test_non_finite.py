@@ -1,4 +1,4 @@
-"""NaN and infinity are rolled back, and never reach a checkpoint."""
+"""NaN and infinity never reach the weights, nor a checkpoint."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 import resilient_train as rt
 from resilient_train._tf import tf
 from tests.marks import thorough, thorough_among
-from tests.support import all_but, estimator, numbers_input, seen, stored
+from tests.support import FAST, all_but, estimator, numbers_input, seen, stored
 from tests.training.loops import LOOPS, Job, times
 
 pytestmark = pytest.mark.tf14
@@ -37,29 +37,36 @@ def test_a_single_fault_costs_nothing(tmp_path, loop, spoil):
     job = Job(tmp_path / "m", steps=6, save_every=2, spoil=spoil())
     loop(job)
     assert (len(job.spoil.fired), seen(tmp_path / "m")) == (1, all_but(6))
-    assert len(rt.load_report(tmp_path / "m").of_kind("rollback")) == 1
+    assert not rt.load_report(tmp_path / "m").of_kind("rollback")
     assert stored(tmp_path / "m", "weights").tolist() == stored(tmp_path / "clean", "weights").tolist()
     assert all_checkpoints_are_finite(tmp_path / "m")
 
 
 def test_with_no_checkpoint_yet_it_says_that_it_starts_again(tmp_path, loop):
-    loop(Job(tmp_path, steps=4, spoil=times(NAN, 0, limit=1)))
+    def until_rolled_back(features, loss):
+        """No example is at fault, since each fails alike."""
+        chosen = tf.py_func(lambda: np.float32(NAN if not rollbacks else 1), [], tf.float32)
+        return loss * tf.reshape(chosen, [])
+
+    rollbacks = []
+    policy = FAST.replace(on_event=lambda event: rollbacks.append(event) if event.kind == "rollback" else None)
+    loop(Job(tmp_path, steps=4, spoil=until_rolled_back), policy)
     (rollback,) = rt.load_report(tmp_path).of_kind("rollback")
     assert "initialised again" in rollback.message
     assert seen(tmp_path) == all_but(4)
 
 
 @pytest.mark.parametrize("gradient_only", [thorough(False), True])
-def test_a_batch_that_does_it_again_is_skipped(tmp_path, loop, gradient_only):
+def test_an_example_that_does_it_again_is_left_out(tmp_path, loop, gradient_only):
     def input_fn():
         batches = tf.data.Dataset.range(99).batch(2)
         named = batches.map(lambda n: {"id": n, "mean": 0.5, "name": tf.string_join(["img", tf.as_string(n)])})
         return named.make_one_shot_iterator().get_next()
 
     loop(Job(tmp_path, input_fn, steps=8, save_every=3, spoil=times(NAN, 8, gradient_only=gradient_only)))
-    assert seen(tmp_path) == all_but(18, 8, 9)
-    (skipped,) = rt.load_report(tmp_path).of_kind("skipped_batch")
-    assert "img8, img9" in skipped.message
+    assert seen(tmp_path) == all_but(16, 8)
+    (bad,) = rt.load_report(tmp_path).bad_examples
+    assert "img8" in bad.message
 
 
 def test_a_model_that_keeps_diverging_stops_with_advice(tmp_path, loop):

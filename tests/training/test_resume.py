@@ -7,10 +7,9 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._files import LOCAL
-from resilient_train._input.context import InputContext
+from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import Ledger
 from resilient_train._tf import tf
-from resilient_train._training.task_position import TaskPosition
 from tests import damage
 from tests.marks import thorough_except
 from tests.support import (
@@ -210,7 +209,7 @@ def test_a_worker_goes_on_from_its_last_position_that_the_weights_have(tmp_path)
     def launch(step, steps):
         position = TaskPosition(Ledger(FAST, str(tmp_path), LOCAL, "worker-1"), 60, False, lambda: next(ticks))
         with rt.protect(FAST), tf.Graph().as_default():
-            context = InputContext.of_graph()
+            context = GraphInputs.of_graph()
             context.managed = True
             number = tf.data.Dataset.range(50).shuffle(50).make_one_shot_iterator().get_next()
             position.start_session(context, step, False)

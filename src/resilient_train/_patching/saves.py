@@ -52,6 +52,7 @@ def _save(
     call = _saver_call(saver, session, path, number)._replace(
         save=save,
         writes_state=has_state and given.get("latest_filename") in (None, "checkpoint"),
+        is_numbered_by_graph=hasattr(given.get("global_step"), "graph"),
         is_export=not has_state and names.split(path)[1] == "variables",
     )
     return run.saves.save(session, call)

@@ -192,7 +192,7 @@ class TrainingCall:
         outcome = self.run.outcome
         if outcome.start_step is None or not outcome.steps_done:
             if outcome.target is not None and outcome.step is not None and outcome.step >= outcome.target:
-                return "no step was run, since the model is already at step {:,}".format(outcome.step)
+                return "no step was run, since the model is already at or past step {:,}".format(outcome.target)
             is_done = outcome.input_ended or outcome.start_step is None
             return "no step was run, since " + (
                 "an earlier launch had done them all" if is_done else "a hook stopped it"

@@ -15,6 +15,7 @@ from resilient_train._ledger.log import LOGGER
 from resilient_train._roles import Role
 from resilient_train._supervisor.link import LoopSave
 from resilient_train._text import printable
+from resilient_train._tf import tf
 from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._training.position_files import checkpoint_digest
 from resilient_train._training.save_series import SaveCall, SaveSeries, SaveSeriesSet
@@ -116,8 +117,7 @@ class LoopCheckpoints:
         if state.moves_global_step:  # A run may add more or less than 1 to it.
             run.outcome.step = state.step = state.global_step(session) or state.step
         series.add(call, state.step)
-        script = attached(session, ScriptState)
-        series.is_timed = script is not None and script.thread != threading.get_ident()
+        series.is_timed |= isinstance(threading.current_thread(), tf.train.LooperThread)
         if state.steps:
             is_chosen = len(all_series) > 1 or (series.period() == 0 and not series.is_timed)
             prefix = run.saves.with_position(session, state.step, call, {"chooses_saves": is_chosen})

@@ -21,6 +21,8 @@ class SaveCall(NamedTuple):
     #: Whether it updates the directory's own state file, and whether it is part of an export.
     writes_state: bool = True
     is_export: bool = False
+    #: Whether the script gives a tensor for the number, and not one that it has counted.
+    is_numbered_by_graph: bool = False
 
     @property
     def replaces_last(self) -> bool:
@@ -36,7 +38,7 @@ class SaveSeries:
         #: The last prefix, with its files.
         self.prefix = ""
         self.files: List[str] = []
-        #: Whether a thread other than the one that trains makes the saves, as a timer does.
+        #: Whether the timer of a ``Supervisor`` makes the saves.
         self.is_timed = False
         #: The step and the number of each of the last few.
         self._last: List[Tuple[int, Optional[int]]] = []
@@ -48,7 +50,7 @@ class SaveSeries:
         """None unless each save was numbered by its step, counted from 0 or from 1."""
         offsets = {None if number is None else number - at for at, number in self._last}
         offset = offsets.pop() if len(offsets) == 1 else None
-        is_telling = any(at > 2 for at, _ in self._last)  # The first few numbers of a count of saves are as near.
+        is_telling = self.call.is_numbered_by_graph or any(at > 2 for at, _ in self._last)  # A count of saves begins as near.
         return step + offset if offset is not None and abs(offset) <= 1 and is_telling else None
 
     def period(self) -> Optional[int]:
@@ -62,7 +64,7 @@ class SaveSeries:
         last, period = self._last[-1][0] if self._last else 0, self.period()
         if self.is_timed or period == 0:
             return self.is_timed
-        return (period is not None or is_looked_up) and step - last <= (period or last) + 1
+        return (period is not None or is_looked_up) and step - last <= (period or last or step) + 1
 
 
 class SaveSeriesSet(Dict[str, SaveSeries]):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import resilient_train as rt
-from resilient_train._input.bisection import culprits
+from resilient_train._input.bisection import bad_rows
 from resilient_train._tf import tf
 from tests.marks import thorough, thorough_except
 from tests.support import (
@@ -45,14 +45,14 @@ def nan_at(number):
 @pytest.mark.parametrize("count", [2, 7, 256])
 def test_the_search_takes_few_runs_of_whole_batches(count):
     runs = []
-    assert culprits(count, lambda rows: runs.append(len(rows)) or count - 2 in rows) == [count - 2]
+    assert bad_rows(count, lambda rows: runs.append(len(rows)) or count - 2 in rows) == [count - 2]
     assert set(runs) == {count}
     assert len(runs) <= 2 * np.ceil(np.log2(count)) + 3
 
 
 @pytest.mark.parametrize("fails", [lambda rows: True, lambda rows: False, lambda rows: {1, 6} <= set(rows)])
 def test_where_no_single_row_is_to_blame_none_is(fails):
-    assert culprits(8, fails) == []
+    assert bad_rows(8, fails) == []
 
 
 @pytest.mark.parametrize("loop", thorough_except(LOOPS, "estimator"))
