@@ -6,8 +6,8 @@ import random
 import pytest
 
 import resilient_train as rt
-from resilient_train._input.skips import SkipRecorder
 from resilient_train._input.reader import FileReader
+from resilient_train._input.skips import SkipRecorder
 from resilient_train._tf import VERSION, tf
 from tests import damage
 from tests.support import drain, names

@@ -40,9 +40,9 @@ class GraphInputs:
         self.before_runner: Callable[[Any], None] = lambda session: None
         #: Whether a run owns the ledger, and will write its summary.
         self.managed = False
+        #: Whether its runs are going to be seen, as in a protected block.
+        self.is_observed = False
         self.has_guards = False
-        #: Whether the input is to be built without guards.
-        self.guards_disabled = False
         self._found: Dict[Any, Any] = {}
         self._has_own_policy = False
         self._lock = threading.RLock()
@@ -70,7 +70,7 @@ class GraphInputs:
         """From now on the run's ledger is used, and its policy unless the guards were given one."""
         if self._ledger and not self.managed and not self._ledger.model_dir:
             ledger.take_over(self._ledger)  # The warnings from building the graph.
-        self._ledger, self.managed, self.mode = ledger, True, mode
+        self._ledger, self.managed, self.is_observed, self.mode = ledger, True, True, mode
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:

@@ -34,6 +34,8 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     opens_sources = bool(kinds & FILE_KINDS) or ("Generator" in kinds and source.kind == "Tensor")
     if below.is_counted and not opens_sources and any(row_of(kind).is_random for kind in kinds if kind):
         pipeline.learn(why_unknown="the parts of an example are shuffled inside its function")
+    if below.is_counted and below.is_nested and "Generator" in kinds:
+        pipeline.learn(why_unknown="a generator runs inside a function")
     within = below._replace(is_nested=True, is_expanded=False, extra_calls=0, layout=node.layout)
     if leaves_order_free(node):
         within = within.without_gaps()

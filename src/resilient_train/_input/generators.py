@@ -57,8 +57,6 @@ class GeneratorSource:
         self._passes: Dict[int, _Pass] = {}
         self._last: Dict[int, _Pass] = {}
         self._recent: Dict[int, Origin] = collections.OrderedDict()
-        if below.is_nested:
-            pipeline.learn(why_unknown="a generator runs inside a function")
 
     def rows(self) -> Rows:
         function = function_defs.add(with_py_funcs_wrapped(self._node.definition("next_func"), self._wrapped))

@@ -23,7 +23,7 @@ def guarded(context: GraphInputs, stock: Any, consumer: Any = None) -> Any:
 
     def rewrite(root: Node) -> Stream:
         info = PipelineInfo.of(root)
-        if not (context.managed or info.has_functions or info.kinds & FILE_KINDS):
+        if not (context.is_observed or info.has_functions or info.kinds & FILE_KINDS):
             return Stream(stock_variant(root, optimisations), layout)
         pipeline = Pipeline(context, info)
         pipeline.learn(feature_names=datasets.tensor_names(stock))

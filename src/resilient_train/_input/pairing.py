@@ -8,15 +8,16 @@ from typing import Any, Dict, Iterable, Iterator, List, Set, Tuple
 
 from resilient_train._input.dataset_ops import Position, describe_op, row_of
 from resilient_train._input.downstream import Dependence, Downstream
-from resilient_train._tf import graphs
+from resilient_train._tf import graphs, stock_graph
 from resilient_train._tf.dataset_graph import kind_of
 from resilient_train._tf.function_defs import OWN, called_names
 from resilient_train._tf.tagged_queues import batch_length, takes_many
+from resilient_train._tf.transaction import SCOPE
 
 
 def follow(graph: Any, marker: str, op_name: str = "") -> Downstream:
     """What lies downstream of the nodes with ``marker`` in their names, or of the one named ``op_name``."""
-    graph_def = graph.as_graph_def()
+    graph_def = stock_graph.as_it_is(graph)
     library = {function.signature.name: list(function.node_def) for function in graph_def.library.function}
     holders: Set[str] = set()  # The functions that the marked examples come out of.
 
@@ -31,7 +32,7 @@ def follow(graph: Any, marker: str, op_name: str = "") -> Downstream:
             break
         holders |= more
 
-    found, top = Downstream(), list(graph_def.node)
+    found, top = Downstream(), [node for node in graph_def.node if not node.name.startswith(SCOPE)]
     for nodes in [top] + [library[key] for key in sorted(holders)]:
         body = _Body(nodes)
         marked = {node.name for node in nodes if carries(node)}

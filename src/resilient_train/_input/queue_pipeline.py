@@ -16,7 +16,7 @@ from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.pipeline_info import PipelineInfo
 from resilient_train._input.provenance import UNKNOWN, TagForm
 from resilient_train._input.queue_reader import direct_read
-from resilient_train._input.queue_runner import is_guarded
+from resilient_train._input.queue_runner import TaggedEnqueue, is_guarded
 from resilient_train._input.queue_sources import Dequeued, Fed, Iterated, KeyedRead, Produced, QueueSource
 from resilient_train._input.rows import tags_for_rows
 from resilient_train._ledger import content_key
@@ -25,6 +25,7 @@ from resilient_train._tf import graphs, queues, tagged_queues, tf
 from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.dataset_graph import seeds_of
 from resilient_train._tf.functions import py_call
+from resilient_train._tf.input_edges import await_values
 from resilient_train._tf.streams import INDEX
 from resilient_train._tf.tagged_queues import Queue, TaggedQueue, takes_many
 
@@ -45,6 +46,7 @@ class _Tagged(List[TaggedQueue]):
 
 def tag_queues(context: GraphInputs, graph: Any, is_new_session: bool = False) -> None:
     """Before a run. TensorFlow ignores a change to an op that a session has seen, so this is done once."""
+    await_values(graph)
     done, runners = attached(graph, _Tagged), graph.get_collection(tf.GraphKeys.QUEUE_RUNNERS)
     if done is not None:
         with graphs.unfinalized(graph) if done and done.version != graph.version else contextlib.ExitStack():
@@ -194,8 +196,8 @@ class _Plan:
     def take_over(self) -> List[TaggedQueue]:
         for tagged in self._tagged:
             tagged.take_over()
-        for runner in {self._runner_of[op] for op in self._ops}:
-            tagged_queues.replace_in_runner(runner, self._new_by_old)
+        for old, new in self._new_by_old.items():
+            attach(old, TaggedEnqueue, TaggedEnqueue(new))
         for input_op, batch in self._batches.items():
             attach(input_op, QueuedBatch, batch)
         if not self._iterated:

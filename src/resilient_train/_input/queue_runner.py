@@ -2,12 +2,23 @@
 
 import contextlib
 import threading
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.guarded_enqueue import GuardedEnqueue, Tagging
 from resilient_train._tf import calls, queues, sessions, tf
 from resilient_train._tf.attached import attached, attached_or_new, wrap_method
+
+
+class TaggedEnqueue(NamedTuple):
+    """Is attached to a runner's op: the one that runs in its place. The runner keeps its own, since it is saved."""
+
+    op: Any
+
+
+def _in_place_of(op: Any) -> Any:
+    tagged = attached(op, TaggedEnqueue)
+    return tagged.op if tagged else op
 
 
 def _only_numbered(tagging: Tagging, op: Any, session: Any) -> Callable[[], None]:
@@ -42,7 +53,7 @@ def guard_runner(context: GraphInputs, runner: Any) -> None:
         sess: Any, coord: Any = None, daemon: bool = False, start: bool = False
     ) -> List[threading.Thread]:
         context.before_runner(sess)
-        for op in runner.enqueue_ops:
+        for op in map(_in_place_of, runner.enqueue_ops):
             tagging = attached(op, Tagging)
             if tagging and queues.is_feeding(runner):
                 _feed_anew(tagging, sess)
@@ -76,7 +87,12 @@ class _SessionView:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._session, name)
 
+    def run(self, fetch: Any, *args: Any, **kwargs: Any) -> Any:
+        """A runner that feeds makes no callable."""
+        return self._session.run(_in_place_of(fetch), *args, **kwargs)
+
     def make_callable(self, op: Any) -> Callable[[], None]:
+        op = _in_place_of(op)
         guard, tagging = self._guards.get(op), attached(op, Tagging)
         sessions.THREAD.is_unobserved = True  # This is the runner's own thread.
         if guard:

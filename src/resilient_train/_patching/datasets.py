@@ -3,12 +3,12 @@
 import inspect
 from typing import Any, Callable, Dict, List, Optional
 
-from resilient_train._errors import ResilientTrainError
 from resilient_train._input.context import GraphInputs, supported
 from resilient_train._input.guarded_dataset import guarded
 from resilient_train._input.validation import before_cutting, checked, with_declared
 from resilient_train._patching.patch import Original, Patch, Replacement
-from resilient_train._tf import datasets, tf
+from resilient_train._tf import datasets, graphs, stock_graph, tf
+from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.core import constant_value, executing_eagerly
 
 _BATCHERS = ("batch", "padded_batch", "bucket_by_sequence_length", "group_by_window", "ragged_batch", "sparse_batch")
@@ -16,14 +16,8 @@ _AUTOTUNE = -1
 _WRAPPERS = ("tensorflow.python.autograph", "tensorflow.python.util", "resilient_train._patching.patch")
 
 
-class IteratorIsSaved(ResilientTrainError):
-    """Where the input comes from an ``input_fn``, this is caught and the input is built again without guards."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "An iterator with guards cannot be saved in checkpoints. Either do not save it, since a protected run "
-            "restores the input's position itself, or turn Policy.guard_input off."
-        )
+class _Saved:
+    """Is attached to the op of an iterator that checkpoints hold."""
 
 
 class InputScope:
@@ -44,7 +38,8 @@ class InputScope:
         if validate is None or datasets.is_batched(dataset):
             return dataset
         self.has_validated = True
-        return dataset.map(datasets.without_autograph(checked(validate, datasets.yields_tuples(dataset))))
+        with stock_graph.own_ops():
+            return dataset.map(datasets.without_autograph(checked(validate, datasets.yields_tuples(dataset))))
 
     def finished(self, dataset: Any, consumer: Any = None) -> Any:
         """The dataset that an iterator is about to be made of, or that ``consumer`` is about to read."""
@@ -98,7 +93,9 @@ def _apply(scope: InputScope, original: Original, dataset: Any, transformation_f
         return examples.batch(given["batch_size"], given["drop_remainder"])
     if maker == "parse_example_dataset":  # Its own op cannot carry tags, nor be run again on a part of a batch.
         parse = datasets.without_autograph(lambda records: tf.parse_example(records, given["features"]))
-        return dataset.map(parse, given["num_parallel_calls"])
+        original(dataset, transformation_func)  # The seeds of later ops go by the number of these.
+        with stock_graph.own_ops():
+            return dataset.map(parse, given["num_parallel_calls"])
     is_batcher = ("batch" in maker and maker != "unbatch") or maker in _BATCHERS
     return original(scope.validated(dataset) if is_batcher else dataset, transformation_func)
 
@@ -109,16 +106,26 @@ def _iterator(scope: InputScope, original: Original, dataset: Any, *args: Any, *
 
 def _consumer(scope: InputScope, original: Original, consumer: Any, *args: Any, **kwargs: Any) -> Any:
     """For a method whose first argument is the dataset that it reads."""
+    if attached(datasets.op_of_iterator(consumer), _Saved):
+        return original(consumer, *args, **kwargs)
     if args:
         return original(consumer, scope.finished(args[0], consumer), *args[1:], **kwargs)
     kwargs.update({key: scope.finished(value, consumer) for key, value in kwargs.items() if datasets.is_dataset(value)})
     return original(consumer, **kwargs)
 
 
-def _saveable(scope: InputScope, original: Original, *args: Any, **kwargs: Any) -> Any:
-    if scope.context().has_guards:
-        raise IteratorIsSaved()
-    return original(*args, **kwargs)
+def saved_iterator(scope: object, original: Original, saveable: Any, resource: Any, *args: Any, **kwargs: Any) -> Any:
+    """An iterator that calls Python cannot be saved, so this one reads the stock dataset."""
+    iterator = getattr(resource, "op", None)
+    if iterator is not None:
+        attached_or_new(iterator, _Saved)
+        with graphs.unfinalized(iterator.graph):
+            if not graphs.has_been_run(iterator) and stock_graph.unguard(iterator):
+                GraphInputs.of_graph().ledger.warn_once(
+                    "The input's iterator is saved in checkpoints, so it is not guarded: a fault in it stops the run. "
+                    "Without that, a protected run restores the input's position itself."
+                )
+    return original(saveable, resource, *args, **kwargs)
 
 
 def _replacements() -> List[Replacement]:
@@ -130,7 +137,7 @@ def _replacements() -> List[Replacement]:
         if name in vars(owner)
     ]
     if datasets.SUPPORTED:
-        found.append(Replacement(datasets.iterator_saveable_class(), "__init__", _saveable))
+        found.append(Replacement(datasets.iterator_saveable_class(), "__init__", saved_iterator))
         found += [Replacement(*maker, _for_user(_iterator, any_caller=True)) for maker in datasets.iterator_makers()]
         consumers = [datasets.iterator_initializer(), *datasets.device_copiers()]
         found += [Replacement(*consumer, _for_user(_consumer, any_caller=True)) for consumer in consumers]

@@ -7,9 +7,7 @@ from typing import Any, Callable, Dict, Iterator, List
 
 from resilient_train._checkpoints.save_restore import wrong_prefix
 from resilient_train._errors import EvaluationError, ResilientTrainError
-from resilient_train._input.context import GraphInputs
 from resilient_train._patching import exporters, inputs, trial
-from resilient_train._patching.datasets import IteratorIsSaved
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._patching.sessions import SESSIONS
@@ -43,13 +41,8 @@ def _call(
     arguments: Dict[str, Any],
 ) -> Any:
     """The stock call, with a guarded input. ``on_graph`` gives its graph to ``run``."""
-    guards_disabled = False
-
-    def before() -> None:
-        on_graph(outermost_graph())
-        GraphInputs.of_graph().guards_disabled = guards_disabled
-
-    guarded = dict(arguments, input_fn=inputs.guarded(arguments["input_fn"], before=before))
+    input_fn = inputs.guarded(arguments["input_fn"], before=lambda: on_graph(outermost_graph()))
+    guarded = dict(arguments, input_fn=input_fn)
 
     def call() -> Any:
         try:
@@ -63,11 +56,7 @@ def _call(
         return original(estimator, **guarded)
 
     with _inside(scope, run):
-        with contextlib.suppress(IteratorIsSaved):
-            return call()
-        run.ledger.warn_once(inputs.GUARDS_DISABLED)
-        guards_disabled = True
-        return original(estimator, **guarded)
+        return call()
 
 
 @contextlib.contextmanager

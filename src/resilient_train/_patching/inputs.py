@@ -6,16 +6,11 @@ from typing import Any, Callable, Dict, Iterator, Optional
 
 from resilient_train._errors import ResilientTrainError
 from resilient_train._input.context import GraphInputs
-from resilient_train._patching.datasets import DATASETS, InputScope, IteratorIsSaved
+from resilient_train._patching.datasets import DATASETS, InputScope
 from resilient_train._patching.queues import QUEUES
 from resilient_train._policy import Policy
 from resilient_train._tf import datasets
 from resilient_train._tf.core import argument_names
-
-GUARDS_DISABLED = (
-    "The input's iterator is saved in checkpoints, which one with guards cannot be. So the input runs as in stock "
-    "TensorFlow, and a fault in it stops the run."
-)
 
 
 @contextlib.contextmanager
@@ -41,17 +36,10 @@ def guarded(
         context = GraphInputs.of_graph(policy, directory and os.fsdecode(directory))
         if offered["mode"] and not context.managed:
             context.set_mode(offered["mode"])
-        if offered["mode"] == "infer" or not context.policy.guard_input or context.guards_disabled:
+        if offered["mode"] == "infer" or not context.policy.guard_input:
             with guarding(None):
                 return input_fn(**given, **others)
-        try:
-            return _build(InputScope(lambda: context, validate), lambda: input_fn(**given, **others))
-        except IteratorIsSaved:
-            if context.managed:
-                raise  # The run starts over with a new graph.
-        context.ledger.warn_once(GUARDS_DISABLED)
-        context.guards_disabled, context.has_guards = True, False
-        return call(offered, others)
+        return _build(InputScope(lambda: context, validate), lambda: input_fn(**given, **others))
 
     # TensorFlow 1.12 cannot inspect a function that has annotations.
     return lambda mode=None, params=None, config=None, input_context=None, **others: call(

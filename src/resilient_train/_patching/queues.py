@@ -8,23 +8,29 @@ from resilient_train._input.queue_runner import guard_runner
 from resilient_train._input.validation import checked, with_declared
 from resilient_train._patching.datasets import InputScope
 from resilient_train._patching.patch import Original, Patch, Replacement
-from resilient_train._tf import queues, tf
+from resilient_train._tf import queues, stock_graph, tf
 from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.function_defs import OWN
 
 _READER_METHODS = ("read", "read_up_to", "num_records_produced", "num_work_units_completed", "reset")
 
 
 def _record_reader(method: str) -> Callable[..., Any]:
     def replacement(scope: InputScope, original: Original, reader: Any, *args: Any, **kwargs: Any) -> Any:
-        ours = attached_or_new(reader, QueueReader, lambda: QueueReader(scope.context()))
-        return getattr(ours, method)(*args, **kwargs)
+        stock = original(reader, *args, **kwargs)
+        with stock_graph.own_ops(), tf.name_scope(OWN + "reader"):
+            salvaging = attached_or_new(reader, QueueReader, lambda: QueueReader(scope.context()))
+            ours = getattr(salvaging, method)(*args, **kwargs)
+        stock_graph.stands_for(*(each[0] if isinstance(each, tuple) else each for each in (ours, stock)))
+        return ours
 
     return replacement
 
 
 def _read_whole_file(scope: InputScope, original: Original, reader: Any, queue: Any, name: Any = None) -> Any:
     """The stock reader stays on a missing file for ever."""
-    with tf.name_scope(name, "ReaderRead"):
+    tf.no_op()  # The seeds of later ops go by the number of stock's.
+    with stock_graph.own_ops(), tf.name_scope(name, "ReaderRead"):
         path = queues.dequeue_name(queue)
         return queues.Read(path, tf.read_file(path))
 

@@ -78,6 +78,7 @@ class ProtectionScope:
         context = GraphInputs.of_graph()
         if not context.managed:
             context.adopt(self.policy)
+            context.is_observed = True
         return context
 
     def run_of(self, graph: Any) -> Optional[Run]:

@@ -4,19 +4,17 @@ import os
 from typing import Any, List, Optional
 
 from resilient_train._diagnosis import Phase
-from resilient_train._input.context import GraphInputs
 from resilient_train._patching import lookups, renames, saves, threads
-from resilient_train._patching.datasets import IteratorIsSaved
+from resilient_train._patching.datasets import saved_iterator
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._policy import Policy, resolve
 from resilient_train._roles import Role
 from resilient_train._supervisor import link
-from resilient_train._tf import datasets, savers, sessions, tf
+from resilient_train._tf import datasets, savers, sessions, stock_graph, tf
 from resilient_train._tf.attached import attached
 from resilient_train._tf.calls import OwnGraph
 from resilient_train._tf.run_calls import Callables, RunCall
-from resilient_train._tf.transaction import without_own_ops
 from resilient_train._training import session_creation
 from resilient_train._training.call import TrainingCall
 from resilient_train._training.call_watch import CallWatch
@@ -106,10 +104,8 @@ def _make_callable_from_options(scope: ProtectionScope, original: Original, sess
     return call
 
 
-def _as_graph_def(scope: ProtectionScope, original: Original, graph: Any, *args: Any, **kwargs: Any) -> Any:
-    """What is saved or exported has no barrier."""
-    definition = original(graph, *args, **kwargs)
-    return without_own_ops(definition) if Run.of(graph) else definition
+def _get_seed(scope: ProtectionScope, original: Original, op_seed: Optional[int]) -> Any:
+    return original(stock_graph.stock_op_seed(op_seed))
 
 
 def _close(scope: ProtectionScope, original: Original, session: Any) -> Any:
@@ -190,13 +186,6 @@ def _record_iterator(scope: ProtectionScope, original: Original, path: Any, opti
     return scope.record_iterators.records(os.fsdecode(path), stock)
 
 
-def _saveable(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
-    graph = tf.get_default_graph()
-    if (scope.is_block or Run.of(graph)) and GraphInputs.of_graph().has_guards:
-        raise IteratorIsSaved()
-    return original(*args, **kwargs)
-
-
 def _replacements() -> List[Replacement]:
     found = [
         Replacement(tf.Session, "__init__", _construct),
@@ -207,7 +196,7 @@ def _replacements() -> List[Replacement]:
         Replacement(tf.train.SessionManager, "prepare_session", _prepare),
         Replacement(tf.train.SessionManager, "wait_for_session", _prepare),
         Replacement(sessions.BaseSession, "close", _close),
-        Replacement(tf.Graph, "as_graph_def", _as_graph_def),
+        Replacement(*stock_graph.GET_SEED, _get_seed),
         *(Replacement(*name, _make_callable_from_options) for name in sessions.CALLABLE_FROM_OPTIONS),
         *(Replacement(*name, _record_iterator) for name in savers.record_iterators()),
         *saves.replacements(),
@@ -216,7 +205,7 @@ def _replacements() -> List[Replacement]:
         *renames.replacements(),
     ]
     if datasets.SUPPORTED:
-        found.append(Replacement(datasets.iterator_saveable_class(), "__init__", _saveable))
+        found.append(Replacement(datasets.iterator_saveable_class(), "__init__", saved_iterator))
     return found
 
 

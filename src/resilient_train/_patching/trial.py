@@ -13,6 +13,7 @@ from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import Ledger
 from resilient_train._patching import inputs
 from resilient_train._patching.sessions import SESSIONS
+from resilient_train._policy import Policy
 from resilient_train._text import describe_error, listed, printable
 from resilient_train._tf import estimators, tf
 from resilient_train._tf.input_graphs import InputGraph
@@ -28,7 +29,7 @@ def _no_trace() -> Iterator[Any]:
     states = random.getstate(), np.random.get_state()
     try:
         with inputs.guarding(None), SESSIONS.active(None), tf.Graph().as_default() as graph:
-            GraphInputs.of_graph().guards_disabled = True
+            GraphInputs.of_graph(Policy(guard_input=False))
             tf.train.create_global_step()
             yield graph
     finally:

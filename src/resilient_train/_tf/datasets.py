@@ -3,7 +3,8 @@
 import functools
 from typing import Any, Callable, List, NamedTuple, Tuple
 
-from resilient_train._tf.attached import attach, attached, attached_or_new
+from resilient_train._tf import stock_graph
+from resilient_train._tf.attached import attach, attached, attached_or_new, wrap_method
 from resilient_train._tf.core import VERSION, internal, tf
 from resilient_train._tf.dataset_graph import StockVariant
 from resilient_train._tf.functions import Layout
@@ -136,9 +137,10 @@ def _init(self: Any, stock: Any, rewrite: Callable[[Any], Any], options: Any) ->
 
 def _variant(self: Any) -> Any:
     stock = self.stock._variant_tensor if _HAS_OWN_OPS else self.stock._as_variant_tensor()
-    with tf.device(stock.device), tf.control_dependencies(None):
+    with tf.device(stock.device), tf.control_dependencies(None), stock_graph.own_scope("input"):
         variant = self.rewrite(stock)
     if variant is not stock:
+        stock_graph.stands_for(variant, stock)
         attach(variant.op, StockVariant, StockVariant(stock))
     return variant
 
@@ -171,9 +173,29 @@ def rewritten(stock: Any, rewrite: Callable[[Any], Any], is_final: bool) -> Any:
         return stock
     if hasattr(stock, "_options_attr"):  # Here the options travel in ops, which do not reach out of a function.
         dataset._options_attr = tf.data.Options()
-        dataset = dataset.with_options(options)
+        with stock_graph.own_scope("input"):
+            dataset = dataset.with_options(options)
+        stock_graph.stands_for(dataset._variant_tensor, stock._variant_tensor)
         attach(dataset._variant_tensor.op, StockVariant, StockVariant(stock._variant_tensor))
-    return _dataset_ops.DatasetV1Adapter(dataset) if _V1 and isinstance(stock, _V1) else dataset
+    dataset = _dataset_ops.DatasetV1Adapter(dataset) if _V1 and isinstance(stock, _V1) else dataset
+    for name in (
+        name
+        for name in ("_apply_options", "_apply_debug_options")
+        if is_final and _HAS_OWN_OPS and hasattr(stock, name)
+    ):
+        wrap_method(dataset, name, functools.partial(_with_options_applied, dataset, stock, name))
+    return dataset
+
+
+def _with_options_applied(dataset: Any, stock: Any, method: str) -> Any:
+    """Is called as an iterator is made, perhaps inside a function. The stock ops are made there too, and never run."""
+    if tf.get_default_graph().building_function:  # This lets it copy them.
+        stock_graph.stands_for(dataset._variant_tensor, stock._variant_tensor)
+    optimised = getattr(stock, method)()
+    with stock_graph.own_scope("input"):
+        ours = getattr(type(dataset), method)(dataset)
+    stock_graph.stands_for(ours._variant_tensor, optimised._variant_tensor)
+    return ours
 
 
 def _autograph_contexts() -> Any:
@@ -222,6 +244,11 @@ def device_copiers() -> List[Tuple[Any, str]]:
     classes = [getattr(copies, name, None) for name in ("_CopyToDeviceDataset", "_PrefetchToDeviceDataset")]
     classes.append(internal("data.ops.multi_device_iterator_ops").MultiDeviceIterator)
     return [(owner, "__init__") for owner in classes if owner]
+
+
+def op_of_iterator(iterator: Any) -> Any:
+    """None for anything else."""
+    return getattr(getattr(iterator, "_iterator_resource", None), "op", None)
 
 
 def iterator_saveable_class() -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import constant_value, internal, tf
 from resilient_train._tf.function_defs import OWN
+from resilient_train._tf.stock_graph import own_ops
 
 #: The ops that take an element from an input, and so must run once for it.
 INPUT_OPS = ("IteratorGetNext", "QueueDequeue", "ReaderRead", "MultiDeviceIteratorGetNext", "Unstage")
@@ -60,16 +61,18 @@ def in_control_flow(op: Any) -> bool:
 class _Seen:
     """The version of a graph at the last run of one of its sessions."""
 
-    version = 0
+    version = last_id = 0
 
 
 def note_run(graph: Any) -> None:
-    attached_or_new(graph, _Seen).version = graph.version
+    seen = attached_or_new(graph, _Seen)
+    if seen.version != graph.version:
+        seen.version, seen.last_id = graph.version, graph.get_operations()[-1]._id
 
 
 def has_been_run(op: Any) -> bool:
     """Whether a session has its own copy of an op, and ignores any change to it."""
-    return op._id <= attached_or_new(op.graph, _Seen).version
+    return op._id <= attached_or_new(op.graph, _Seen).last_id
 
 
 def flat_fetches(fetches: Any) -> List[Any]:
@@ -105,10 +108,12 @@ def unfinalize(graph: Any) -> None:
 
 @contextlib.contextmanager
 def unfinalized(graph: Any) -> Iterator[None]:
+    """For ops of our own."""
     was_finalized = graph.finalized
     unfinalize(graph)
     try:
-        yield
+        with own_ops(graph):
+            yield
     finally:
         if was_finalized:
             graph.finalize()

@@ -52,7 +52,6 @@ class InputGraph:
 
     @property
     def may_be_endless(self) -> bool:
-        """Also for a graph that has guards in it."""
         return any(self._repeats_for_ever(nodes, node) for nodes, node in self._all()) or self._queues_are_endless()
 
     def has_fixed_order(self, among_datasets: bool) -> bool:

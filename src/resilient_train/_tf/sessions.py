@@ -32,9 +32,9 @@ THREAD = _Thread()
 
 
 @contextlib.contextmanager
-def unobserved() -> Iterator[None]:
+def unobserved(is_so: bool = True) -> Iterator[None]:
     """For this thread's runs and saves that are not the script's: our own, and those of a queue runner."""
-    before, THREAD.is_unobserved = THREAD.is_unobserved, True
+    before, THREAD.is_unobserved = THREAD.is_unobserved, is_so
     try:
         yield
     finally:

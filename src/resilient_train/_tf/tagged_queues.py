@@ -10,6 +10,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tu
 from resilient_train._tf.core import constant_value, internal, tf
 from resilient_train._tf.function_defs import OWN
 from resilient_train._tf.graphs import in_control_flow
+from resilient_train._tf.stock_graph import change_control_inputs, change_input
 
 _QUEUES = ("FIFOQueueV2", "PaddingFIFOQueueV2", "RandomShuffleQueueV2")
 _ENQUEUES = ("QueueEnqueueV2", "QueueEnqueueManyV2")
@@ -92,9 +93,9 @@ class TaggedQueue:
 
     def take_over(self) -> None:
         for op, index, tensor in self._inputs:
-            op._update_input(index, tensor)
+            change_input(op, index, tensor)
         for op, needed in self._waits:
-            op._add_control_input(needed)
+            change_control_inputs(op, [*op.control_inputs, needed])
         self._inputs, self._waits = [], []
 
     def take_over_later_uses(self) -> None:
@@ -151,10 +152,6 @@ class TaggedQueue:
         attrs = {name: self._old.node_def.attr[name] for name in ("component_types", "shapes")}
         kind = self._old.type.replace("RandomShuffle", "FIFO")
         return _create(self._old, kind, [], [tf.resource], attrs).outputs[0]
-
-
-def replace_in_runner(runner: Any, new_by_old: Dict[Any, Any]) -> None:
-    runner._enqueue_ops = [new_by_old.get(op, op) for op in runner.enqueue_ops]
 
 
 def _attrs(op: Any, types: str) -> Dict[str, Any]:

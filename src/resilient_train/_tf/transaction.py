@@ -150,11 +150,3 @@ def _all_finite(tensors: Sequence[Any]) -> Any:
             else:
                 sums.append(tf.reduce_sum(tf.cast(tensor, tf.float32)))
     return tf.is_finite(tf.add_n(sums))
-
-
-def without_own_ops(definition: Any) -> Any:
-    """A ``GraphDef`` as the script has built it. None of its nodes needs one that is made here."""
-    nodes = definition.node
-    for index in reversed([index for index, node in enumerate(nodes) if node.name.startswith(SCOPE)]):
-        del nodes[index]
-    return definition

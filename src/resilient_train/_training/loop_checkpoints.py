@@ -16,10 +16,9 @@ from resilient_train._roles import Role
 from resilient_train._supervisor.link import LoopSave
 from resilient_train._text import printable
 from resilient_train._tf import tf
-from resilient_train._tf.attached import attached, attached_or_new
+from resilient_train._tf.attached import attached_or_new
 from resilient_train._training.position_files import checkpoint_digest
 from resilient_train._training.save_series import SaveCall, SaveSeries, SaveSeriesSet
-from resilient_train._training.script_state import ScriptState
 from resilient_train._training.session_state import SessionState
 from resilient_train._user_files import file_system
 

@@ -150,6 +150,8 @@ class InputResume:
             return taken
         if may_resume(facts):
             self._start_anew(facts._replace(way=Way.START_ANEW))
+            if pipeline and wanted.never_ends:  # If it does end, it had epochs after all.
+                pipeline.progress.resume = Resume(on_mismatch=self._on_mismatch, is_anew=True)
             return 0
         try:
             done = self._replay(call, op, taken + gap)

@@ -50,7 +50,9 @@ class SaveSeries:
         """None unless each save was numbered by its step, counted from 0 or from 1."""
         offsets = {None if number is None else number - at for at, number in self._last}
         offset = offsets.pop() if len(offsets) == 1 else None
-        is_telling = self.call.is_numbered_by_graph or any(at > 2 for at, _ in self._last)  # A count of saves begins as near.
+        is_telling = self.call.is_numbered_by_graph or any(
+            at > 2 for at, _ in self._last
+        )  # A count of saves begins as near.
         return step + offset if offset is not None and abs(offset) <= 1 and is_telling else None
 
     def period(self) -> Optional[int]:

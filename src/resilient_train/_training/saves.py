@@ -55,7 +55,8 @@ class Saves:
                 if call:
                     return self.save(session, call) is not None
                 if run.loop.save and step is not None:
-                    run.loop.save(session, step)
+                    with sessions.unobserved(False):  # It comes back here, for its position.
+                        run.loop.save(session, step)
                     return True
             elif call and not may_save(facts._replace(is_own_place=True)):
                 with sessions.unobserved():

@@ -5,7 +5,7 @@ from typing import Any, Callable, Dict, Optional, Tuple, TypeVar
 
 from resilient_train._tf import tf
 from resilient_train._tf.effects import Variables
-from resilient_train._tf.graphs import unfinalize, unfinalized
+from resilient_train._tf.graphs import unfinalize
 from resilient_train._training import session_creation
 from resilient_train._training.call import TrainingCall
 from resilient_train._training.overflows import check_loss
@@ -35,7 +35,8 @@ class SlimLoop:
 
     def train(self) -> Any:
         arguments, run = self._arguments, self._run
-        with self._graph.as_default(), unfinalized(self._graph):
+        unfinalize(self._graph)
+        with self._graph.as_default():
             if arguments.get("global_step") is None:
                 arguments["global_step"] = tf.train.get_or_create_global_step()
             if run.selector:  # A new saver for each attempt would give the graph two.

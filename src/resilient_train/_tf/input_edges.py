@@ -1,0 +1,36 @@
+"""An op that waits for an input op would take another batch when the step is run again on fed rows."""
+
+from typing import Any
+
+from resilient_train._tf import graphs, stock_graph
+from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.core import tf
+from resilient_train._tf.function_defs import OWN
+from resilient_train._tf.functions import fits_py_func
+
+
+class _Looked:
+    """The last op of a graph that has been looked at."""
+
+    version = 0
+
+
+def await_values(graph: Any) -> None:
+    """Before a run: each new op waits for a value of the input op instead, which can be fed."""
+    looked = attached_or_new(graph, _Looked)
+    if looked.version == graph.version:
+        return
+    for op in stock_graph.ops_since(graph, looked.version):
+        if op.control_inputs and OWN not in op.name and not (graphs.is_input_op(op) or graphs.has_been_run(op)):
+            awaited = [_value_of(each) for each in op.control_inputs]
+            if awaited != op.control_inputs:
+                stock_graph.change_control_inputs(op, awaited)
+    looked.version = graph.version
+
+
+def _value_of(op: Any) -> Any:
+    values = list(filter(fits_py_func, op.outputs)) if graphs.is_input_op(op) else []
+    if not values or graphs.in_control_flow(op):
+        return op
+    with graphs.adding_to(op.graph, OWN + "value"), tf.device(op.device):
+        return tf.identity(values[0]).op

@@ -1,0 +1,194 @@
+"""Keeps our ops apart from the script's, so that its graph has stock's seeds, and is saved as stock would save it."""
+
+import contextlib
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Set
+
+from resilient_train._tf import function_defs
+from resilient_train._tf.attached import attached, attached_or_new, wrap_method
+from resilient_train._tf.core import internal, outermost_graph, tf
+from resilient_train._tf.function_defs import OWN, called_names, node_name
+
+#: The function that gives a random op its seeds, as its owner and its name.
+GET_SEED = (internal("framework.random_seed"), "get_seed")
+#: Later releases count the random ops alone.
+_SEEDS_COUNT_OPS = not hasattr(GET_SEED[0], "_graph_to_seed_dict")
+#: A meta graph has these collections, and cannot be imported without the ops in them.
+_CONTEXTS = (tf.GraphKeys.COND_CONTEXT, tf.GraphKeys.WHILE_CONTEXT)
+
+
+class _OwnOps:
+    """Of a graph, or of a function that is being traced."""
+
+    def __init__(self) -> None:
+        self.names: Set[str] = set()
+        self.is_open = False
+
+
+class _Changes:
+    """Of a graph. All goes by name."""
+
+    def __init__(self) -> None:
+        #: For each of the script's ops that has been changed, its inputs as they were.
+        self.inputs: Dict[str, List[str]] = {}
+        #: For a node of ours, the one that it stands for: in the graph, and where a function has a copy of both.
+        self.in_graph: Dict[str, str] = {}
+        self.in_functions: Dict[str, str] = {}
+
+
+def ops_since(graph: Any, version: int) -> List[Any]:
+    """Those that have been added since the graph had this version."""
+    return graph.get_operations()[version - graph.version :] if graph.version > version else []
+
+
+def _changes(graph: Any) -> _Changes:
+    if attached(graph, _Changes) is None:
+        wrap_method(graph, "as_graph_def", lambda *args, **kwargs: _as_stock(graph, *args, **kwargs))
+    return attached_or_new(graph, _Changes)
+
+
+@contextlib.contextmanager
+def own_ops(graph: Any = None) -> Iterator[None]:
+    """For the ops that stock TensorFlow would not have made."""
+    graph = graph or tf.get_default_graph()
+    own = attached_or_new(graph, _OwnOps)
+    if own.is_open:
+        yield
+        return
+    first, contexts = graph.version, [len(graph.get_collection(key)) for key in _CONTEXTS]
+    own.is_open = True
+    try:
+        yield
+    finally:
+        own.is_open = False
+        if graph.version > first:
+            own.names.update(op.name for op in ops_since(graph, first))
+            for key, length in zip(_CONTEXTS, contexts):
+                del graph._collections.get(key, [])[length:]
+            if not graph.building_function:
+                _changes(graph)
+
+
+@contextlib.contextmanager
+def own_scope(what: str) -> Iterator[None]:
+    """The same in the default graph, under names that leave those of the script's later ops as they are."""
+    with own_ops(), tf.name_scope(None), tf.name_scope(function_defs.new_name(what)):
+        yield
+
+
+def stock_op_seed(op_seed: Optional[int]) -> Optional[int]:
+    """Where only the graph has a seed, an op's own is the number of ops before it."""
+    graph = tf.get_default_graph()
+    own = attached(graph, _OwnOps)
+    if op_seed is not None or graph.seed is None or not (own and _SEEDS_COUNT_OPS):
+        return op_seed
+    return int(graph._last_id - len(own.names))
+
+
+def stands_for(ours: Any, stock: Any) -> None:
+    """For two tensors or ops. The outputs of their ops go together by number."""
+    graph, changes = tf.get_default_graph(), _changes(outermost_graph())
+    if graph.building_function:
+        ours, stock = (each if each.graph is graph else _copied(each, graph) for each in (ours, stock))
+    table = changes.in_functions if graph.building_function else changes.in_graph
+    table[getattr(ours, "op", ours).name] = getattr(stock, "op", stock).name
+
+
+def _copied(tensor: Any, function: Any) -> Any:
+    """Into the function of a one-shot iterator. That has a list of the datasets which it may copy."""
+    allowed, pending = set(), [tensor.op]
+    while pending:
+        op = pending.pop()
+        if op not in allowed and ("Dataset" in op.type or op.type.startswith(("Dummy", "Identity"))):
+            allowed.add(op)
+            pending += [each.op for each in op.inputs]
+    for name in ("_whitelisted_stateful_ops", "_allowlisted_stateful_ops"):
+        setattr(function, name, allowed.union(getattr(function, name, ())))
+    return function.capture(tensor)
+
+
+def change_input(op: Any, index: int, tensor: Any) -> None:
+    _note_inputs(op)
+    op._update_input(index, tensor)
+
+
+def change_control_inputs(op: Any, awaited: Iterable[Any]) -> None:
+    _note_inputs(op)
+    op._remove_all_control_inputs() if hasattr(op, "_remove_all_control_inputs") else op._control_inputs.clear()
+    op._add_control_inputs(list(awaited))
+
+
+def _note_inputs(op: Any) -> None:
+    _changes(op.graph).inputs.setdefault(op.name, list(op.node_def.input))
+
+
+def as_it_is(graph: Any) -> Any:
+    """The ``GraphDef`` with our ops."""
+    return type(graph).as_graph_def(graph)
+
+
+def unguard(iterator: Any) -> bool:
+    """Has an iterator's op read the stock dataset. False if it does so already."""
+    graph, changes = iterator.graph, attached(iterator.graph, _Changes) or _Changes()
+    if iterator.type == "OneShotIterator":
+        factory = function_defs.edited(function_defs.find(iterator.get_attr("dataset_factory").name, graph))
+        if not _rewire_function(factory, changes.in_functions):
+            return False
+        iterator._set_attr("dataset_factory", tf.AttrValue(func=tf.NameAttrList(name=function_defs.add(factory))))
+        return True
+    makers = [op for op in iterator.outputs[0].consumers() if op.type == "MakeIterator"]
+    guarded = [op for op in makers if op.inputs[0].op.name in changes.in_graph]
+    for op in guarded:
+        op._update_input(0, graph.get_operation_by_name(changes.in_graph[op.inputs[0].op.name]).outputs[0])
+    return bool(guarded)
+
+
+def _as_stock(graph: Any, *args: Any, **kwargs: Any) -> Any:
+    definition, changes = type(graph).as_graph_def(graph, *args, **kwargs), _changes(graph)
+    own = attached_or_new(graph, _OwnOps).names
+    for node in (node for node in definition.node if node.name not in own):
+        node.input[:] = [_rewired(each, changes.in_graph) for each in changes.inputs.get(node.name, node.input)]
+    _keep_needed(definition.node, [node.name for node in definition.node if node.name not in own])
+    functions = {each.signature.name: each for each in definition.library.function}
+    for function in functions.values():
+        _rewire_function(function, changes.in_functions)
+    needed = {name for name in functions if not name.startswith(OWN)}
+    pending = [*definition.node, *(node for name in needed for node in functions[name].node_def)]
+    while pending:
+        for name in set(called_names(pending.pop())).intersection(functions) - needed:
+            needed.add(name)
+            pending.extend(functions[name].node_def)
+    _remove(definition.library.function, lambda function: function.signature.name not in needed)
+    return definition
+
+
+def _rewired(reference: str, table: Dict[str, str]) -> str:
+    name = node_name(reference)
+    return _rewired(reference.replace(name, table[name], 1), table) if name in table else reference
+
+
+def _rewire_function(function: Any, table: Dict[str, str]) -> bool:
+    """For the function that makes the dataset of a one-shot iterator."""
+    ours = table.keys() & {node.name for node in function.node_def}
+    if ours:
+        for node in function.node_def:
+            node.input[:] = [_rewired(each, table) for each in node.input]
+        function.ret.update({key: _rewired(value, table) for key, value in function.ret.items()})
+        _keep_needed(function.node_def, function.ret.values())
+    return bool(ours)
+
+
+def _keep_needed(nodes: Any, references: Iterable[str]) -> None:
+    inputs = {node.name: node.input for node in nodes}
+    needed: Set[str] = set()
+    pending = list(references)
+    while pending:
+        name = node_name(pending.pop())
+        if name not in needed:
+            needed.add(name)
+            pending.extend(inputs.get(name, ()))
+    _remove(nodes, lambda node: node.name not in needed)
+
+
+def _remove(messages: Any, is_unwanted: Any) -> None:
+    for index in reversed([index for index, message in enumerate(messages) if is_unwanted(message)]):
+        del messages[index]
