@@ -2,9 +2,14 @@
 
 from typing import Optional
 
+from resilient_train._text import worded
+
 
 class ResilientTrainError(Exception):
     """The harness stopped a run. The message says what happened, where, and what to do."""
+
+    def __str__(self) -> str:
+        return worded(Exception.__str__(self))
 
 
 class TensorFlowMissingError(ResilientTrainError, ImportError):
@@ -63,7 +68,7 @@ def instead_of(error: BaseException, original: Optional[BaseException]) -> BaseE
     """``error``, with ``original`` as its cause. A script's ``except`` for the type of ``original`` catches it too."""
     if original is None or isinstance(error, type(original)):
         return error
-    members = {"__init__": Exception.__init__, "__str__": Exception.__str__, "__module__": __name__}
+    members = {"__init__": Exception.__init__, "__str__": ResilientTrainError.__str__, "__module__": __name__}
     both: BaseException = type(type(error).__name__, (type(error), type(original)), members)(str(error))
     vars(both).update(vars(original), _message=str(error))
     both.__cause__ = original

@@ -10,10 +10,12 @@ import sys
 import types
 from typing import Any
 
+from resilient_train._ledger.log import Forwarding
 from resilient_train._supervisor import console, idleness, link, stacks
 from resilient_train._supervisor.channel import Channel
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.supervised import SupervisedLink
+from resilient_train._text import Wording
 from resilient_train._user_files import file_system
 
 
@@ -32,6 +34,7 @@ def main(channel_directory: str) -> None:
     faulthandler.enable()
     stacks.serve(channel)
     job = supervisor.job
+    Forwarding.send, Wording.flag_prefix = supervisor.forward, job.flag_prefix
     idleness.serve(channel.heartbeat)
     newest = supervisor.newest_checkpoint
     arguments = job.arguments_in_relaunch(newest.prefix if newest else None) if supervisor.relaunched else job.arguments

@@ -36,7 +36,7 @@ FIELDS = (
     Field("max_catch_up_secs", float, 60.0, "After a recovery, the time in which to bring the input to its position."),
     Field("restart_input", bool, False, "Start an input anew where it cannot be resumed exactly, and do not stop."),
     Field("save_interval_secs", float, None, "Replaces the save interval of a Slim loop.", 0.001),
-    Field("hang_timeout_secs", float, None, "Under a supervisor, relaunch after a stall of this length.", 0.001),
+    Field("hang_timeout_secs", float, None, "Under a supervisor, relaunch after a stall of this length. 0 is never."),
 )
 
 

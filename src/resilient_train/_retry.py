@@ -52,6 +52,7 @@ class Retrier:
         sleep: Waits for a number of seconds.
         verdicts: The verdicts that are answered with another attempt.
         before_retry: Acts on a failed attempt, before the wait.
+        is_first_at_once: Says of a first failure whether to go on without a wait.
     """
 
     def __init__(
@@ -61,7 +62,9 @@ class Retrier:
         sleep: Callable[[float], None] = time.sleep,
         verdicts: Tuple[Verdict, ...] = (Verdict.RETRY,),
         before_retry: Callable[[Attempt], object] = lambda attempt: None,
+        is_first_at_once: Callable[[Rule], bool] = lambda rule: False,
     ) -> None:
+        self._is_first_at_once = is_first_at_once
         self._policy = policy
         self._log, self._before_retry = log, before_retry
         self._sleep = sleep
@@ -119,7 +122,7 @@ class Retrier:
         return retrying(  # Before 8.2, tenacity passes retry_state by name.
             retry=tenacity.retry_if_exception(lambda error: self._spend(rule_for(error))),
             stop=lambda retry_state: self.failures >= self._policy.max_attempts,
-            wait=lambda retry_state: self._backoff_secs(),
+            wait=lambda retry_state: self._backoff_secs(rule_for(retry_state.outcome.exception())),
             sleep=self._sleep,
             before_sleep=before_sleep,
             retry_error_callback=give_up,
@@ -130,6 +133,8 @@ class Retrier:
         self.failures += wanted
         return wanted
 
-    def _backoff_secs(self) -> float:
+    def _backoff_secs(self, rule: Rule) -> float:
+        if self.failures == 1 and self._is_first_at_once(rule):
+            return 0.0
         doubled = self._policy.backoff_secs * 2.0 ** min(self.failures - 1, 64)
         return min(doubled, self._policy.max_backoff_secs) * _JITTER.uniform(0.75, 1)

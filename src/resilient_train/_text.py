@@ -8,6 +8,26 @@ _NODE = re.compile(r"(?:\s|\\t)*\[\[(?:\{\{node |node |Node: )([^\s}\]]+)")
 _STACKS = re.compile(r"\A(?:Detected at node .*?\nNode: '[^\n]*'\n)+", re.DOTALL)
 #: Starts the message where several devices have failed. The first error is the cause.
 _ROOT_ERRORS = re.compile(r"\A\d+ root error\(s\) found\.\s+\(0\) [\w ]+: +")
+#: Comes between an error of TensorFlow's and what the library adds to it.
+SEEN = "\n\nresilient_train has seen this:\n"
+
+
+class Wording:
+    """Of this process."""
+
+    #: Comes before the name of a setting where that is given as a flag.
+    flag_prefix = ""
+
+
+def worded(text: str) -> str:
+    """A remedy names a setting as the user gives it."""
+    prefix = Wording.flag_prefix
+    separator = "_" if prefix.endswith("_") else "-"
+    return (
+        re.sub(r"\bPolicy\.([a-z_]+)", lambda name: prefix + name.group(1).replace("_", separator), text)
+        if prefix
+        else text
+    )
 
 
 def printable(value: Union[str, bytes], limit: int = 2000, keep_newlines: bool = False) -> str:
@@ -39,7 +59,7 @@ def message_and_node(error: BaseException) -> Tuple[str, str]:
     if text.startswith("Graph execution error:"):  # TensorFlow 2 puts the stack first, if it knows one.
         text = text.partition("\n\n")[2]
         text = _STACKS.sub("", text, count=1)
-    text = text.partition("\n\nOriginal stack trace")[0]
+    text = text.partition(SEEN)[0].partition("\n\nOriginal stack trace")[0]
     text = re.sub(r"\{\{function_node [^}]*\}\} ?", "", _ROOT_ERRORS.sub("", text))
     node = _NODE.search(text)
     return (text[: node.start()].strip(), node.group(1)) if node else (text.strip(), "")

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import NamedTuple
+from typing import List, NamedTuple
 
 from resilient_train._errors import DataError
 from resilient_train._files import LOCAL, FileSystem, is_url
@@ -11,6 +11,8 @@ from resilient_train._tfrecord import sniff
 
 #: The last bytes of a checkpoint's index, and of a checkpoint in the old format of one file.
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+#: A longer line of a text file is refused.
+MAX_LINE_BYTES = 64 << 20
 
 
 class UnreadableFileError(DataError):
@@ -59,7 +61,20 @@ def is_checkpoint_table(path: str) -> bool:
         return file.read(len(_TABLE_MAGIC)) == _TABLE_MAGIC
 
 
-def read_text(path: str) -> Text:
+def _read_lines(path: str) -> bytes:
+    pieces: List[bytes] = []
+    line_bytes = 0
+    with file_system(path).open(path) as file:
+        for piece in iter(lambda: file.read(1 << 20), b""):
+            pieces.append(piece)
+            line_bytes = 0 if b"\n" in piece or b"\r" in piece else line_bytes + len(piece)
+            if line_bytes >= MAX_LINE_BYTES:
+                problem = "it is longer than {} MB. Check that the file has its line ends.".format(MAX_LINE_BYTES >> 20)
+                raise UnreadableFileError(path, problem, sum(each.count(b"\n") for each in pieces) + 1)
+    return b"".join(pieces)
+
+
+def read_text(path: str, has_lines: bool = True) -> Text:
     """A text file in any Unicode encoding, with ``\\n`` at the ends of its lines."""
     fs = file_system(path)
     try:
@@ -68,7 +83,7 @@ def read_text(path: str) -> Text:
         kind = sniff.identify(read_head(path))
         if kind is not sniff.EMPTY and not kind.is_plain_text:
             raise UnreadableFileError(path, "it is {}, where a typed text is expected.".format(kind.what))
-        data = fs.read(path)
+        data = _read_lines(path) if has_lines else fs.read(path)
     except OSError as error:
         raise UnreadableFileError(path, "it cannot be read ({}).".format(error.strerror)) from error
     encoding = json.detect_encoding(data)

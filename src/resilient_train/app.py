@@ -131,6 +131,7 @@ def _job(own: flags.FlagValues) -> Job:
         own[_PREFIX + "model_dir"].value,
         split_words(own[_PREFIX + "relaunch_args"].value or ""),
         bool(own[_PREFIX + "script_resumes"].value),
+        "--" + _PREFIX,
     )
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from resilient_train._check.path_lists import read_list
-from resilient_train._user_files import UnreadableFileError
+from resilient_train._user_files import UnreadableFileError, read_text
 from tests.check.support import write
 
 pytestmark = pytest.mark.no_tensorflow
@@ -16,7 +16,8 @@ def table(form="{},{}\n", head=""):
 
 
 def paths_in(content):
-    found = read_list(write("list.csv", content), lambda name: False)
+    path = write("list.csv", content)
+    found = read_list(path, read_text(path).content, lambda name: False)
     return [tuple(map(row.cell, found.path_columns)) for row in found.rows]
 
 

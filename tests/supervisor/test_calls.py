@@ -2,8 +2,8 @@
 
 import pytest
 
-from resilient_train._supervisor.call_site import current_call_site
-from resilient_train._supervisor.history import LaunchHistory, Planner, TrainCall
+from resilient_train._supervisor.history import LaunchHistory
+from resilient_train._supervisor.journal import Journal, TrainCall
 
 pytestmark = pytest.mark.no_tensorflow
 
@@ -22,7 +22,7 @@ class Run:
 
     def finish(self, script):
         while True:
-            self.planner = Planner(self.history.calls.get("", []), self.script_resumes, self.report)
+            self.planner = Journal(self.history.calls.get("", []), {}, self.step, self.script_resumes, self.report)
             try:
                 script(self)
                 return self.step
@@ -33,7 +33,7 @@ class Run:
         self.history.apply({"kind": "call", "index": index, "call": call})
 
     def train(self, steps=None, max_steps=None):
-        plan = self.planner.begin(TrainCall(steps, max_steps, *current_call_site(), self.step))
+        plan = self.planner.begin(TrainCall.here(steps, max_steps, self.step))
         if not plan.done:
             start = self.step if plan.start is None else plan.start
             while self.step < (start + 4 if plan.target is None else plan.target):

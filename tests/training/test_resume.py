@@ -7,9 +7,9 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._files import LOCAL
-from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import Ledger
 from resilient_train._tf import tf
+from resilient_train._training.position_files import CallPositions, Keys
 from tests import damage
 from tests.marks import thorough_except
 from tests.support import (
@@ -204,23 +204,17 @@ def test_a_garbled_position_file_never_stops_a_run(tmp_path, content):
 
 def test_a_worker_goes_on_from_its_last_position_that_the_weights_have(tmp_path):
     """The weights are at step 25. The worker has stored its position at steps 10, 20 and 30."""
-    ticks = itertools.count(0, 11)
+    keys = Keys("input", "files")
 
-    def launch(step, steps):
-        position = TaskPosition(Ledger(FAST, str(tmp_path), LOCAL, "worker-1"), 60, False, lambda: next(ticks))
-        with rt.protect(FAST), tf.Graph().as_default():
-            context = GraphInputs.of_graph()
-            context.managed = True
-            number = tf.data.Dataset.range(50).shuffle(50).make_one_shot_iterator().get_next()
-            position.start_session(context, step, False)
-            with tf.Session() as session:
-                for done in range(step + 1, step + steps + 1):
-                    position.advance(session, number, lambda: None)
-                    yield session.run(number)
-                    position.stepped(done * (done % 10 == 0) or None)
+    def positions():
+        return CallPositions(Ledger(FAST, str(tmp_path), LOCAL, "worker-1"), is_of_task=True)
 
-    first = list(launch(0, 33))
-    assert sorted(first[:20] + list(launch(25, 30))) == all_but(50)
+    first = positions()
+    first.find(keys, 0, None)
+    for step in (10, 20, 30):
+        first.store(keys, step, "", {"input": "input", "batches": step // 2, "pipelines": [step]})
+    found = positions().find(keys, 25, None)
+    assert (found.batches, found.content["pipelines"]) == (10, [20])
 
 
 @pytest.mark.thorough

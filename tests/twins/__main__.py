@@ -14,11 +14,12 @@ from tests.twins import forms, runs, stock, verdicts
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.twins", description=__doc__)
-    parser.add_argument("seeds", metavar="FIRST:LAST", help="as in range(), so without LAST")
+    parser.add_argument("seeds", nargs="+", metavar="FIRST[:LAST]", help="as in range(), so without LAST")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="seeds to run at a time")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the files of each seed that is not right")
     args = parser.parse_args()
-    seeds = range(*map(int, args.seeds.split(":")))
+    spans = [list(map(int, each.split(":"))) for each in args.seeds]
+    seeds = [seed for span in spans for seed in (range(*span) if span[1:] else span)]
     servers = queue.Queue()
     for _ in range(args.jobs):
         servers.put(stock.Stock())

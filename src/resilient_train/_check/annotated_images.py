@@ -31,7 +31,9 @@ class AnnotationCheck:
 
     def run(self, content: Entries, images: ImageCheck) -> None:
         entries, notes = content.entries, list(content.notes)
-        self._roots.adds_endings = not any(entry.line and IMAGE_ENDING.search(entry.images[0]) for entry in entries)
+        self._roots.adds_endings = not any(
+            (entry.line or entry.name) and IMAGE_ENDING.search(entry.images[0]) for entry in entries
+        )
         self._roots.settle(list(dict.fromkeys(name for entry in entries for name in _names_of(entry))))
         items = self._items(entries)
         has_boxes = any(entry.boxes for entry in entries)
@@ -73,7 +75,7 @@ class AnnotationCheck:
     def _locate(self, entry: Entry) -> List[Optional[str]]:
         """Converters of Pascal VOC go by the name in the file, which is often stale, or by the file's own."""
         found = [self._roots.locate(name) for name in entry.images]
-        own = None if entry.line or found[0] else self._roots.locate(stem_of(entry.path))
+        own = None if entry.line or entry.name or found[0] else self._roots.locate(stem_of(entry.path))
         if own:
             message = "it is not found, so {} was checked in its place".format(printable(own))
             self._result.add([Finding("missing_file", entry.images[0], message, name=entry.path, is_harmless=True)])
@@ -90,6 +92,7 @@ class AnnotationCheck:
         """A row has one fault at most, and a file one for each object."""
         image = entry.images[0] if entry.boxes or entry.sides else ""
         row = "line {}".format(entry.line) + ", {}".format(image) * bool(image) if entry.line else None
+        row = "{}, {}".format(entry.name, entry.images[0]) if entry.name else row
         try:
             if not all(entry.images):
                 raise BoxFault("bad_row", "this row names " + ("no label" if entry.images[0] else "no image"))
@@ -100,10 +103,12 @@ class AnnotationCheck:
             yield self._fault(entry, fault, row)
             return
         for number, box in enumerate(entry.boxes, 1):
-            name = row or "object {}".format(number)
+            name = "{}, {}".format(box.name, image) if box.name else row or "object {}".format(number)
             try:
                 warnings = list(boxes.box_warnings(box, size))
-                self._count_box(box.label)
+                if box.counts_from_zero and (self._settings.num_classes or boxes.whole_number(box.label or "") is None):
+                    self._count_label("the box", box.label or "")
+                self._count_box(None if box.counts_from_zero else box.label)
             except BoxFault as fault:
                 yield self._fault(entry, fault, name)
             else:
@@ -137,4 +142,4 @@ def _key(entry: Entry) -> Tuple[str, ...]:
 
 
 def _names_of(entry: Entry) -> Tuple[str, ...]:
-    return entry.images if entry.line else (*entry.images, stem_of(entry.path))
+    return entry.images if entry.line or entry.name else (*entry.images, stem_of(entry.path))

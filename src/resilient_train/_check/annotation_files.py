@@ -30,6 +30,8 @@ class Entry(NamedTuple):
     boxes: Tuple[Box, ...] = ()
     #: The name of the column with the class of the whole image, and the cell.
     label: Optional[Tuple[str, str]] = None
+    #: For one of several in a file that has no lines to go by.
+    name: str = ""
 
 
 class Entries(NamedTuple):

@@ -25,6 +25,10 @@ class Box(NamedTuple):
     coordinates: Tuple[str, ...]
     #: None if the file has no classes.
     label: Optional[str]
+    #: Whether the first class is 0. If not, that is the background.
+    counts_from_zero: bool = False
+    #: Where its file does not give it a line or a place of its own.
+    name: str = ""
 
 
 class BoxFault(Exception):
@@ -61,6 +65,8 @@ def box_warnings(box: Box, size: Optional[Size]) -> Iterator[Tuple[str, str]]:
         raise BoxFault("box_inverted", shown)
     if overshoot > 0:
         yield "clipped_box", shown
+    if xmin == xmax or ymin == ymax:
+        yield "empty_box", shown
 
 
 class BoxClasses:

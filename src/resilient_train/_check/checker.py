@@ -5,6 +5,7 @@ from typing import Dict, List, Sequence, Set, Tuple
 
 from resilient_train._check import annotation_files, image_files, labels, path_lists, record_files, targets
 from resilient_train._check.annotated_images import AnnotationCheck
+from resilient_train._check.coco_files import of_coco_file
 from resilient_train._check.examples import RecordValidator
 from resilient_train._check.findings import Finding, Result, Subject
 from resilient_train._check.image_files import ImageCheck, Item
@@ -13,16 +14,18 @@ from resilient_train._check.path_lists import IMAGE_ENDING, NoPathsError
 from resilient_train._check.reading import READ_ERRORS, unreadable
 from resilient_train._check.settings import Progress, Settings, no_progress
 from resilient_train._check.targets import Target
+from resilient_train._check.yolo_lists import of_yolo_list
 from resilient_train._detection.label_map import read_label_map
 from resilient_train._detection.pipeline_config import read_pipeline_config
 from resilient_train._detection.preflight import check_paths, wrong_encoding
 from resilient_train._errors import CheckpointError, UsageError
 from resilient_train._text import counted, printable
 from resilient_train._tfrecord import patterns
-from resilient_train._user_files import UnreadableFileError, file_system
+from resilient_train._user_files import UnreadableFileError, file_system, read_text
 
 _NEEDS_TENSORFLOW = {"images": "a set of images", "pairs": "a set of images", "list": "a list of images"}
 _NEEDS_TENSORFLOW.update(model_dir="a model directory", checkpoint="a checkpoint", annotations="a set of annotations")
+_NEEDS_TENSORFLOW.update(coco="a set of annotations")
 
 
 class Checker:
@@ -47,11 +50,19 @@ class Checker:
             try:
                 getattr(self, "_check_" + target.type)(target)
             except UnreadableFileError as error:
-                if target.is_incidental or (isinstance(error, NoPathsError) and len(wanted) > 1):
-                    self._check_skipped(target._replace(note=error.problem.partition(", such")[0]))
+                if target.is_incidental or isinstance(error, NoPathsError):
+                    self._check_skipped(
+                        target._replace(note=error.problem.partition(", such")[0] if len(wanted) > 1 else error.problem)
+                    )
                     continue
                 line = "line {}".format(error.line) if error.line else None
-                self.result.add([Finding(target.type, error.path, error.problem, name=line)])
+                self.result.add(
+                    [
+                        Finding(
+                            "annotation" if target.type == "coco" else target.type, error.path, error.problem, name=line
+                        )
+                    ]
+                )
             except CheckpointError as error:
                 self.result.add([Finding("unreadable", target.name, str(error))])
             except READ_ERRORS as error:
@@ -93,12 +104,25 @@ class Checker:
 
     def _check_list(self, target: Target) -> None:
         roots = ImageRoots(target.name, self._settings.image_roots)
-        table = path_lists.read_list(target.name, roots.exists)
+        text = read_text(target.name).content
+        yolo = None if "\0" in text else of_yolo_list(target.name, text)
+        if yolo:
+            AnnotationCheck(target, roots, self._settings, self.result).run(yolo, self._images)
+            return
+        table = path_lists.read_list(target.name, text, roots.exists)
         if target.is_incidental and not annotation_files.has_boxes(table):
             self._check_skipped(target._replace(note="to check the images that it lists, name it"))
             return
         entries = annotation_files.of_list(target.name, table, self._settings)
         AnnotationCheck(target, roots, self._settings, self.result).run(entries, self._images)
+
+    def _check_coco(self, target: Target) -> None:
+        entries = of_coco_file(target.name, self.result)
+        if entries is None:
+            self._check_skipped(target._replace(note="it is no annotation file of COCO"))
+        else:
+            roots = ImageRoots(target.name, self._settings.image_roots)
+            AnnotationCheck(target, roots, self._settings, self.result).run(entries, self._images)
 
     def _check_annotations(self, target: Target) -> None:
         reader = annotation_files.VocReader()

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Callable, Counter, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
-from resilient_train._user_files import UnreadableFileError, as_path, read_text
+from resilient_train._user_files import UnreadableFileError, as_path
 
 IMAGE_ENDING = re.compile(r"(?i)\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|heic|avif|jp2)$")
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
@@ -51,9 +51,8 @@ class Table(NamedTuple):
         return sorted({at for row in self.rows for at, cell in enumerate(row.cells) if cell})
 
 
-def read_list(path: str, exists: Callable[[str], bool]) -> Table:
+def read_list(path: str, text: str, exists: Callable[[str], bool]) -> Table:
     """Leaves out blank rows and comments. ``exists`` tells whether a cell names an image that is there."""
-    text = read_text(path).content
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UnreadableFileError(path, "it holds zero bytes, as after a crash. Write the list again.", line)

@@ -35,7 +35,8 @@ _PAIR = ("images", "labels")
 
 
 class Target(NamedTuple):
-    #: "records", "images", "pairs", "list", "annotations", "model_dir", "checkpoint", "config", "label_map", "skipped".
+    #: "records", "images", "pairs", "list", "annotations", "model_dir", "checkpoint", "config", "label_map", "coco",
+    #: or "skipped".
     type: str
     name: str
     #: The files of "records", "images" and "annotations"; the two folders of "pairs".
@@ -140,6 +141,10 @@ def _of_file(path: str) -> Target:
     if _XML_NAME.search(name):
         is_voc = _is_voc(path, or_broken=True)
         return Target("voc_file", path) if is_voc else Target("skipped", path, note="it is no Pascal VOC")
+    if name.lower().endswith(".json"):
+        return Target("coco", path)
+    if name.lower().endswith((".jsonl", ".npy", ".npz", ".pkl", ".pickle")):
+        return Target("skipped", path, note="check does not know its kind")
     if _GRAPH_TEXT.match(head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")):
         what = "a config of TensorBoard" if name.startswith("projector") else "a graph"
         return Target("skipped", path, note="it is " + what)

@@ -81,10 +81,12 @@ class CheckpointSelector:
     def outdate(self) -> None:
         self._is_current = False
 
+    def is_chosen(self, path: str) -> bool:
+        return self.resume is not None and names.split(self.resume.prefix)[1] == names.split(path)[1]
+
     def choose_another(self, failed_path: str) -> bool:
         """After a failed restore: whether that was of our choice, and there is a different one now."""
-        chosen = self.resume
-        if chosen is None or names.split(chosen.prefix)[1] != names.split(failed_path)[1]:
+        if not self.is_chosen(failed_path):
             return False
         self.outdate()
         set_aside = len(self._ledger.report().checkpoints_set_aside)

@@ -14,7 +14,7 @@ from resilient_train._user_files import UnreadableFileError
 
 _TOKEN = re.compile(
     r"""(?P<blank>\s+|\#.*)
-      | (?P<string>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
+      | (?P<string>"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*')
       | (?P<word>[A-Za-z0-9_.+-]+)
       | (?P<mark>[{}<>\[\]:,;/])
       | (?P<other>.)""",

@@ -37,6 +37,8 @@ _TABLE = (
     Kind("label_out_of_range", "Label outside the classes",
          "Correct the label. Classes count from 0, so labels that count from 1 need one class more. For a label that "
          "is not trained on, check has --ignore-label.", r"Received a label value of|labels? value of .* outside"),
+    Kind("id_out_of_range", "Id past the end of a table or a vocabulary",
+         "Correct the id, or make the table larger.", r"indices\[[\d,]*\] = -?\d+ is not in"),
     Kind("mask_out_of_range", "Mask with values outside the classes",
          "Save the mask as a grey PNG whose values are the classes. For a value that is not trained on, check has "
          "--ignore-label.", r"`labels` out of bound"),
@@ -103,6 +105,8 @@ _TABLE = (
 
     Kind("clipped_box", "Box a little outside the image",
          "A protected run clips it. To be exact, clip to [0, 1] when writing the records.", is_fault=False),
+    Kind("empty_box", "Box without area",
+         "Remove it. A box coder that takes the log of its size gets infinity.", is_fault=False),
     Kind("exif_rotation", "EXIF rotation",
          "TensorFlow ignores it, and many labelling tools do not. If the labels were drawn on the turned picture, save "
          "the image upright.", is_fault=False),

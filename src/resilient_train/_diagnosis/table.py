@@ -105,6 +105,8 @@ RULES = (
     Rule("gpu_lost", Verdict.RESTART,
          "Check the driver with nvidia-smi. To go on without a GPU, start the run anew.",
          phases=_EXIT, types=("RestartRequiredError",), pattern=r"An earlier launch had a GPU"),
+    Rule("session_lost", Verdict.RESTART, "Check that every task of the cluster is up.", phases=_EXIT,
+         types=_TRANSIENT_TYPES[:2], progressed=True),
     Rule("restart_required", Verdict.RESTART, phases=_EXIT, types=("RestartRequiredError",)),
     Rule("cpu_mismatch", Verdict.STOP, _CPU_ADVICE, phases=_EXIT, exit_statuses=_ILLEGAL_INSTRUCTION),
     Rule("cpu_mismatch", Verdict.STOP, _CPU_ADVICE, phases=_EXIT, pattern=r"aren't available on your machine"),

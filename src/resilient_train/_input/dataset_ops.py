@@ -10,6 +10,8 @@ from typing import Dict, NamedTuple, Optional
 
 from resilient_train._tf.shuffle_fusion import SHUFFLE_RENEWS_INPUT
 
+SHARED_SEED = "random ops that share a seed"
+
 
 class Identity(enum.Enum):
     #: A source, which numbers its elements.

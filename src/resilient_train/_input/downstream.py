@@ -77,17 +77,17 @@ class GuardSite:
     """Where in the input a guard is.
 
     Args:
-        follow: Finds what lies downstream. It is not called before a first fault.
+        follow: Finds what lies downstream.
         in_order: Whether an error from here reaches the consumer behind the examples that came before it, as in
             ``tf.data``. Then one that is never reached stops nothing.
     """
 
     def __init__(self, follow: Callable[[], Downstream], in_order: bool) -> None:
         self.in_order = in_order
-        self._follow = follow
+        self.follow = follow
         self._downstream: Optional[Downstream] = None
 
     @property
     def downstream(self) -> Downstream:
-        self._downstream = self._downstream or self._follow()
+        self._downstream = self._downstream or self.follow()
         return self._downstream

@@ -31,6 +31,7 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     if not function.can_be_split:
         return _unguarded(rewriter, node, below)
     kinds = {kind_of(inner.op) for each in functions_of(node) for inner in each.node_def}
+    kinds |= {each.kind for outer in node.captured for each in outer.walk()}
     opens_sources = bool(kinds & FILE_KINDS) or ("Generator" in kinds and source.kind == "Tensor")
     if below.is_counted and not opens_sources and any(row_of(kind).is_random for kind in kinds if kind):
         pipeline.learn(why_unknown="the parts of an example are shuffled inside its function")

@@ -2,19 +2,17 @@
 
 import collections
 import contextlib
-import csv
 import functools
 import gzip
-import itertools
 import os
 import tempfile
 import threading
 import zlib
-from typing import Any, Deque, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Deque, Dict, List, Optional
 
 import numpy as np
 
-from resilient_train._errors import DataError
+from resilient_train._errors import DataError, RecordTooLargeError
 from resilient_train._input import stored_rows
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.faults import Fault
@@ -31,7 +29,7 @@ from resilient_train._tf.streams import HAS_FAST_PATHS, Counter, Stream, blanks,
 from resilient_train._user_files import file_system
 
 _MAX_OPEN_FILES = 64
-_UNREADABLE = (OSError, zlib.error, csv.Error, stored_rows.UnreadBytes)
+_UNREADABLE = (OSError, zlib.error, stored_rows.UnreadBytes)
 
 
 class FileSource:
@@ -44,7 +42,7 @@ class FileSource:
         #: The values of the op's other arguments, by path and then by name.
         self._settings: Dict[str, Dict[str, List[Any]]] = {}
         self._opened: Deque[str] = collections.deque(maxlen=_MAX_OPEN_FILES)
-        self._cursors: Dict[str, Tuple[int, Iterator[stored_rows.StoredRow]]] = collections.OrderedDict()
+        self._rows: Dict[str, stored_rows.StoredRows] = collections.OrderedDict()
         self._unread: Dict[str, str] = {}
         self._stops: Dict[bytes, BaseException] = {}
         self._streak, self._lock = Streak(), threading.Lock()
@@ -90,30 +88,27 @@ class FileSource:
 
     def _locate(self, source: Source, index: int) -> Origin:
         path, size = source.name, self._setting(source.name, "record_bytes")
-        with self._lock, contextlib.suppress(*_UNREADABLE, StopIteration):
+        with self._lock, contextlib.suppress(*_UNREADABLE):
             if size:
                 offset = self._setting(path, "header_bytes") + index * size
                 with file_system(path).open(path) as file:
                     file.seek(offset)
                     content = None if self._setting(path, "compression_type") else file.read(size)
                 return Origin(path, offset, index=index, content=content)
-            at, rows = self._cursors.pop(path, (index + 1, iter(())))
-            at, rows = (at, rows) if at <= index else (0, self._rows(path))
-            line, content = next(itertools.islice(rows, index - at, None))
-            self._cursors[path] = index + 1, rows
-            if len(self._cursors) > _MAX_OPEN_FILES:
-                del self._cursors[next(iter(self._cursors))]
+            rows = self._rows[path] = self._rows.pop(path) if path in self._rows else self._rows_of(path)
+            if len(self._rows) > _MAX_OPEN_FILES:
+                del self._rows[next(iter(self._rows))]
+            try:
+                line, content = rows.find(index + bool(self._setting(path, "header"))) or (0, None)
+            except RecordTooLargeError as error:
+                self._context.errors.stop(error)
             return Origin(path, line=line, index=index, content=content)
         return Origin(path, index=index)
 
-    def _rows(self, path: str) -> Iterator[stored_rows.StoredRow]:
-        is_compressed = bool(self._setting(path, "compression_type"))
-        if self._node.kind != "CSV":
-            return stored_rows.lines(path, is_compressed)
-        delimiter, has_quotes, has_header = (
-            self._setting(path, n) for n in ("field_delim", "use_quote_delim", "header")
-        )
-        return stored_rows.csv_rows(path, is_compressed, delimiter.decode("latin-1"), has_quotes, has_header)
+    def _rows_of(self, path: str) -> stored_rows.StoredRows:
+        delimiter, has_quotes = self._setting(path, "field_delim"), self._setting(path, "use_quote_delim")
+        pattern = stored_rows.csv_row(delimiter, has_quotes) if self._node.kind == "CSV" else stored_rows.LINE
+        return stored_rows.StoredRows(path, bool(self._setting(path, "compression_type")), pattern)
 
     def _without_bad_rows(self, values: Stream, path: Any) -> Stream:
         """The op moves on after a row that it cannot parse."""
@@ -190,7 +185,7 @@ def unread_part(
     """What a reader that has come to the end of this file has passed over in silence. Empty if nothing."""
     try:
         if is_compressed:
-            size = sum(map(len, stored_rows.chunks(path, True, _joins_streams)))
+            size = sum(len(each[0]) for each in stored_rows.chunks(path, stored_rows.new_inflater(), 0, _joins_streams))
         else:
             size = file_system(path).stat(path).size if record_bytes else 0
     except stored_rows.UnreadBytes as problem:

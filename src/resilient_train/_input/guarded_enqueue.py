@@ -18,6 +18,8 @@ from resilient_train._input import pairing
 from resilient_train._input.bad_examples import BadExampleHandler, EndOfData, batch_size_of
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.crashes import CrashWatch
+from resilient_train._input.dataset_ops import SHARED_SEED, Position
+from resilient_train._input.downstream import Downstream
 from resilient_train._input.halves import Halves
 from resilient_train._input.provenance import Origin
 from resilient_train._input.queue_reader import direct_read, name_cut_files
@@ -122,7 +124,7 @@ class GuardedEnqueue:
     def __init__(self, context: GraphInputs, op: Any, halves: Halves) -> None:
         tagging, input_ops = attached(op, Tagging), halves.input_ops
         self._context, self._op, self._source = context, op, tagging and tagging.source
-        self._draws = halves.shared_draws()
+        self._draws = halves.run_first()
         self._direct = {input_op: read for input_op in input_ops for read in [direct_read(context, input_op)] if read}
         self._input_ops = [input_op for input_op in input_ops if input_op not in self._direct]
         taken = [tensor for input_op in self._input_ops + list(self._direct) for tensor in input_op.outputs]
@@ -136,7 +138,12 @@ class GuardedEnqueue:
         self._takes_any_length = not any(tensor.shape[:1].is_fully_defined() for tensor in taken)
         self._rows_can_wait = all(tensor.shape[1:].is_fully_defined() for tensor in taken if tensor.shape.ndims != 0)
 
-        site = context.new_site(lambda: pairing.follow(op.graph, "", op.name), in_order=False)
+        def follow() -> Downstream:
+            below = pairing.follow(op.graph, "", op.name)
+            drifts = any(twin.outputs[0] not in self._draws for twin in halves.twins())
+            return below._replace(moved=((Position.PARTNER, SHARED_SEED), *below.moved)) if drifts else below
+
+        site = context.new_site(follow, in_order=False)
         self._handler = BadExampleHandler(context, site, self._work, next(_levels))
 
     @classmethod
@@ -182,6 +189,7 @@ class GuardedEnqueue:
         return enqueue
 
     def _takes(self, session: Any) -> List[Callable[[], List[Any]]]:
+        """In the order of their values. The last runs first."""
         draw = [session.make_callable(self._draws)] if self._draws else []
         if self._source:
             return [functools.partial(self._take, self._source.in_session(session)), *draw]
@@ -195,7 +203,7 @@ class GuardedEnqueue:
         thread = self._work.thread
         waiting, thread.waiting = thread.waiting, []
         try:
-            values = [value for take in takes for value in take()]
+            values = [value for taken in reversed([take() for take in reversed(takes)]) for value in taken]
         except tf.errors.OutOfRangeError:
             if waiting and self._takes_any_length:
                 return waiting

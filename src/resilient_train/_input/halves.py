@@ -47,13 +47,17 @@ class Halves(NamedTuple):
             return "reads under a condition or in a loop, or reads values that cannot be fed"
         return ""
 
-    def shared_draws(self) -> List[Any]:
-        """The random numbers that have a twin with the same seeds. They are drawn first, so that a skip spends both."""
+    def twins(self) -> List[Any]:
+        """The random ops that have the same seeds as another."""
         seeds = collections.Counter(seeds_of(op.node_def) for op in self.ops)
-        twins = [op for op in self.ops if seeds_of(op.node_def) and seeds[seeds_of(op.node_def)] > 1]
+        return [op for op in self.ops if seeds_of(op.node_def) and seeds[seeds_of(op.node_def)] > 1]
+
+    def run_first(self) -> List[Any]:
+        """The tensors that go before the example is taken: a skip must spend both twins, and a count may end all."""
         return [
             op.outputs[0]
-            for op in twins
+            for op in self.twins() + [op for op in self.ops if op.type.endswith("CountUpTo")]
             if op.graph.is_feedable(op.outputs[0])
             and not (graphs.in_control_flow(op) or any(map(graphs.is_input_op, graphs.ops_before([op]))))
+            and not any(op in each.control_inputs for each in self.ops)
         ]

@@ -8,7 +8,7 @@ from resilient_train._tf import function_defs, tf
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import constant_value, outermost_graph
 from resilient_train._tf.dataset_graph import kind_of, seeds_of
-from resilient_train._tf.functions import PY_FUNC_OPS, Function, Layout, with_py_funcs_wrapped
+from resilient_train._tf.functions import OBSERVER, PY_FUNC_OPS, Function, Layout, with_py_funcs_wrapped
 from resilient_train._tf.graphs import INPUT_OPS
 from resilient_train._tf.streams import HAS_FAST_PATHS, Stream
 
@@ -48,7 +48,8 @@ class UserFunction(NamedTuple):
 
     @property
     def nodes(self) -> List[Any]:
-        return function_defs.all_nodes(self.definition)
+        nodes = function_defs.all_nodes(self.definition)
+        return [node for node in nodes if not node.name.startswith(function_defs.OWN + OBSERVER)]
 
     @property
     def ops(self) -> Set[str]:

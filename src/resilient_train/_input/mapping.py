@@ -7,7 +7,8 @@ import numpy as np
 
 from resilient_train._errors import NoDataError
 from resilient_train._input import combining
-from resilient_train._input.dataset_ops import Position
+from resilient_train._input.cut_jpegs import with_cut_jpegs_named
+from resilient_train._input.dataset_ops import SHARED_SEED, Position
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.guard import Guard
 from resilient_train._input.map_fn import UserFunction, calls_together, parallel_calls
@@ -24,7 +25,6 @@ MAPS = ("Map", "ParallelMap")
 FILTERS = ("Filter", "ParallelFilter")
 _MIN_REJECTIONS = 10000
 _MIN_REJECTED_PASSES = 20
-_SHARED_SEED = "random ops that share a seed"
 #: The graph's seed of an op that has only its own.
 _NO_GRAPH_SEED = 87654321
 
@@ -78,7 +78,7 @@ def applied(
         draws, rest = functions[0].with_draws_apart(apart, len(source.layout.types))
         functions, below = [rest], _without_skips(rest, twins, below)
     above = below._replace(extra_calls=0, layout=None).depending(
-        Position.ORDER if draws and twins else None, _SHARED_SEED
+        Position.ORDER if draws and twins else None, SHARED_SEED
     )
     if source.kind in ("Batch", "PaddedBatch") and is_guarded and not (above.held or above.is_batched_later):
         rows = rewriter.batched(
@@ -128,7 +128,7 @@ def _function_of(rewriter: Any, node: Node, below: Downstream) -> UserFunction:
     is_filter = node.kind in FILTERS
     assert node.layout
     function = UserFunction(
-        node.definition("predicate" if is_filter else "f"),
+        with_cut_jpegs_named(node.definition("predicate" if is_filter else "f"), rewriter.pipeline.context),
         node.inputs["other_arguments"],
         Layout.scalars(tf.bool) if is_filter else node.layout,
         parallel_calls(node.inputs.get("num_parallel_calls", [])),
@@ -165,7 +165,7 @@ def _without_skips(function: UserFunction, twins: Any, below: Downstream) -> Dow
     is_paired = any(position is Position.PARTNER for position, _ in below.held)
     if left and (is_paired or len(set(left)) < len(left) or any(seed == _NO_GRAPH_SEED for _, seed, _ in left)):
         below = below.without_gaps()
-        return below._replace(moved=((Position.PARTNER, _SHARED_SEED), *below.moved))
+        return below._replace(moved=((Position.PARTNER, SHARED_SEED), *below.moved))
     return below
 
 

@@ -50,7 +50,8 @@ def _stored(origin: Origin, element: Sequence[Any], fallback: str, max_names: in
     """A record or a line of a file."""
     details: Dict[str, Any] = {"path": origin.path}
     if origin.offset >= 0:
-        where, details["offset"] = "at byte {:,}".format(origin.offset), origin.offset
+        number = ", record {:,}".format(origin.index + 1) if origin.index >= 0 else ""
+        where, details["offset"] = "at byte {:,}{}".format(origin.offset, number), origin.offset
     elif origin.line:
         where, details["line"] = "at line {}".format(origin.line), origin.line
     else:

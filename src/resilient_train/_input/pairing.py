@@ -1,6 +1,6 @@
 """Follows a guard's examples through the graph, to see what a skip would do further on.
 
-This reads the finished graph, so it sees stock and patched code alike, and it costs nothing until a first fault.
+This reads the finished graph, so it sees stock and patched code alike.
 """
 
 import re

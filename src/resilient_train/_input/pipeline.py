@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from typing import Any, Callable, Deque, List, Optional, Tuple
+from typing import Any, Callable, Deque, Iterator, List, Optional, Tuple
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Batches:
         self.count = self.largest = 0
         #: The tags of the last few.
         self.recent: Deque[Any] = collections.deque(maxlen=_RECENT_BATCHES)
+        #: Those of the last that a run has taken, also from the end of a chain of queues.
+        self.last: Any = None
         #: The tags and the values of the last rows that were too few for a batch, and are dropped.
         self.remainder: Optional[List[Any]] = None
 
@@ -46,7 +48,7 @@ class Pipeline:
         #: Each is called when an iterator starts.
         self.on_begin: List[Callable[[], None]] = []
         self._graph = outermost_graph()
-        self._beyond: Optional[Downstream] = None
+        self._beyond = -1, Downstream()
         self.start_session(is_followed=False)
 
     def start_session(self, is_followed: bool) -> None:
@@ -75,8 +77,9 @@ class Pipeline:
 
     def beyond(self) -> Downstream:
         """What the graph does with the elements that the pipeline delivers."""
-        self._beyond = self._beyond or pairing.follow(self._graph, self.marker)
-        return self._beyond
+        if self._beyond[0] != self._graph.version:
+            self._beyond = self._graph.version, pairing.follow(self._graph, self.marker)
+        return self._beyond[1]
 
     def add_site(self, locate: Locate, below: Downstream) -> int:
         """For an op that numbers examples."""
@@ -90,6 +93,15 @@ class Pipeline:
     def drop(self, form: Optional[TagForm], tags: Any) -> None:
         """Accounts for examples that are skipped or filtered out."""
         self.progress.add(form, tags, is_delivered=False)
+
+    @contextlib.contextmanager
+    def without_last_batch(self) -> Iterator[None]:
+        """For a snapshot that is taken before that batch is trained on."""
+        self.progress.take_back(self.batches.last)
+        try:
+            yield
+        finally:
+            self.progress.add(self.info.form, self.batches.last)
 
     # These are called by the graph.
 
@@ -135,6 +147,7 @@ class Pipeline:
         self.context.skips.budget.delivered += size
         self.progress.examples += size
         self.progress.add(form, tags)
+        batches.last = np.array(tags) if self.info.is_queued else batches.recent[-1]
         if form and self.context.mode == "eval":
             self.progress.count_later_passes(form, tags)
         return np.int64(0)

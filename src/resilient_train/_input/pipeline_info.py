@@ -87,6 +87,7 @@ def _mixes_passes(root: Node) -> bool:
     def repeats(node: Node) -> bool:
         inner = {kind_of(each.op) for function in functions_of(node) for each in function.node_def}
         lists = [file_names_behind(t) for name in ("components", "filenames") for t in node.inputs.get(name, ())]
+        inner |= {each.kind for outer in node.captured for each in outer.walk()}
         reopens = bool(inner & FILE_KINDS) and any(each.kind == "Range" for each in node.walk())
         is_listed_twice = any(len(set(names)) < len(names) for names in lists)
         return reopens or is_listed_twice or any("Repeat" in kind for kind in inner | {node.kind})
@@ -95,6 +96,7 @@ def _mixes_passes(root: Node) -> bool:
         has_inner = any(
             reorders(kind_of(each.op)) for f in functions_of(node) for each in f.node_def if kind_of(each.op)
         )
+        has_inner |= any(reorders(each.kind) for outer in node.captured for each in outer.walk() if each.kind)
         above = list(node.walk())[node.kind == "ShuffleAndRepeat" :]
         return (has_inner or reorders(node.kind)) and any(map(repeats, above))
 
@@ -121,6 +123,13 @@ def is_repeatable(node: Node) -> bool:
     has_state = any(function_defs.is_stateful(op) and not (kind_of(op) or op.startswith(_ONLY_READ)) for op in ops)
     has_batches = any("Batch" in each.kind for each in nodes)
     return is_known and info.is_deterministic and not (has_state or has_batches or info.is_endless)
+
+
+def is_alike_when_remade(node: Node) -> bool:
+    """Whether a dataset keeps nothing from one of its iterators to the next."""
+    info = PipelineInfo.of(node)
+    has_seeds = any(row_of(each.kind).is_random and not is_unseeded(each) for each in node.walk() if each.kind)
+    return not (has_seeds or info.has_draws or "Cache" in info.kinds)
 
 
 def is_unseeded(node: Node) -> bool:

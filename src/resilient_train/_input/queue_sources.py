@@ -1,7 +1,6 @@
 """Where examples enter a queue pipeline. Each kind of source numbers them, and leaves out those that are not wanted."""
 
 import contextlib
-import itertools
 import threading
 import zlib
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
@@ -148,6 +147,7 @@ class KeyedRead(_Read):
     def __init__(self, input_op: Any) -> None:
         super().__init__(input_op, input_op.inputs[1], tagged_queues.takes_many(input_op))
         self._reader = reader = input_op.inputs[0].op
+        self._rows: Dict[str, stored_rows.StoredRows] = {}
         self._has_lines = reader.type.startswith("TextLine")
         self._first = reader.get_attr("skip_header_lines") + 1 if self._has_lines else 0
 
@@ -192,9 +192,10 @@ class KeyedRead(_Read):
 
     def _locate(self, source: Source, index: int) -> Origin:
         path, attr = source.name, self._reader.get_attr
-        with contextlib.suppress(OSError, zlib.error, StopIteration):
+        with contextlib.suppress(OSError, zlib.error):
             if self._has_lines:
-                line, content = next(itertools.islice(stored_rows.lines(path, False), index + self._first - 1, None))
+                rows = self._rows.setdefault(path, stored_rows.StoredRows(path, False, stored_rows.LINE))
+                line, content = rows.find(index + self._first - 1) or (0, None)
                 return Origin(path, line=line, index=index, content=content)
             offset = attr("header_bytes") + index * (attr("hop_bytes") or attr("record_bytes"))
             with file_system(path).open(path) as file:

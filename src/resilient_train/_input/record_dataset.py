@@ -23,6 +23,8 @@ from resilient_train._tfrecord.framing import OVERHEAD
 _MAX_OPEN_FILES = 16384
 _GAPS_AT_ONCE = 4096
 _BATCHES_AHEAD = 2
+#: Python reads on after so many. It bounds the errors of a cancelled iterator; see ``Stream.turns``.
+_MAX_STRIDES = 1 << 16
 
 
 class _OpenFile(NamedTuple):
@@ -59,7 +61,8 @@ class RecordStream:
             return [*after([moved], [tf.range(last - count, last)]), records, *[tf.fill([count], True)] * self._holds]
 
         # The turns also end the stream if the reader fails for ever, as it does on a file that has gone.
-        turns = Stream.generate(self._turns, [number], Layout([tf.int64], [tf.TensorShape([None])])).unbatch()
+        turns = Stream.generate(self._turns, [number], Layout([tf.int64], [tf.TensorShape([None])]))
+        turns = Stream.zip([Stream.range(0, _MAX_STRIDES), turns]).map(lambda _, stride: [stride]).unbatch()
         native = Stream.choose(turns, [Stream.native_records(path).batch(batch_size)]).ignore_errors()
         native = native.prefetch(_BATCHES_AHEAD) if self._reads_ahead else native
         rest = Stream.later(lambda: self._from_python(number, delivered.read(), last_start.read()))

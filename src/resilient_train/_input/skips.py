@@ -12,7 +12,7 @@ from resilient_train._input.faults import Fault
 from resilient_train._input.uses import Use, Uses
 from resilient_train._ledger import content_key
 from resilient_train._ledger.budget import Budget
-from resilient_train._rules import Purpose, SkipFacts, may_skip
+from resilient_train._rules import Purpose, Refusal, SkipFacts, may_skip
 
 #: The budget's level for the examples that fail in the model. Readers count at 0, and guards at even numbers.
 IN_MODEL = 1
@@ -56,6 +56,12 @@ class SkipRecorder:
     def bad_fraction(self) -> float:
         with self._lock:
             return self.budget.bad_fraction
+
+    def refusal_at(self, site: GuardSite) -> Optional[Refusal]:
+        """What a bad example there would be answered with, as the graph is now."""
+        below = site.follow()
+        facts = self._facts(below)._replace(is_independent=self._context.policy.independent_streams)
+        return None if below.errors_ignored else may_skip(facts)
 
     def before_run(self, use: Use) -> None:
         """A guard reads ahead of the run that shows what its input is for. So each new kind of run is asked about."""

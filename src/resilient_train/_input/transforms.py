@@ -14,7 +14,13 @@ from resilient_train._input.downstream import Downstream
 from resilient_train._input.file_sources import FileSource
 from resilient_train._input.generators import GeneratorSource
 from resilient_train._input.pipeline import Pipeline
-from resilient_train._input.pipeline_info import FILE_KINDS, is_endless, is_repeatable, is_unseeded
+from resilient_train._input.pipeline_info import (
+    FILE_KINDS,
+    is_alike_when_remade,
+    is_endless,
+    is_repeatable,
+    is_unseeded,
+)
 from resilient_train._input.record_dataset import RecordStream
 from resilient_train._input.rows import Rows
 from resilient_train._tf import tf
@@ -73,6 +79,9 @@ class Rewriter:
     def _rows(self, node: Node, below: Downstream) -> Rows:
         kind, row = node.kind, row_of(node.kind)
         if not kind:
+            outer = Node.of(node.variant)
+            if outer.kind and is_alike_when_remade(outer):
+                return self._rows(outer, below)
             return self.given.get(id(node.variant)) or self.untouched(node, below)
         is_wanted = any(self.is_guarded(each, below) for each in node.walk())
         if not (is_wanted and node.layout) or row.identity is Identity.SEALS:

@@ -48,6 +48,7 @@ KINDS = {
     "evaluated": EventKind(logging.DEBUG, is_routine=True),
     "resumed": EventKind(logging.INFO, is_routine=True),
     "input_resumed": EventKind(logging.INFO, is_routine=True),
+    "protection": EventKind(logging.INFO, is_routine=True),
     "weights": EventKind(logging.INFO, is_routine=True),
     "fine_tuned": EventKind(logging.INFO, is_routine=True),
     "run_ended": EventKind(logging.INFO, is_routine=True, action="Stopped the run"),

@@ -15,12 +15,10 @@ DEFAULT_DIRECTORY = "resilient_train_run"
 
 
 class HeldLedger(Ledger):
-    """Unless ``is_written``, it writes nothing before the first fault."""
+    """It writes nothing before the first fault, or ``write_all``."""
 
-    def __init__(
-        self, policy: Policy, directory: str, fs: FileSystem, is_written: bool, announce: Callable[[], None]
-    ) -> None:
-        self._held: Optional[List[Event]] = None if is_written else []
+    def __init__(self, policy: Policy, directory: str, fs: FileSystem, announce: Callable[[], None]) -> None:
+        self._held: Optional[List[Event]] = []
         super().__init__(policy, directory, fs, "loop", on_first_write=announce)
 
     @property

@@ -28,6 +28,8 @@ class Report(NamedTuple):
     final_step: Optional[int] = None
     #: Every event in order. A fault that recurred is there once, with its ``times``.
     events: Tuple[Event, ...] = ()
+    #: What was seen of the error that stopped it, in sentences.
+    observed: Tuple[str, ...] = ()
 
     @property
     def steps_run(self) -> int:
@@ -67,22 +69,25 @@ class Report(NamedTuple):
     def ended(self, facts: Dict[str, Any]) -> "Report":
         """This report, with the details of a ``run_ended`` event."""
         start, final = (whole_number(facts.get(name), -1) for name in ("start_step", "final_step"))
+        observed = facts.get("observed")
         return self._replace(
             outcome=str(facts.get("outcome")),
             reason=str(facts.get("reason", "")),
             start_step=start if self.start_step is None and start >= 0 else self.start_step,
             final_step=final if final >= 0 else self.final_step,
+            observed=tuple(map(str, observed)) if isinstance(observed, (list, tuple)) else (),
         )
 
-    def summary(self) -> str:
+    def summary(self, has_whole_reason: bool = False) -> str:
         where = (
             ""
             if self.final_step is None
             else " at step {:,} ({} run)".format(self.final_step, counted(self.steps_run, "step"))
         )
-        reason = printable(self.reason.partition("\n")[0], 400)
+        reason = self.reason if has_whole_reason else printable(self.reason.partition("\n")[0], 400)
         faults = self._fault_lines()
         head = "{}{}{}".format(printable(self.outcome).capitalize(), where, ": " + reason if reason else ".")
+        head = "\n  ".join([head, *self.observed])
         if not faults:
             return head.rstrip(".") + ". No faults." if self.outcome == "finished" else head
         if self.model_dir:
@@ -161,7 +166,7 @@ class ReportBuilder:
             step, role = whole_number(event.details.get("step"), -1), role_of(event)
             is_led = has_chief and role in roles and not roles[role].is_chief
             if event.kind == "run_started" and (not is_led or role == stopped_by):
-                report, stopped_by = report._replace(outcome="unfinished", reason=""), ""
+                report, stopped_by = report._replace(outcome="unfinished", reason="", observed=()), ""
             elif event.kind == "run_ended":
                 has_stopped = event.details.get("outcome") == "stopped"
                 # The first task to stop has the cause. That a worker has finished says nothing of the chief.

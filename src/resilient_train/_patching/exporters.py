@@ -48,7 +48,13 @@ def _export_best(scope: ProtectionScope, original: Original, exporter: Any, *arg
         step = int(given["eval_result"].get(tf.GraphKeys.GLOBAL_STEP, 0))
         if link.current().relaunched or not _can_read(scope, best, exporter.name, pattern, estimator):
             _recall(best, estimator, _results(pattern), step, _exported_step(os.fsdecode(given["export_path"])))
-    return original(exporter, *args, **kwargs)
+    exported, directory = original(exporter, *args, **kwargs), os.fsdecode(given["export_path"])
+    if exported is None and not any(map(str.isdigit, file_system(directory).listdir(directory))):
+        scope.ledger_for(estimator).warn_once(
+            "The exporter {} has exported nothing so far: it exports only a result that is better than an earlier one. "
+            "To have a model in any case, add a FinalExporter.".format(printable(repr(exporter.name)))
+        )
+    return exported
 
 
 def _can_read(scope: ProtectionScope, best: estimators.BestExporter, name: str, pattern: str, estimator: Any) -> bool:

@@ -7,9 +7,10 @@ from typing import Any, Dict, List, Optional
 
 from resilient_train._checkpoints import names
 from resilient_train._checkpoints.save_restore import check_shapes, explain, wrong_prefix
-from resilient_train._diagnosis import add_context
+from resilient_train._diagnosis import Phase, add_context
 from resilient_train._patching.patch import Original, Replacement
 from resilient_train._patching.scope import ProtectionScope
+from resilient_train._retry import Retrier
 from resilient_train._supervisor import link
 from resilient_train._tf import savers, sessions, tf
 from resilient_train._training import session_creation
@@ -105,6 +106,8 @@ def _restore(scope: ProtectionScope, original: Original, saver: Any, sess: Any, 
         raise
     if run.selector and run.selector.owns(path):
         check_shapes(saver, session.graph, path)
+        if session_creation.PROCESS.is_creating and run.selector.is_chosen(path):
+            run.saves.recovery.restore_newer(session, path)
     elif run.is_block:
         call = _saver_call(saver, session, names.basename_of(path), names.step_in(path))
         run.saves.checkpoints.restored(session, call, path)
@@ -151,11 +154,20 @@ def _restore_object(scope: ProtectionScope, original: Original, checkpoint: Any,
     return original(checkpoint, *args, **kwargs)
 
 
+def _write_graph(scope: ProtectionScope, original: Original, supervisor: Any) -> Any:
+    run = Run.of(sessions.graph_of(supervisor))
+    if run is None:
+        return original(supervisor)
+    retrier = Retrier(run.policy, run.ledger.record_retry, run.recovery.wait)
+    return retrier.call(lambda: original(supervisor), Phase.SAVE, "writing graph.pbtxt")
+
+
 def replacements() -> List[Replacement]:
     saves = savers.object_methods("Checkpoint.save", "Checkpoint.write", "CheckpointManager.save")
     return [
         Replacement(tf.train.Saver, "save", _save),
         Replacement(*sessions.HOOK_SAVE, _save_with_listeners),
+        Replacement(*sessions.WRITE_GRAPH, _write_graph),
         Replacement(tf.train.Saver, "restore", _restore),
         *(Replacement(*name, _save_object) for name in saves),
         *(Replacement(*name, _restore_object) for name in savers.object_methods("Checkpoint.restore")),

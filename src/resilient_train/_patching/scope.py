@@ -9,7 +9,7 @@ from typing import Any, Callable, List, Optional, Tuple
 from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import Ledger, Report
 from resilient_train._policy import Policy
-from resilient_train._tf.core import outermost_graph
+from resilient_train._tf.core import outermost_graph, tf
 from resilient_train._training.call import TrainingCall
 from resilient_train._training.custom_loop import CustomLoop
 from resilient_train._training.record_iterator import RecordIterators
@@ -37,6 +37,7 @@ class ProtectionScope:
         self.before_graph: List[Callable[[Run], None]] = []
         #: Whether this is a parameter server or an evaluator, which leaves the checkpoints to the chief.
         self.is_serving = False
+        self.has_met_eager_training = False
         self.record_iterators = RecordIterators(policy, lambda: self.ledger)
         self._model_dir = model_dir
         self._custom_loop: Optional[CustomLoop] = None
@@ -91,7 +92,7 @@ class ProtectionScope:
 
     def close(self, error: Optional[BaseException]) -> None:
         cause = self.record_iterators.explained(error)
-        if self._custom_loop:
-            self._custom_loop.end(cause or error)
+        if self._custom_loop or isinstance(error, tf.errors.OpError):
+            self.custom_loop.end(cause or error, has_calls=bool(self.reports))
         if cause:
             raise cause

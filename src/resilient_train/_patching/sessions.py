@@ -4,6 +4,7 @@ import os
 from typing import Any, List, Optional
 
 from resilient_train._diagnosis import Phase
+from resilient_train._ledger.log import LOGGER
 from resilient_train._patching import lookups, renames, saves, threads
 from resilient_train._patching.datasets import saved_iterator
 from resilient_train._patching.patch import Original, Patch, Replacement
@@ -14,6 +15,7 @@ from resilient_train._supervisor import link
 from resilient_train._tf import datasets, savers, sessions, stock_graph, tf
 from resilient_train._tf.attached import attached
 from resilient_train._tf.calls import OwnGraph
+from resilient_train._tf.core import executing_eagerly
 from resilient_train._tf.run_calls import Callables, RunCall
 from resilient_train._training import session_creation
 from resilient_train._training.call import TrainingCall
@@ -186,6 +188,13 @@ def _record_iterator(scope: ProtectionScope, original: Original, path: Any, opti
     return scope.record_iterators.records(os.fsdecode(path), stock)
 
 
+def _gradient(scope: ProtectionScope, original: Original, *args: Any, **kwargs: Any) -> Any:
+    if scope.is_block and not (scope.calls or scope.has_met_eager_training) and executing_eagerly():
+        scope.has_met_eager_training = True
+        LOGGER.warning("This training runs eagerly, so it is not protected. Only graph mode is, in a Session.")
+    return original(*args, **kwargs)
+
+
 def _replacements() -> List[Replacement]:
     found = [
         Replacement(tf.Session, "__init__", _construct),
@@ -199,6 +208,7 @@ def _replacements() -> List[Replacement]:
         Replacement(*stock_graph.GET_SEED, _get_seed),
         *(Replacement(*name, _make_callable_from_options) for name in sessions.CALLABLE_FROM_OPTIONS),
         *(Replacement(*name, _record_iterator) for name in savers.record_iterators()),
+        *(Replacement(*name, _gradient) for name in sessions.TAPE_GRADIENT),
         *saves.replacements(),
         *lookups.replacements(),
         *threads.replacements(),

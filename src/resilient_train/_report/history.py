@@ -10,6 +10,7 @@ from resilient_train._errors import ResilientTrainError, UsageError
 from resilient_train._ledger import Event, Report
 from resilient_train._ledger.events import DIRECTORY, KINDS, kind_of, read_events
 from resilient_train._ledger.report import merged, whole_number
+from resilient_train._report.goodput import Goodput, goodput_of
 from resilient_train._report.tasks import Start, Task, starts_of, step_of, tasks_of
 from resilient_train._text import counted
 from resilient_train._user_files import file_system
@@ -42,6 +43,8 @@ class Losses(NamedTuple):
     spans: List[Span]
     #: Times and steps: where training is known to have been.
     track: List[Tuple[float, int]]
+    #: The part of the spans that went into waiting and restarting.
+    restart_secs: float = 0.0
 
     @property
     def steps(self) -> int:
@@ -58,13 +61,16 @@ def count_losses(events: Sequence[Event]) -> Losses:
     for place, event in enumerate(events):
         counter.add(place, event)
     spans = [(start, min(end, events[-1].time)) for start, end in counter.spans]  # A wait may have been cut short.
-    return Losses(counter.setbacks, _joined(spans), counter.track)
+    restart_secs = sum(end - start for start, end in _joined(spans))
+    return Losses(counter.setbacks, _joined(spans + counter.repeated), counter.track, restart_secs)
 
 
 class _Counter:
     def __init__(self) -> None:
         self.setbacks: List[Setback] = []
         self.spans: List[Span] = []
+        #: The time of the steps that were thrown away.
+        self.repeated: List[Span] = []
         self.track: List[Tuple[float, int]] = []
         self._open: Dict[int, Event] = {}
         self._reached_at: Dict[int, float] = {}
@@ -94,13 +100,20 @@ class _Counter:
         last_time, reached = self.track[-1] if self.track else (event.time, step)
         self.spans += [(cause.time, event.time) for cause in causes.values()]
         if step < reached:
-            self.spans.append((self._reached_at.get(step, last_time), last_time))
+            self.repeated.append((self._reached_at.get(step) or self._time_of(step), last_time))
             self._is_current = dict.fromkeys(self._is_current, False)
         if causes or step < reached:
             self.setbacks.append(Setback(tuple(causes), reached, step, event.time))
         self._is_current[event.writer] = True
         self._reached_at[step] = event.time
         self.track.append((event.time, step))
+
+    def _time_of(self, step: int) -> float:
+        """For a step with no event of its own, as that of a recovery checkpoint: between its neighbours."""
+        for (start, before), (end, after) in reversed(list(zip(self.track, self.track[1:]))):
+            if before <= step < after:
+                return start + (end - start) * (step - before) / (after - before)
+        return self.track[-1][0]
 
     def _is_other_worker(self, cause: Event, resumed: Event) -> bool:
         """A writer that resumes for the first time may be a relaunch, which answers the retries before it too."""
@@ -161,6 +174,10 @@ class RunHistory(NamedTuple):
     @property
     def runs(self) -> int:
         return len(self.report.of_kind("run_started"))
+
+    @property
+    def goodput(self) -> Goodput:
+        return goodput_of(self.report.events, self.losses.secs, self.losses.restart_secs)
 
     @property
     def last_step(self) -> Optional[int]:
@@ -242,6 +259,6 @@ def reason_for(event: Event) -> Reason:
     if kind:
         return Reason(kind.code, kind.title, kind.remedy, [])
     # Errors that differ only in their numbers and their quotations are one reason.
-    title = re.sub(r"'[^']*'|\"[^\"]*\"|-?\d[\d.]*", "_", kinds.gist(error))
+    title = " ".join(re.findall(r"\b[A-Za-z]{2,}\b", re.sub(r"'[^']*'|\"[^\"]*\"|\(at \S+\)", " ", kinds.gist(error))))
     title = title[:100] + "..." * (len(title) > 100)
     return Reason("other", title or "No reason was recorded", "", [])

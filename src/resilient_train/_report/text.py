@@ -46,7 +46,10 @@ def explanation(history: RunHistory) -> str:
 
 
 def figures(history: RunHistory) -> List[Tuple[str, str]]:
-    events = history.report.events
+    events, (share, spent) = history.report.events, history.goodput
+    parts = ", ".join(
+        "{} {}".format(name.replace("_", " "), duration(secs)) for name, secs in spent.items() if secs >= 0.05
+    )
     return [
         ("Runs", "{:,}".format(history.runs)),
         ("Time in all", duration(events[-1].time - events[0].time)),
@@ -54,6 +57,8 @@ def figures(history: RunHistory) -> List[Tuple[str, str]]:
         ("Examples lost", "{:,}".format(history.examples_lost)),
         ("Steps lost", "{:,}".format(history.losses.steps)),
         ("Time lost", duration(history.losses.secs)),
+        ("Goodput", "unknown" if share is None else "{:.1%}".format(share)),
+        ("Not in steps", parts or "nothing"),
     ]
 
 
@@ -129,6 +134,8 @@ def as_json(history: RunHistory) -> Dict[str, Any]:
         "runs": history.runs,
         "steps_lost": history.losses.steps,
         "secs_lost": round(history.losses.secs, 3),
+        "goodput": history.goodput.share,
+        "secs_spent": {name: round(secs, 3) for name, secs in history.goodput.spent.items()},
         "examples_lost": history.examples_lost,
         "incidents": [
             dict(_event_as_json(event), step=step, action=action, steps_lost=setback.steps_lost if setback else None)

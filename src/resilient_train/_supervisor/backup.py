@@ -52,9 +52,9 @@ class CheckpointBackup:
     def close(self, newest: Dict[str, Checkpoint], succeeded: bool, step_fell: bool) -> None:
         """Removes the copies, but for those that may be the only ones."""
         for directory, (checkpoint, stamps, places) in self._kept.items():
-            touched = newest.get(directory) == checkpoint and _stamps(checkpoint) != stamps
+            is_touched = _stamps(checkpoint) != stamps
             left = list(filter(os.path.isdir, places))
-            if left and (step_fell or (touched and not succeeded)):
+            if left and is_touched and (step_fell or (newest.get(directory) == checkpoint and not succeeded)):
                 self._warn(
                     "The checkpoint of step {:,} is kept in {}. To resume from it, copy those files into {}.".format(
                         checkpoint.step, printable(left.pop(0)), printable(os.path.dirname(checkpoint.prefix))

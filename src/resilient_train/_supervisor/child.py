@@ -238,7 +238,9 @@ class Launch:
         what = stall.describe(self.sample.step)
         if stall.is_hang:
             self._hang, consequence = what, "The process is ended."
-        elif self._policy.hang_timeout_secs is None:
+        elif not (
+            self._policy.hang_timeout_secs or (self.sample.idle_ticks and self._policy.hang_timeout_secs is None)
+        ):
             consequence = "The run is left alone. To have it relaunched after a stall, give --hang-timeout-secs."
         else:
             consequence = "The process is relaunched if this lasts."

@@ -34,7 +34,7 @@ class EarlierLaunches:
         )
         if refusal is None:
             return
-        if directory:
+        if directory and not all(map(os.path.exists, self.past.checkpoints[directory].files)):
             copy = next(filter(os.path.isdir, self._kept.get(directory, ())), None)
             kept = "That checkpoint is kept in {}.".format(printable(copy)) if copy else "No copy could be kept."
             refusal = refusal._replace(remedy="{}\n{}".format(kept, refusal.remedy))

@@ -8,6 +8,7 @@ from resilient_train._ledger.events import encode
 from resilient_train._ledger.log import LOGGER
 from resilient_train._ledger.store import Store
 from resilient_train._policy import Policy
+from resilient_train._supervisor.closing import Closing
 from resilient_train._supervisor.link import LoopLedger
 from resilient_train._text import describe_error, printable
 
@@ -28,6 +29,7 @@ class Events:
     """Logs each event at once, and stores it in the directory that the child entered last."""
 
     def __init__(self, policy: Policy, default_dir: Optional[str]) -> None:
+        self.closing = Closing()
         #: Takes the events of a run that enters no directory.
         self.default_dir = default_dir
         self.ledger = Ledger(policy, role="supervisor", sink=self._take)
@@ -45,7 +47,7 @@ class Events:
 
     def enter(self, directory: str) -> Optional[Tuple[str, str]]:
         """Moves to a directory. For a URL, returns the arguments that the child is to give to ``write``."""
-        self._directory = self.ledger.model_dir = directory
+        self._directory = self.ledger.model_dir = self.closing.model_dir = directory
         lines = self._lines[directory] = self._lines.get(directory, "") + self._lines.pop("", "")
         self._undelivered = self._is_settled = False
         self._store()
@@ -81,8 +83,6 @@ class Events:
             self.follow(loop.destination)
         if self._lines.get(""):
             self.settle()
-        if self._is_settled and self.is_stored:
-            LOGGER.info("The ledger is in %s.", printable(self._directory))
         if self._undelivered and is_url(self._directory):
             LOGGER.warning(
                 "The supervisor cannot write to %s, so its last events are only in this log.",
@@ -90,6 +90,7 @@ class Events:
             )
 
     def _take(self, event: Event) -> None:
+        self.closing.add(event)
         self._lines[self._directory] = self._lines.get(self._directory, "") + encode(event).decode("ascii")
         self._undelivered = True
         self._store()

@@ -6,8 +6,8 @@ import mmap
 import threading
 from typing import Deque, Dict, List, NamedTuple, Optional
 
-STEPS, STEP, STRETCH, PLACE, WARM, RUNS, BUSY_TICKS, AWAITS_THREAD, DUMPS_WANTED = range(9)
-_BYTES = 9 * 8
+STEPS, STEP, STRETCH, PLACE, WARM, RUNS, BUSY_TICKS, AWAITS_THREAD, MAY_END, IDLE_TICKS, DUMPS_WANTED = range(11)
+_BYTES = 11 * 8
 
 #: The places that are watched, by activity. "" is the script's own code between two steps.
 _PLACES = {
@@ -40,6 +40,8 @@ class HeartbeatSample(NamedTuple):
     busy_ticks: int = 0
     #: Whether the main thread waits for another thread or process.
     awaits_thread: bool = False
+    #: The intervals in a row without computing, in a step after which a relaunch would go on exactly.
+    idle_ticks: int = 0
 
     @property
     def step_due(self) -> bool:
@@ -58,10 +60,10 @@ class Heartbeat:
             self.cells[STEP] = -1
 
     def read(self) -> HeartbeatSample:
-        steps, step, stretch, place, warm, runs, busy_ticks, awaits_thread, _ = self.cells.tolist()
+        steps, step, stretch, place, warm, runs, busy_ticks, awaits_thread, _, idle_ticks, _ = self.cells.tolist()
         known_step = step if step >= 0 else None
         return HeartbeatSample(
-            steps, known_step, stretch, _NAMES[place], bool(warm), runs, busy_ticks, bool(awaits_thread)
+            steps, known_step, stretch, _NAMES[place], bool(warm), runs, busy_ticks, bool(awaits_thread), idle_ticks
         )
 
     def close(self) -> None:
@@ -129,6 +131,8 @@ class Activities:
 MIN_WARNING_SECS = 60.0
 #: A stall is this many times the longest of the recent steps.
 STALL_FACTOR = 10
+#: Without a timeout, an idle step is a hang after this long, if it is also a stall beside every step before it.
+MIN_HANG_SECS = 120.0
 #: A session's first step fills buffers and tunes kernels, so it gets this many times as long as the others. So does
 #: all that is no step.
 FIRST_STEP_FACTOR = 10
@@ -161,6 +165,7 @@ class Watchdog:
 
     def __init__(self, timeout_secs: Optional[float]) -> None:
         self._timeout_secs = timeout_secs or math.inf
+        self._min_hang_secs = MIN_HANG_SECS if timeout_secs is None else math.inf
         self._long_factor = FIRST_STEP_FACTOR
         self._step_secs: Deque[float] = collections.deque(maxlen=200)
         self.start(0.0)
@@ -181,6 +186,7 @@ class Watchdog:
         if (sample.steps, sample.stretch, sample.runs) != (last.steps, last.stretch, last.runs):
             if last.warm and sample.steps != last.steps:
                 self._step_secs.append(self._stalled_secs)
+                self._min_hang_secs = max(self._min_hang_secs, STALL_FACTOR * self._stalled_secs)
             self._stalled_secs = self._idle_secs = self._since_death_secs = 0.0
             self._warned = False
             if sample.steps > self._died_at + _STEPS_PAST_A_THREAD:
@@ -188,6 +194,9 @@ class Watchdog:
             return None
         if sample.step_due and last.step_due:  # Elsewhere it pauses. Were it to start anew, timed saves would hide all.
             self._stalled_secs += gap
+            if sample.warm and sample.idle_ticks * TICK_SECS >= self._min_hang_secs:
+                self._min_hang_secs *= 2  # It may only have waited for its data.
+                return Stall(self._stalled_secs, True, "No step has ended for {}, and nothing is computed")
             what = "No step has ended for {}" if sample.warm else "The first step has not ended in {}"
             return self._judge(self._stalled_secs, not sample.warm, what)
         awaits_input = self._awaits_input(sample)

@@ -6,13 +6,15 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Optional
+import traceback
+from typing import Any, Iterator, Optional
 
 from resilient_train._supervisor import reaper
-from resilient_train._supervisor.heartbeat import AWAITS_THREAD, BUSY_TICKS, TICK_SECS, Heartbeat
+from resilient_train._supervisor.heartbeat import AWAITS_THREAD, BUSY_TICKS, IDLE_TICKS, MAY_END, TICK_SECS, Heartbeat
 
 #: The share of one processor from which an interval counts as busy.
 _BUSY_SHARE = 0.05
+_DEBUGGERS = frozenset(["bdb", "pdb", "code", "IPython", "pydevd", "_pydevd_bundle", "debugpy"])
 _WAITING_MODULES = ("threading", "queue", "multiprocessing", "concurrent")
 
 
@@ -29,10 +31,21 @@ def _sample(heartbeat: Heartbeat) -> None:
         used, sample = time.process_time() - own, heartbeat.read()
         is_still = sample.place is not None and not sample.step_due and sample.runs == before.runs
         cells[AWAITS_THREAD] = is_still and _awaits_thread(vars(sys)["_current_frames"]().get(main))
-        earlier, children = children, _secs_of_children() if is_still and used < _BUSY_SHARE * TICK_SECS else None
+        is_stuck = bool(cells[MAY_END]) and sample.runs == before.runs
+        earlier, children = (
+            children,
+            _secs_of_children() if (is_still or is_stuck) and used < _BUSY_SHARE * TICK_SECS else None,
+        )
         if earlier is not None and children is not None:
             used += abs(children - earlier)
         cells[BUSY_TICKS] += used >= _BUSY_SHARE * TICK_SECS
+        is_idle = is_stuck and used < _BUSY_SHARE * TICK_SECS and _DEBUGGERS.isdisjoint(_modules_at_work())
+        cells[IDLE_TICKS] = cells[IDLE_TICKS] + 1 if is_idle else 0
+
+
+def _modules_at_work() -> Iterator[str]:
+    for frame in vars(sys)["_current_frames"]().values():
+        yield from (str(each.f_globals.get("__name__")).partition(".")[0] for each, _ in traceback.walk_stack(frame))
 
 
 def _awaits_thread(frame: Any) -> bool:

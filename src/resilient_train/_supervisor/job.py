@@ -29,6 +29,8 @@ class Job(NamedTuple):
     relaunch_arguments: Sequence[str] = ()
     #: Whether the script leaves out the training calls that it has completed.
     script_resumes: bool = False
+    #: Comes before the name of a setting on the command line.
+    flag_prefix: str = "--"
 
     @property
     def policy(self) -> Policy:

@@ -101,6 +101,16 @@ class Link:
     def checkpoint(self, prefix: str, step: int, files: Sequence[str]) -> None:
         """Names the newest checkpoint that is known to be good, with the paths of its files."""
 
+    def progressed(self, step: int) -> None:
+        """Reports a step that a relaunch would begin at, though the script has no checkpoint of it."""
+
+    def may_end_hang(self, is_so: bool) -> None:
+        """Says whether the process may be ended now, should it stay idle for far longer than any step has taken."""
+
+    def with_user_word(self, facts: RelaunchFacts) -> RelaunchFacts:
+        """With what the options say of the script."""
+        return facts
+
     def begin_training(
         self, model_dir: str, step: int, steps: Optional[int], max_steps: Optional[int], fell_back: bool = False
     ) -> Plan:

@@ -128,8 +128,6 @@ class RoleLocks:
             for note in filter(None, map(holder, _paths(directory, role))):
                 if note.endswith(self._command):
                     return _refusal(directory, role, note)
-                if name in given:
-                    return _refusal(directory, role, note) + " If this script only evaluates, leave out --model-dir."
         return None
 
     def claim(self, directory: str, role: str, may_write: bool = True) -> Optional[str]:

@@ -10,12 +10,13 @@ from typing import Any, Callable, Dict, Iterator, Optional, Sequence, Set, Tuple
 
 from resilient_train._errors import NonFiniteError, ResilientTrainError, RestartRequiredError
 from resilient_train._files import FileSystem, is_url
+from resilient_train._ledger import Event
 from resilient_train._ledger.log import LOGGER
 from resilient_train._rules import RelaunchFacts
-from resilient_train._supervisor import events, exit_status
+from resilient_train._supervisor import closing, events, exit_status
 from resilient_train._supervisor.channel import Channel, Message
 from resilient_train._supervisor.earlier import EarlierLaunches
-from resilient_train._supervisor.heartbeat import STEP, STEPS, WARM, Activities
+from resilient_train._supervisor.heartbeat import MAY_END, STEP, STEPS, WARM, Activities
 from resilient_train._supervisor.history import Checkpoint, LaunchHistory, canonical
 from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.journal import Journal, TrainCall, Unmatched
@@ -125,6 +126,20 @@ class SupervisedLink(Link):
             if self._directory and all(directory != entered for entered, _ in self._roles):
                 directory = self._directory
             self._earlier.report(directory, found)
+
+    def progressed(self, step: int) -> None:
+        self._send("progressed", directory=self._directory, step=int(step))
+
+    def may_end_hang(self, is_so: bool) -> None:
+        self._cells[MAY_END] = is_so
+
+    def with_user_word(self, facts: RelaunchFacts) -> RelaunchFacts:
+        job = self.job
+        not_restored = "" if job.relaunch_arguments or job.script_resumes else facts.not_restored
+        return facts._replace(not_restored=not_restored, script_resumes=job.script_resumes)
+
+    def forward(self, event: Event) -> bool:
+        return self._send("event", **closing.as_message(event))
 
     def begin_training(
         self, model_dir: str, step: int, steps: Optional[int], max_steps: Optional[int], fell_back: bool = False

@@ -7,10 +7,11 @@ import sys
 import tempfile
 import time
 import uuid
-from typing import Callable, Dict, Optional
+from typing import Callable, Dict, Optional, Tuple
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
 from resilient_train._errors import ResilientTrainError, RetriesExhaustedError
+from resilient_train._ledger import Event
 from resilient_train._retry import Attempt, Retrier
 from resilient_train._roles import Role
 from resilient_train._supervisor.backup import CheckpointBackup
@@ -25,11 +26,13 @@ from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
 from resilient_train._supervisor.ranks import launch_class
 from resilient_train._supervisor.signals import SignalForwarder
-from resilient_train._text import counted, describe_error, printable
+from resilient_train._text import Wording, counted, describe_error, printable
 
 _GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
 #: Only a chief saves checkpoints. For any other task, a launch that lasts this long is progress.
 _STEADY_SECS = 600
+#: After progress, these deaths leave nothing to wait for.
+_AT_ONCE = ("killed", "crash", "hang")
 
 
 class _Died(Exception):
@@ -50,7 +53,15 @@ class Supervisor:
         self._locks = RoleLocks(job, self._events.ledger.warn_once)
         self._backup = CheckpointBackup(self._events.ledger.warn_once)
         self._watchdog = Watchdog(job.policy.hang_timeout_secs)
-        self._retrier = Retrier(job.policy, self._log_relaunch, self._wait, (Verdict.RESTART,), self._before_relaunch)
+        self._retrier = Retrier(
+            job.policy,
+            self._log_relaunch,
+            self._wait,
+            (Verdict.RESTART,),
+            self._before_relaunch,
+            lambda rule: rule.name in _AT_ONCE and self._has_progressed,
+        )
+        self._has_progressed = False
         self._history = LaunchHistory()
         self._crash_notes = CrashNotes()
         self._environment = dict(os.environ)
@@ -60,6 +71,8 @@ class Supervisor:
         self._has_stepped = self._step_fell = self._has_diverged = False
         #: Why the run must not go on, whatever the exit status says.
         self._stop_reason = ""
+        #: The outcome and the reason, where the supervisor has more to say than the script's own ledger does.
+        self._verdict: Optional[Tuple[str, str]] = None
         self._step: Optional[int] = None
         #: The step at which a launch died with training left to do, until a later one takes it up.
         self._cut_at: Optional[int] = None
@@ -74,7 +87,7 @@ class Supervisor:
         if refusal:
             raise ResilientTrainError(refusal)
         self._signals = SignalForwarder()
-        code = 1
+        Wording.flag_prefix, code = self._job.flag_prefix, 1
         try:
             code = self._run()
             return code
@@ -85,7 +98,7 @@ class Supervisor:
             ) from error
         finally:
             self._backup.close(self._history.checkpoints, code == 0, self._step_fell)
-            self._events.close(self._history.loop_ledger)
+            self._close(code)
             shutil.rmtree(self._spare_directory, ignore_errors=True)
             self._crash_notes.close()
             self._locks.close()
@@ -129,7 +142,7 @@ class Supervisor:
             "spare_directory": self._spare_directory,
         }
         self._launches += 1
-        self._has_diverged = False
+        self._has_diverged = self._has_progressed = False
         started = self._clock()
         launch = launch_class(self._job)(
             self._job, self._signals, self._watchdog, self._events, self._handle, self._clock
@@ -183,7 +196,9 @@ class Supervisor:
             self._history.apply(message)
             return {"events": self._events.enter(message["directory"])} if message["has_ledger"] else {}
         self._history.apply(message)
-        if message["kind"] == "loop_ledger" and self._history.loop_ledger:
+        if message["kind"] == "event":
+            self._events.closing.add(Event(*message["event"]))
+        elif message["kind"] == "loop_ledger" and self._history.loop_ledger:
             self._events.follow(self._history.loop_ledger.directory)
         elif message["kind"] == "diverged":
             self._has_diverged = True
@@ -191,10 +206,10 @@ class Supervisor:
             self._watchdog.thread_died(message["description"], message["steps"])
         elif message["kind"] == "stop":
             self._stop_reason, self._step_fell = message["reason"], message["step_fell"]
-        elif message["kind"] in ("checkpoint", "loop_saved"):
-            step = self._history.checkpoints[message["directory"]].step
+        elif message["kind"] in ("checkpoint", "loop_saved", "progressed"):
+            step = message.get("step") or self._history.checkpoints[message["directory"]].step
             if step > self._highest_steps.get(message["directory"], 0):
-                self._highest_steps[message["directory"]] = step
+                self._highest_steps[message["directory"]], self._has_progressed = step, True
                 self._retrier.reset_attempts()
         return None
 
@@ -250,29 +265,34 @@ class Supervisor:
             time.sleep(min(secs, POLL_SECS))
 
     def _end(self, reason: str) -> None:
-        self._events.record(
-            "run_ended",
-            "Stopped: " + reason,
-            outcome="stopped",
-            reason=reason,
-            step=self._step,
-            exit_status=self._exit.status,
-            launches=self._launches,
-        )
+        self._verdict = "stopped", reason
 
     def _end_well(self) -> None:
         failure = self._exit.failure
         if failure and (failure.wants_restart or "ResilientTrainError" in failure.types):
-            self._events.ledger.warn_once(
+            self._end(
                 "The script exited with code 0, but its last protected call had failed, so training may be "
                 "incomplete. " + failure.description
             )
         elif self._launches > 1 and self._signals.stop_signal is None:
-            reason = "the script ended after " + counted(self._launches - 1, "relaunch", "relaunches")
-            message = "Finished: {}.".format(reason)
-            self._events.record(
-                "run_ended", message, outcome="finished", reason=reason, step=self._step, launches=self._launches
+            self._verdict = (
+                "finished",
+                "the script ended after " + counted(self._launches - 1, "relaunch", "relaunches"),
             )
+
+    def _close(self, code: int) -> None:
+        events, loop = self._events, self._history.loop_ledger
+        closing, outcome = events.closing, "stopped" if code else "finished"
+        if loop and closing.model_dir in (None, loop.directory):
+            closing.model_dir = loop.destination
+        if self._verdict:
+            facts = dict(zip(("outcome", "reason"), self._verdict), exit_status=self._exit.status)
+            message = closing.statement(*self._verdict, self._step)
+            events.record("run_ended", message, step=self._step, launches=self._launches, **facts)
+        events.close(loop)
+        if not self._verdict and self._launches:
+            is_said = not code or closing.report.outcome == "stopped"
+            closing.log(outcome, "" if is_said else self._exit.describe(), self._step)
 
 
 def main(job: str) -> None:

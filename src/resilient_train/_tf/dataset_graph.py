@@ -73,13 +73,19 @@ class Node(NamedTuple):
         return [each for values in self.inputs.values() for each in values if isinstance(each, Node)]
 
     @property
+    def captured(self) -> List["Node"]:
+        """The datasets from outside that its function uses."""
+        variants = [each for each in self.inputs.get("other_arguments", ()) if each.dtype == tf.variant]
+        return [Node.of(each) for each in variants if kind_of(each.op.type)]
+
+    @property
     def has_windows(self) -> bool:
         """Whether its elements may hold the datasets that ``window`` makes."""
         return bool(self.layout and tf.variant in self.layout.types and any(n.kind == "Window" for n in self.walk()))
 
     def walk(self) -> Iterator["Node"]:
         yield self
-        for node in self.upstream:
+        for node in self.upstream + self.captured:
             yield from node.walk()
 
     def value(self, name: str) -> Any:

@@ -8,6 +8,8 @@ from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
 from resilient_train._tf.function_defs import edited, new_name
 
+#: Is in the name of an op that only looks at the values of a function.
+OBSERVER = "observer"
 PY_FUNC_OPS = frozenset(["PyFunc", "PyFuncStateless", "EagerPyFunc"])
 
 _PY_FUNC_TYPES = frozenset(
@@ -131,6 +133,16 @@ def with_py_funcs_wrapped(definition: Any, wrap: Callable[[Callable[..., Any]], 
             attached_or_new(outermost_graph(), KeptAlive).append(wrapped)
             node.attr["token"].s = registry.insert(wrapped).encode()
     return copy
+
+
+def add_observer(definition: Any, node: Any, strings: Sequence[str], callback: Callable[..., Any]) -> None:
+    """Has a node of a function wait until ``callback`` has seen some of its strings. That returns an int64."""
+    attached_or_new(outermost_graph(), KeptAlive).append(callback)
+    observer = definition.node_def.add(name=new_name(OBSERVER), op="PyFunc", input=strings)
+    observer.attr["token"].s = internal("ops.script_ops")._py_funcs.insert(callback).encode()
+    observer.attr["Tin"].list.type.extend([tf.string.as_datatype_enum] * len(strings))
+    observer.attr["Tout"].list.type.append(tf.int64.as_datatype_enum)
+    node.input.append("^" + observer.name)
 
 
 def _watched(function: Callable[..., Any], on_error: Callable[[BaseException], None]) -> Callable[..., Any]:

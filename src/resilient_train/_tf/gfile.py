@@ -5,13 +5,14 @@ import errno
 import io
 import os
 import re
+import threading
 import time
 from typing import Any, BinaryIO, Iterator, List, cast
 
 from resilient_train._diagnosis.table import HDFS_NO_CONNECTION
 from resilient_train._files import FileSystem, PathLike, Stat
 from resilient_train._ledger.log import LOGGER
-from resilient_train._text import describe_error
+from resilient_train._text import describe_error, printable
 from resilient_train._tf.core import internal, tf
 
 _io = internal("lib.io.file_io")
@@ -21,6 +22,8 @@ RENAME = (_io, "rename")
 _NO_LISTING = ("NoSuchBucket", "AccessDenied")
 #: Many listings are made beside a step or a save, where nothing else would try again.
 _LISTING_WAITS_SECS = (0.0, 0.5, 1.5)
+#: A request that takes longer is named. TensorFlow tries again for many minutes, and cannot be interrupted.
+ANSWER_SECS = 10
 
 
 def replace_locally(source: PathLike, target: PathLike) -> None:
@@ -35,6 +38,10 @@ def replace_locally(source: PathLike, target: PathLike) -> None:
 
 @contextlib.contextmanager
 def _as_os_error(path: str, confirms: bool = True) -> Iterator[None]:
+    message = "%s has not answered in %s s. Check the connection, the credentials and the name."
+    warning = threading.Timer(ANSWER_SECS, LOGGER.warning, (message, printable(path), ANSWER_SECS))
+    warning.daemon = True
+    warning.start()
     try:
         yield
     except tf.errors.NotFoundError as error:
@@ -49,6 +56,8 @@ def _as_os_error(path: str, confirms: bool = True) -> Iterator[None]:
         raise OSError(errno.EINVAL, error.message, path) from error
     except tf.errors.OpError as error:
         raise ConnectionError(errno.EIO, error.message, path) from error
+    finally:
+        warning.cancel()
 
 
 def _confirm_missing(path: str) -> None:

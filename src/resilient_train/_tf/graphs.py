@@ -109,14 +109,14 @@ def unfinalize(graph: Any) -> None:
 @contextlib.contextmanager
 def unfinalized(graph: Any) -> Iterator[None]:
     """For ops of our own."""
-    was_finalized = graph.finalized
-    unfinalize(graph)
-    try:
-        with own_ops(graph):
+    with own_ops(graph):
+        was_finalized = graph.finalized
+        unfinalize(graph)
+        try:
             yield
-    finally:
-        if was_finalized:
-            graph.finalize()
+        finally:
+            if was_finalized:
+                graph.finalize()
 
 
 @contextlib.contextmanager

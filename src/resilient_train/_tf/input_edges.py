@@ -22,14 +22,19 @@ def await_values(graph: Any) -> None:
         return
     for op in stock_graph.ops_since(graph, looked.version):
         if op.control_inputs and OWN not in op.name and not (graphs.is_input_op(op) or graphs.has_been_run(op)):
-            awaited = [_value_of(each) for each in op.control_inputs]
+            awaited = [_value_of(each) if _must_run_once(each, op) else each for each in op.control_inputs]
             if awaited != op.control_inputs:
                 stock_graph.change_control_inputs(op, awaited)
     looked.version = graph.version
 
 
+def _must_run_once(op: Any, follower: Any) -> bool:
+    counts_examples = op.type.endswith("CountUpTo") and any(map(graphs.is_input_op, graphs.ops_before([follower])))
+    return counts_examples or graphs.is_input_op(op)
+
+
 def _value_of(op: Any) -> Any:
-    values = list(filter(fits_py_func, op.outputs)) if graphs.is_input_op(op) else []
+    values = list(filter(fits_py_func, op.outputs))
     if not values or graphs.in_control_flow(op):
         return op
     with graphs.adding_to(op.graph, OWN + "value"), tf.device(op.device):

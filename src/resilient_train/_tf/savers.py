@@ -85,5 +85,21 @@ def plain_session(session: Any) -> Any:
     return session
 
 
+def is_plain(saver: Any) -> bool:
+    """Whether all that a saver does is to run its ops."""
+    return (
+        type(saver) is internal("training.saver").Saver and saver.saver_def is not None and saver.saver_def.version == 2
+    )
+
+
+def save_variables(saver: Any, session: Any, prefix: str) -> None:
+    """With no meta graph, and with no trace in the saver or the state file."""
+    session.run(saver.saver_def.save_tensor_name, {saver.saver_def.filename_tensor_name: prefix})
+
+
+def restore_variables(saver: Any, session: Any, prefix: str) -> None:
+    session.run(saver.saver_def.restore_op_name, {saver.saver_def.filename_tensor_name: prefix})
+
+
 def prefix_of_manager(manager: Any) -> Any:
     return getattr(manager, "_checkpoint_prefix", None)

@@ -22,6 +22,7 @@ RECOVERABLE_SESSION = (monitored, "_RecoverableSession")
 HOOK_SAVE = (tf.train.CheckpointSaverHook, "_save")
 #: Empty in the releases that have no such method.
 CALLABLE_FROM_OPTIONS = [(BaseSession, name) for name in ["_make_callable_from_options"] if hasattr(BaseSession, name)]
+TAPE_GRADIENT = [(tf.GradientTape, "gradient")] if hasattr(tf, "GradientTape") else []
 
 
 class _Thread(threading.local):
@@ -127,6 +128,18 @@ class SaverHook:
         """Saves without the listeners, which may evaluate."""
         self._hook._get_saver().save(session, self.save_path, global_step=step)
 
+    def saver(self) -> Any:
+        return type(self._hook)._get_saver(self._hook)
+
+    @property
+    def has_own_listeners(self) -> bool:
+        """Those of the script may keep state of their own beside each checkpoint."""
+        return any(not type(each).__module__.startswith("tensorflow") for each in self._hook._listeners)
+
+    def count_from(self, step: int) -> None:
+        """Has it save next as if its last save had been at this step."""
+        self._hook._timer.update_last_triggered_step(step)
+
     def around_save(self, owner: Any, wrapper: Callable[[Callable[[], Any], Any, Any], Any]) -> None:
         """Has the hook save through ``wrapper(save, saver, session)``, in place of the owner's earlier wrapper."""
         hook = self._hook
@@ -183,6 +196,10 @@ def global_step(graph: Any) -> Any:
     with unfinalized(graph):
         found = tf.train.get_global_step(graph)
     return None if found is None else primary(found)
+
+
+#: The method in which a ``Supervisor`` writes ``graph.pbtxt``. It takes a full disk there for the end of the input.
+WRITE_GRAPH = (tf.train.Supervisor, "_write_graph")
 
 
 def wants_gpu(config: Any) -> bool:

@@ -1,6 +1,7 @@
 """Keeps our ops apart from the script's, so that its graph has stock's seeds, and is saved as stock would save it."""
 
 import contextlib
+import threading
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Set
 
 from resilient_train._tf import function_defs
@@ -22,6 +23,8 @@ class _OwnOps:
     def __init__(self) -> None:
         self.names: Set[str] = set()
         self.is_open = False
+        #: A save on another thread must not see a part of them.
+        self.lock = threading.RLock()
 
 
 class _Changes:
@@ -51,21 +54,19 @@ def own_ops(graph: Any = None) -> Iterator[None]:
     """For the ops that stock TensorFlow would not have made."""
     graph = graph or tf.get_default_graph()
     own = attached_or_new(graph, _OwnOps)
-    if own.is_open:
-        yield
-        return
-    first, contexts = graph.version, [len(graph.get_collection(key)) for key in _CONTEXTS]
-    own.is_open = True
-    try:
-        yield
-    finally:
-        own.is_open = False
-        if graph.version > first:
-            own.names.update(op.name for op in ops_since(graph, first))
-            for key, length in zip(_CONTEXTS, contexts):
-                del graph._collections.get(key, [])[length:]
-            if not graph.building_function:
-                _changes(graph)
+    if not graph.building_function:
+        _changes(graph)
+    with own.lock:
+        first, contexts = graph.version, [len(graph.get_collection(key)) for key in _CONTEXTS]
+        was_open, own.is_open = own.is_open, True
+        try:
+            yield
+        finally:
+            own.is_open = was_open
+            if graph.version > first and not was_open:
+                own.names.update(op.name for op in ops_since(graph, first))
+                for key, length in zip(_CONTEXTS, contexts):
+                    del graph._collections.get(key, [])[length:]
 
 
 @contextlib.contextmanager
@@ -143,8 +144,11 @@ def unguard(iterator: Any) -> bool:
 
 
 def _as_stock(graph: Any, *args: Any, **kwargs: Any) -> Any:
-    definition, changes = type(graph).as_graph_def(graph, *args, **kwargs), _changes(graph)
-    own = attached_or_new(graph, _OwnOps).names
+    ours = attached_or_new(graph, _OwnOps)
+    with ours.lock:
+        definition, changes, own = type(graph).as_graph_def(graph, *args, **kwargs), _changes(graph), set(ours.names)
+    if not (own or changes.in_functions):
+        return definition
     for node in (node for node in definition.node if node.name not in own):
         node.input[:] = [_rewired(each, changes.in_graph) for each in changes.inputs.get(node.name, node.input)]
     _keep_needed(definition.node, [node.name for node in definition.node if node.name not in own])

@@ -63,6 +63,18 @@ class Stream(NamedTuple):
         return cls.range(first, first + count)
 
     @classmethod
+    def turns(cls) -> "Stream":
+        """The numbers from 0, for the inside of ``ignore_errors``.
+
+        Once a step has been cancelled, each function of its iterators fails. Before TensorFlow 2.3 that op would take
+        such errors for ever. These ranges come to their end after a few thousand.
+        """
+        stream = cls.range(0) if VERSION >= (2, 3) else cls.range(0, 1024)
+        for _ in range(0 if VERSION >= (2, 3) else 3):
+            stream = stream.flat_map(lambda turn: cls.range(turn * 1024, (turn + 1) * 1024))
+        return stream
+
+    @classmethod
     def constant(cls, value: Any) -> "Stream":
         """A scalar, for ever. Each turn of a ``repeat`` makes an iterator, so a turn is long."""
         return cls.slices([tf.fill([1024], value)]).repeat()
@@ -234,7 +246,7 @@ class Stream(NamedTuple):
 
         elements = self.map_in_place(counted)
         substitutes = Stream.range(0).flat_map(lambda errors: substitute(settled.read() - errors)).map(counted_twice)
-        choices = Stream.range(0).map_in_place(choice).while_last()
+        choices = Stream.turns().map_in_place(choice).while_last()
         return Stream.choose(choices, [elements, substitutes.as_layout(elements.layout)]).ignore_errors()
 
     def expand(self, function: Function) -> "Stream":

@@ -84,7 +84,10 @@ class TrainingCall:
         run, savers, stop = self.run, sessions.SaverHook.among(hooks), sessions.StopHook.among(hooks)
         run.loop = run.loop._replace(losses=sessions.watched_losses(hooks), has_last_step=stop is not None)
         if savers:
-            run.loop = run.loop._replace(save=savers[0].save)
+            run.loop = run.loop._replace(save=savers[0].save, save_hooks=savers)
+        if len(savers) == 1 and not savers[0].has_own_listeners and (stop or run.loop.ends_by_global_step):
+            if not any(type(hook).__name__ == "CheckpointInputPipelineHook" for hook in hooks):
+                run.saves.recovery.use(savers[0].saver)
         if run.selector:
             run.selector.add_basenames([saver.save_path for saver in savers])
         if self.ranks:
@@ -115,6 +118,12 @@ class TrainingCall:
         self._session = session
         if not (self.ranks and self.ranks.rank):
             self._begin(session)
+
+    def hooks_ready(self) -> None:
+        """Is called when they have all seen a new session."""
+        recovery = self.run.saves.recovery
+        for saver in self.run.loop.save_hooks if recovery.restored else ():
+            saver.count_from(recovery.parent_step)
 
     def _begin(self, session: Any) -> None:
         run, state = self.run, SessionState.of(session)
@@ -164,12 +173,15 @@ class TrainingCall:
                 if not is_passed:  # The stored position is then a later call's.
                     with contextlib.suppress(OSError):
                         run.positions.finish()
+                if outcome.start_step is not None:
+                    run.saves.recovery.remove()
                 if self._plan:
                     run.link.end_training(outcome.step or 0)
             else:
                 run.link.failed(error)
             start = outcome.step if outcome.start_step is None else outcome.start_step
-            report = run.ledger.end_run(error, self._reason(), start_step=start, final_step=outcome.step)
+            facts = dict(run.closing_facts(error), start_step=start, final_step=outcome.step)
+            report = run.ledger.end_run(error, self._reason(), **facts)
         finally:
             run.preemption.signals.uninstall()
         if error is None:

@@ -1,8 +1,9 @@
 """Watches an Estimator, Slim or ``MonitoredTrainingSession`` call for a run that goes nowhere."""
 
-from typing import Any, Callable, List, Optional
+from typing import Any, Callable, List, Optional, Set
 
 from resilient_train._errors import ResilientTrainError
+from resilient_train._ledger.log import LOGGER
 from resilient_train._text import printable
 from resilient_train._training.run import Run
 from resilient_train._training.session_state import SessionState
@@ -11,6 +12,8 @@ from resilient_train._training.session_state import SessionState
 _STUCK_STEPS, _UNMOVED_STEPS = 100, 10000
 #: An evaluation without a number of steps is worth a warning after this many.
 _LONG_EVALUATION_STEPS = 100000
+#: Those that this process has used or spoken of.
+_WARM_STARTS: Set[Optional[str]] = set()
 
 
 class CallWatch:
@@ -46,7 +49,14 @@ class CallWatch:
         self._has_begun, origin, selector = True, origins.origin(), run.selector
         if origin:
             is_own = bool(selector and selector.resume and origin.checkpoint and selector.owns(origin.checkpoint))
-            origins.record(run.ledger, origin, run.mode, is_own)
+            origins.record(run.ledger, origin, run.mode, is_own or bool(run.saves.recovery.restored))
+            if self.warm_start and is_own and not (run.link.relaunched or self.warm_start in _WARM_STARTS):
+                LOGGER.info(
+                    "The warm start from %s has no effect, since the model directory has a checkpoint. To start from "
+                    "it, use an empty directory.",
+                    printable(self.warm_start),
+                )
+            _WARM_STARTS.add(self.warm_start)
             if self.warm_start and not origin.checkpoint:
                 run.ledger.warn_once(
                     "The warm start from {} has given no weight its value, so training begins with random ones. Check "

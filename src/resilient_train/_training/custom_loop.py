@@ -41,7 +41,7 @@ class CustomLoop:
     def __init__(self, policy: Policy, model_dir: Optional[str]) -> None:
         earlier, self._has_model_dir = link.current().loop_ledger, model_dir is not None
         directory = model_dir or (earlier.directory if earlier else os.path.abspath(DEFAULT_DIRECTORY))
-        self.ledger = HeldLedger(policy, directory, file_system(directory), link.current().relaunched, self._announce)
+        self.ledger = HeldLedger(policy, directory, file_system(directory), self._announce)
         #: The ledger goes where the script saves, when the run ends.
         self._place = link.LoopLedger(
             directory,
@@ -77,14 +77,14 @@ class CustomLoop:
             run.stop_with(state.pending_error)
         self._last_trained = last
 
-    def end(self, error: Optional[BaseException]) -> None:
+    def end(self, error: Optional[BaseException], has_calls: bool) -> None:
         """Raises what the script has swallowed. A healthy loop that named no directory leaves nothing behind."""
         run, outcome = self.run, self.run.outcome
         try:
             self.leave_session()
         finally:
             run.preemption.signals.uninstall()
-        if self._untrained and not outcome.steps_done:
+        if self._untrained and not (outcome.steps_done or has_calls):
             self._record_weights(self._untrained, "eval", False)
         result = None if isinstance(error, SystemExit) and not error.code else error
         if run.preemption.exit_code:
@@ -100,10 +100,17 @@ class CustomLoop:
             self.ledger.move_to(destination, file_system(destination), writers[:-1])
             run.link.place_ledger(self._place._replace(directory=destination))
         has_run = self._has_run or outcome.start_step is not None
-        if self.ledger.is_written or outcome.verdict or (self._has_model_dir and has_run):
+        facts = run.closing_facts(result)
+        facts.update({"start_step": outcome.start_step, "final_step": outcome.step} if outcome.steps_done else {})
+        if (
+            outcome.verdict
+            or (self._has_model_dir and has_run)
+            or (isinstance(result, Exception) and outcome.steps_done)
+        ):
             self.ledger.write_all()
-            facts = {"start_step": outcome.start_step, "final_step": outcome.step} if outcome.steps_done else {}
-            self.ledger.end_run(result, "", **facts)
+        is_idle = not (outcome.steps_done or has_calls) and run.saves.checkpoints.has_saved
+        if self.ledger.is_written or outcome.start_step is not None or is_idle or facts["observed"]:
+            self.ledger.end_run(result, "no training step was run before the save" if is_idle else "", **facts)
         if result is not None and result is not error:
             raise result
 
@@ -129,6 +136,8 @@ class CustomLoop:
         if run.outcome.verdict:
             self.ledger.warn_once("The script goes on with another session. " + str(run.outcome.verdict))
         run.outcome.verdict = None
+        if run.link.relaunched:
+            self.ledger.write_all()
         if run.outcome.start_step is None:
             run.record_start()
         run.record_step(state.step)

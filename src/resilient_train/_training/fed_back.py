@@ -35,11 +35,7 @@ class FedBack:
         self.reads: List[Read] = []
 
     def note_read(self, plan: StepPlan, holders: List[Any], results: Any, pipeline: Optional[Pipeline]) -> None:
-        tags = (
-            pipeline.batches.recent[-1]
-            if pipeline and pipeline.batches.recent and not pipeline.info.is_queued
-            else None
-        )
+        tags = pipeline.batches.last if pipeline else None
         self._fresh[tuple(holders)] = Read(plan, holders, leaves(results), pipeline, tags)
 
     def use_in(self, plan: StepPlan, call: RunCall) -> Optional[Use]:
@@ -52,6 +48,11 @@ class FedBack:
         if sources not in uses:
             uses[sources] = self._use(plan, call, sources)
         return uses[sources]
+
+    def unfed(self) -> List[Read]:
+        """The batches that have been fetched to be fed, as earlier ones were, and have not been yet."""
+        fed = {tuple(read.holders) for read in self.reads}
+        return [read for holders, read in self._fresh.items() if holders in fed]
 
     def origin_of(self, array: Any) -> Tuple[Optional[Pipeline], Any]:
         """Only for the very array that was fetched. Any other may have its rows in another order."""

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Counter, Dict, Iterator, List, Optional, 
 
 from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import content_key
-from resilient_train._rules import Purpose, RelaunchFacts
+from resilient_train._rules import Purpose, Refusal, RelaunchFacts
 from resilient_train._text import describe_error
 from resilient_train._tf import sessions
 from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.effects import source_of
 from resilient_train._tf.run_calls import RunCall
 from resilient_train._training import script_state
+from resilient_train._training.fed_back import FedBack
 from resilient_train._training.plans import StepPlan
 from resilient_train._training.position_files import Content, Keys, Stored
 from resilient_train._training.resume import InputResume, StoredInput, inputs_in
@@ -94,6 +95,11 @@ class InputPosition:
                 with self._lock:
                     self._begin(call, plan, op, holder, holders.count(holder))
             self._taken[holder.name] += 1
+
+    def refusal_to_resume(self) -> Optional[Refusal]:
+        """What a recovery would say of the inputs that have been trained on."""
+        pipelines = [self._pipelines[name] for name in sorted(self._trained & self._pipelines.keys())]
+        return next(filter(None, (self._resume.refusal_for(each, self._state) for each in pipelines)), None)
 
     def after_step(self, session: Any) -> None:
         self._resume.report()
@@ -179,8 +185,11 @@ class InputPosition:
             return
         inputs = {name: each.as_json() for name, each in self._pending.items()}
         followed = [each.state for each in self._pending.values()]
+        unfed = {holder.name: read for read in attached_or_new(session, FedBack).unfed() for holder in read.holders}
         for name in sorted(self._trained & self._pipelines.keys()):
-            entry = self._resume.entry(self._pipelines[name], self._taken[name], self._state.has_moved_rows)
+            pipeline, is_ahead = self._pipelines[name], name in unfed and self._taken[name] > 0
+            with pipeline.without_last_batch() if pipeline and is_ahead else contextlib.ExitStack():
+                entry = self._resume.entry(pipeline, self._taken[name] - is_ahead, self._state.has_moved_rows)
             is_single_pass = not (self._restarted or self._resume.may_be_endless(session.graph, self._pipelines[name]))
             inputs[name] = entry._replace(has_ended=name in self._ended, is_single_pass=is_single_pass).as_json()
             followed.append(entry.state)

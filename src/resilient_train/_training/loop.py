@@ -18,6 +18,8 @@ class Loop(NamedTuple):
     losses: Sequence[Any] = ()
     #: Saves the session at a step, among the loop's own periodic checkpoints.
     save: Optional[Callable[[Any, int], object]] = None
+    #: Its ``CheckpointSaverHook``s.
+    save_hooks: Sequence[Any] = ()
     #: Is called with a session before its first step.
     before_first_step: Callable[[Any], None] = lambda session: None
     #: Is called with a session and the plan of each run that is no step, after that run.

@@ -43,7 +43,7 @@ class LoopCheckpoints:
         self._run, self._link = run, run.link
         self._lookups = Lookups(run.ledger, run.policy)
         self._object: Optional[Tuple[str, Callable[[Any], SaveCall]]] = None
-        self._has_saved = False
+        self.has_saved = False
         #: Whether the script has asked for a directory's newest checkpoint.
         self.has_looked = False
         #: One that this run has saved or resumed from.
@@ -106,8 +106,8 @@ class LoopCheckpoints:
         series = all_series.setdefault(call.path, SaveSeries(call))
         was_cleared = not all(map(fs.exists, series.files))
         self._link.loop_saves(directory, state.has_begun or self.resumed_step(state) is not None)
-        if not self._has_saved:
-            self._has_saved = True
+        if not self.has_saved:
+            self.has_saved = True
             _warn_of_directory(directory, is_fresh=not (state.origins.checkpoints or self._link.relaunched))
         if state.steps:
             self._link.enter(directory, str(Role.expected() or Role.in_cluster(False, False)), has_ledger=False)

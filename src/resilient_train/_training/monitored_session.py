@@ -109,6 +109,8 @@ class RecoveringSession(sessions.WrappedSession):
         except BaseException:
             self._creator.abandon()
             raise
+        if self._call:
+            self._call.hooks_ready()
         target, step = self._stop_hook.last_step if self._stop_hook else None, self._run.outcome.step
         self._is_at_target = target is not None and step is not None and step >= target
 

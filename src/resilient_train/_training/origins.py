@@ -82,6 +82,7 @@ class WeightOrigins:
             how += ", but for {:.1%} of them".format(1 - share) if origin.initialised else ""
         elif origin.checkpoint:
             kind, how = "warm_started", "is warm-started from {}, which gives {:.1%} of the weights".format(path, share)
+            how += ". These keep their initial values: " + listed(origin.initialised, 8) if origin.initialised else ""
         elif origin.assigned_share:
             share = origin.assigned_share
             kind, how = "warm_started", "begins with {:.1%} of the weights assigned by the script".format(share)

@@ -65,6 +65,9 @@ class Positions:
     def amend(self, change: Callable[[Content], None]) -> None:
         """Changes what was stored last."""
 
+    def forget(self, step: int) -> None:
+        """For a checkpoint that has been removed."""
+
     def finish(self) -> None:
         """The next run starts its input from the beginning, as it does without this library."""
 
@@ -177,6 +180,11 @@ class CallPositions(Positions):
         if self._last:
             change(self._last[1])
             _write(self._fs, *self._last)
+
+    def forget(self, step: int) -> None:
+        (self._by_step or {}).pop(step, None)
+        with contextlib.suppress(OSError):
+            self._fs.remove(self._path("positions{}", "{}.json".format(step)))
 
     def finish(self) -> None:
         if self._keys:

@@ -59,6 +59,11 @@ class Recovery:
                 run.ledger.warn_once(rule.advice)
             raise
 
+    @property
+    def has_only_stepped(self) -> bool:
+        """Since the last checkpoint."""
+        return bool(self._log and self._log.has_only_stepped)
+
     def note_run(self, call: RunCall, plan: StepPlan) -> None:
         if self._log and self.phase is Phase.STEP:  # What the hooks do to a new session, they do to the next one too.
             self._log.add(call, plan)
@@ -93,6 +98,7 @@ class Recovery:
         if self.retrier.failures and not run.selector and (run.outcome.step or steps) > self._furthest + 1:
             self.retrier.reset_attempts()  # Without checkpoints, getting further than before is the progress.
         run.preemption.answer(session)
+        run.saves.recovery.after_pass(session)
         return result
 
     def wait(self, secs: float) -> None:

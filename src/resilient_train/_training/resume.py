@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optiona
 from resilient_train._errors import DataError
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.progress import Resume
-from resilient_train._rules import ResumeFacts, Way, may_resume
+from resilient_train._rules import Refusal, ResumeFacts, Way, may_resume
 from resilient_train._text import counted, printable
 from resilient_train._tf import graphs, tf
 from resilient_train._tf.attached import attached_or_new
@@ -100,6 +100,14 @@ class InputResume:
         state, number = pipeline.progress.snapshot(), self._context.pipelines.index(pipeline)
         never_ends = any(source.contents is not None and source.count < 0 for source in pipeline.table.sources)
         return StoredInput(taken, number, state, pipeline.progress.why_unknown, has_moved_rows, never_ends)
+
+    def refusal_for(self, pipeline: Any, state: Any) -> Optional[Refusal]:
+        """Were it to resume where it is. ``state`` is the session's."""
+        if self._run.policy.restart_input or self._run.positions.is_of_task:
+            return None
+        why = pipeline.progress.why_unknown if pipeline else "this input has no guards"
+        is_fixed = bool(why) and not state.has_moved_rows and self._is_fixed(self._run.graph, pipeline)
+        return may_resume(ResumeFacts(Way.REPLAY if why else Way.LEAVE_OUT, why, is_fixed))
 
     def may_be_endless(self, graph: Any, pipeline: Any) -> bool:
         return pipeline.info.is_endless if pipeline else self._facts_of(graph).may_be_endless
@@ -219,9 +227,12 @@ class InputResume:
             or self._run.policy.restart_input
         ):
             return False
+        return self._is_fixed(op.graph, pipeline)
+
+    def _is_fixed(self, graph: Any, pipeline: Any) -> bool:
         pipelines = [pipeline] if pipeline else self._context.pipelines
         is_fixed = all(each.info.is_deterministic and "Generator" not in each.info.kinds for each in pipelines)
-        return is_fixed and (pipeline is not None or self._facts_of(op.graph).has_fixed_order)
+        return is_fixed and (pipeline is not None or self._facts_of(graph).has_fixed_order)
 
     def _facts_of(self, graph: Any) -> _Facts:
         return attached_or_new(graph, _Facts, lambda: _Facts(graph, bool(self._context.pipelines)))

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from typing import Any, Callable, ContextManager, List, Optional, TypeVar
+from typing import Any, Callable, ContextManager, Dict, List, Optional, TypeVar
 
 from resilient_train._checkpoints.selector import CheckpointSelector
 from resilient_train._errors import NonFiniteError
@@ -17,6 +17,7 @@ from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.run_calls import RunCall
 from resilient_train._training.input_position import InputPosition
 from resilient_train._training.loop import Loop
+from resilient_train._training.observations import Observations
 from resilient_train._training.plans import StepPlan
 from resilient_train._training.position_files import Positions
 from resilient_train._training.preemption import Preemption
@@ -44,6 +45,8 @@ class Outcome:
         self.verdict: Optional[BaseException] = None
         #: When the global step of a cluster is read next.
         self.read_due = 0.0
+        #: The time in saves, and in the search for bad examples.
+        self.saving_secs = self.searching_secs = 0.0
 
 
 class Run:
@@ -60,6 +63,7 @@ class Run:
         self.positions = Positions()
         self.steps, self.recovery = StepRunner(self), Recovery(self)
         self.saves, self.preemption = Saves(self), Preemption(self)
+        self.observations = Observations(self)
 
     @staticmethod
     def of(graph: Any) -> Optional["Run"]:
@@ -96,6 +100,16 @@ class Run:
         self.outcome.start_step = step if self.outcome.start_step is None else self.outcome.start_step
         verb = "resumes" if step else "starts"
         self.ledger.record("resumed", "Training {} at step {:,}.".format(verb, step), step=step)
+
+    def closing_facts(self, error: Optional[BaseException]) -> Dict[str, Any]:
+        spent = {name: round(getattr(self.outcome, name), 3) for name in ("saving_secs", "searching_secs")}
+        return dict(spent, observed=self.observations.explain(error))
+
+    def may_end_hang(self, session: Any) -> bool:
+        """Whether a relaunch is sure to go on exactly."""
+        loop = self.loop
+        resumes = self.selector is not None and loop.is_alone and (loop.ends_by_global_step or loop.has_last_step)
+        return resumes and self.recovery.has_only_stepped and not self.position_of(session).refusal_to_resume()
 
     def position_of(self, session: Any) -> InputPosition:
         return attached(session, InputPosition) or attached_or_new(

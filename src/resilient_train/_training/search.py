@@ -194,9 +194,8 @@ class Search:
     def _skip(self, group: Group, faults: List[Fault], moves_others: bool) -> None:
         origins = [batch.origin for batch in group]
         size = len(group[0].rows) if group[0].is_batched else 1
-        partners = self._plan.partners_of(origins, size, but=origins)
-        if not moves_others:  # The others keep their places, so only groups within the batch matter.
-            partners = tuple(each for each in partners if each.startswith("its neighbours"))
+        others = [] if moves_others else [*self._plan.step.input_ops, *self._plan.step.fed]  # They keep their places.
+        partners = self._plan.partners_of(origins, size, but=origins + others)
         skips = self._context.skips
         self._attempt.state.has_moved_rows |= moves_others
         skips.budget.delivered += 0 if any(batch.pipeline for batch in group) else self._attempt.uncounted(size)

@@ -57,7 +57,7 @@ def create(run: Run, make: Callable[[], T]) -> T:
 
 def _prepare(run: Run) -> None:
     """Before each attempt."""
-    run.recovery.is_session_lost = False
+    run.recovery.is_session_lost, run.saves.recovery.restored = False, None
     if not run.is_block:
         run.preemption.signals.deferring = False  # There is no step to save.
         run.preemption.answer()

@@ -44,6 +44,7 @@ class SlimLoop:
                 run.selector.keep = saver.saver_def.max_to_keep if saver.saver_def else None
                 path = run.selector.save_path
                 run.loop = run.loop._replace(save=lambda session, step: saver.save(session, path, global_step=step))
+                run.saves.recovery.use(lambda: saver)
         Variables.of(self._graph).use_global_step(arguments["global_step"])
         arguments["train_step_fn"] = self._step
         if self._call.plan(None, self._last_step).done and run.selector and run.selector.resume:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from typing import TYPE_CHECKING, Any, List
 
 from resilient_train._checkpoints.weights import is_finite
@@ -14,7 +15,9 @@ from resilient_train._tf import graphs, sessions, tf
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.run_calls import RunCall, leaves, with_leaves
 from resilient_train._training.attempt import Attempt
+from resilient_train._training.briefing import brief
 from resilient_train._training.fed_back import FedBack
+from resilient_train._training.full_queues import warning_of_overflow
 from resilient_train._training.plans import Plans, StepPlan
 from resilient_train._training.search import Search
 from resilient_train._training.session_state import SessionState
@@ -30,7 +33,7 @@ class StepRunner:
     def __init__(self, run: "Run") -> None:
         self._run = run
         self._beginning = threading.RLock()
-        self._next_look = 0
+        self._next_look, self._has_briefed = 0, False
         #: Of the last step.
         self.results: Any = None
 
@@ -44,8 +47,11 @@ class StepRunner:
             holders = plans.holders(plan, call)
             try:
                 results = (self._step if plan.is_step else self._other)(call, plan, holders)
-            except tf.errors.OutOfRangeError:
-                run.on_end_of_input(call.session, plan, holders)
+            except tf.errors.OpError as error:
+                step = SessionState.of(call.session).step + 1 if plan.is_step else None
+                run.observations.note_failure(error, graph, holders, step)
+                if isinstance(error, tf.errors.OutOfRangeError):
+                    run.on_end_of_input(call.session, plan, holders)
                 raise
         run.link.ran()
         return results
@@ -60,8 +66,16 @@ class StepRunner:
             with self._beginning:
                 run.before_step(call, plan, state)
             with state.lock:
-                self._before(call, plan, holders)
-                results = self.results = self._execute(call, plan, holders)
+                read = self._before(call, plan, holders)
+                if run.mode == "train" and not self._has_briefed:
+                    self._has_briefed = True
+                    brief(run, call.session, plan, holders + read)
+                try:
+                    run.link.may_end_hang(run.link.supervised and run.may_end_hang(call.session))
+                    results = self.results = self._execute(call, plan, holders)
+                finally:
+                    run.link.may_end_hang(False)
+                run.observations.note_step(call, results)
                 state.count(plan.effects)
                 run.after_step(call, plan, state)
             if run.mode == "train" and not (plan.transaction and plan.transaction.check is not None):
@@ -72,13 +86,15 @@ class StepRunner:
         run, state = self._run, SessionState.of(call.session)
         with run.outside_step(plan), state.lock if plan.transaction and plan.step.writes else contextlib.ExitStack():
             self._before(call, plan, holders)
-            results = self._execute(call, plan, holders)
+            with warning_of_overflow(call, plan, run.ledger):
+                results = self._execute(call, plan, holders)
         state.note(plan.effects, call.feeds)
         run.after_other_run(call, plan, state)
         self._note_results(call, plan, holders, results)
         return results
 
-    def _before(self, call: RunCall, plan: StepPlan, holders: List[Any]) -> None:
+    def _before(self, call: RunCall, plan: StepPlan, holders: List[Any]) -> List[Any]:
+        """Returns the inputs whose batches the run is fed."""
         context, state = attached_or_new(call.session.graph, GraphInputs), SessionState.of(call.session)
         skips, fed_back = context.skips, attached_or_new(call.session, FedBack)
         if plan.ops_by_type:
@@ -95,6 +111,7 @@ class StepRunner:
             skips.uses.taken.update(holder.name for holder in holders)
         read = [holder for each in fed_back.reads for holder in each.holders] if use else []
         self._run.position_of(call.session).before_run(call, plan, holders, read)
+        return read
 
     def _execute(self, call: RunCall, plan: StepPlan, holders: List[Any]) -> Any:
         state = SessionState.of(call.session)
@@ -107,6 +124,7 @@ class StepRunner:
             return attempt.run()
         except tf.errors.InvalidArgumentError as error:
             failure = error
+        started = time.monotonic()
         try:
             return Search(attempt).redo(failure)
         except ResilientTrainError as error:
@@ -115,6 +133,8 @@ class StepRunner:
                 raise self._run.stop_with(error) if attempt.has_refused_nan else error from error.__cause__
             state.pending_error = error
             return results
+        finally:
+            self._run.outcome.searching_secs += time.monotonic() - started
 
     def _without_update(self, attempt: Attempt) -> Any:
         """The results of a step that is not applied, if the script can see a NaN in them. Else None."""
