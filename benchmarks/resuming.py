@@ -1,4 +1,4 @@
-"""What a recovery costs: a resume late in the third epoch of a million records, a position, and a search."""
+"""What a recovery costs: a resume late in the third epoch of a million records, and a position."""
 
 import logging
 import multiprocessing
@@ -77,52 +77,18 @@ def storing(home, rounds):
     from resilient_train._input.trained import SourceProgress
     from resilient_train._ledger import Ledger
     from resilient_train._policy import Policy
-    from resilient_train._training.position_files import PositionFiles
+    from resilient_train._training.position_files import CallPositions, Keys
 
-    files, secs, shards = PositionFiles(home, Ledger(Policy())), [], [SourceProgress() for _ in range(SHARDS)]
+    files, secs, shards = CallPositions(Ledger(Policy(), home)), [], [SourceProgress() for _ in range(SHARDS)]
     for progress in shards:
-        progress.add(0, np.random.permutation(RECORDS // SHARDS)[::2], 0)
+        progress.add(0, np.random.permutation(RECORDS // SHARDS)[::2])
+    files.find(Keys("", ""), 0, None)
     for step in range(rounds):
         started = time.perf_counter()
-        files.store_examples(step, {"sources": [progress.as_json() for progress in shards]})
+        files.store(Keys("", ""), step, "", {"batches": step, "pipelines": [each.as_json() for each in shards]})
         secs.append(time.perf_counter() - started)
     size = os.path.getsize(os.path.join(home, "resilient", "positions", "{}.json".format(rounds - 1)))
     print("\nStoring a position of {:,} bytes: {:.0f} ms.".format(size, 1000 * statistics.median(secs)))
 
 
-def blaming(home, rounds):
-    """From the step that fails on one label in a batch of 256 to the next that works."""
-    import numpy as np
-
-    import resilient_train as rt
-    from resilient_train._tf import tf
-
-    logging.disable(logging.ERROR)
-    labels = np.arange(2048) % 10
-    labels[300] = 99
-    images = np.random.rand(len(labels), 32, 32, 3).astype(np.float32)
-
-    def input_fn():
-        numbers = tf.data.Dataset.from_tensor_slices((np.arange(len(labels)), labels)).batch(256)
-        return numbers.map(lambda indices, batch: (tf.cast(indices, tf.float32), batch))
-
-    def model_fn(features, labels, mode):
-        hidden = tf.gather(images[:8], tf.cast(features, tf.int32) % 8)
-        for index, (before, after) in enumerate([(3, 16), (16, 32), (32, 10)]):
-            kernel = tf.get_variable(str(index), [3, 3, before, after])
-            hidden = tf.nn.relu(tf.nn.conv2d(hidden, kernel, [1, 2, 2, 1], "SAME"))
-        loss = tf.losses.sparse_softmax_cross_entropy(labels, tf.reduce_mean(hidden, [1, 2]))
-        update = tf.train.AdamOptimizer().minimize(loss, tf.train.get_global_step())
-        return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=update)
-
-    def once():
-        ends, hook = [], tf.train.SessionRunHook()
-        hook.after_run = lambda *_: ends.append(time.perf_counter())
-        report = rt.train(tf.estimator.Estimator(model_fn, tempfile.mkdtemp(dir=home)), input_fn, [hook])
-        assert len(report.bad_examples) == 1
-        return ends[1] - ends[0]
-
-    print("\nBlaming one example of 256: {:.1f} s.".format(statistics.median(once() for _ in range(rounds))))
-
-
-WORKS = [resuming, storing, blaming]
+WORKS = [resuming, storing]

@@ -1,10 +1,11 @@
 """Turns numbers and users' data into text that is safe to print."""
 
 import re
-from typing import Sequence, Tuple, Union
+from typing import List, Sequence, Tuple, Union
 
 #: Starts TensorFlow's list of the nodes that an error passed, innermost first.
 _NODE = re.compile(r"(?:\s|\\t)*\[\[(?:\{\{node |node |Node: )([^\s}\]]+)")
+_OUTER_NODE = re.compile(r"(?m)^\s*\[\[([\w/.-]+)\]\]")
 _STACKS = re.compile(r"\A(?:Detected at node .*?\nNode: '[^\n]*'\n)+", re.DOTALL)
 #: Starts the message where several devices have failed. The first error is the cause.
 _ROOT_ERRORS = re.compile(r"\A\d+ root error\(s\) found\.\s+\(0\) [\w ]+: +")
@@ -63,6 +64,12 @@ def message_and_node(error: BaseException) -> Tuple[str, str]:
     text = re.sub(r"\{\{function_node [^}]*\}\} ?", "", _ROOT_ERRORS.sub("", text))
     node = _NODE.search(text)
     return (text[: node.start()].strip(), node.group(1)) if node else (text.strip(), "")
+
+
+def nodes_in(error: BaseException) -> List[str]:
+    """Those that an error of TensorFlow's has passed, innermost first."""
+    message = getattr(error, "message", "")
+    return _NODE.findall(message) + _OUTER_NODE.findall(message)
 
 
 def describe_error(error: BaseException, limit: int = 2000) -> str:

@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import threading
+import traceback
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from resilient_train._tf.attached import attached_or_new, wrap_method
@@ -110,6 +111,12 @@ def is_closed(session: Any) -> bool:
 def graph_of(owner: Any) -> Any:
     """Of a session manager, or of a session. That has none if its constructor failed early."""
     return getattr(owner, "_graph", None)
+
+
+def graph_that_raised(error: BaseException) -> Any:
+    """None unless it has come out of a session."""
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next((owner.graph for owner in owners if isinstance(owner, BaseSession)), None)
 
 
 class SaverHook:

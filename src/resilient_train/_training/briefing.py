@@ -22,8 +22,13 @@ def brief(run: "Run", session: Any, plan: StepPlan, holders: List[Any]) -> None:
         return
     _BRIEFED.add(run.ledger.model_dir)
     context = attached_or_new(session.graph, GraphInputs)
-    lines = ["What this run has:", "Input: " + _inputs(context, holders)]
-    lines.append("A bad example: " + _bad_example(context, plan, holders))
+    bare = _unguarded(context, holders)
+    lines = ["What this run has:", "Input: " + _inputs(holders, bare)]
+    lines.append(
+        "A bad example{}: {}".format(
+            " in the model" if bare or not holders else "", _bad_example(context, plan, holders)
+        )
+    )
     lines += ["A kill: " + _kill(run, session), "A hang: " + _hang(run, session)]
     run.ledger.record("protection", "\n".join(lines))
 
@@ -33,13 +38,17 @@ def _is_guarded(context: GraphInputs, holder: Any) -> bool:
     return bool(context.pipeline_at(holder)) or is_behind or (context.has_guards and "Iterator" not in holder.type)
 
 
-def _inputs(context: GraphInputs, holders: List[Any]) -> str:
+def _unguarded(context: GraphInputs, holders: List[Any]) -> List[str]:
+    with contextlib.suppress(ValueError):  # A graph of 2 GB has no definition.
+        return sorted({holder.name for holder in holders if not _is_guarded(context, holder)})
+    return []
+
+
+def _inputs(holders: List[Any], bare: List[str]) -> str:
+    if bare:
+        return "{} is not guarded, so a fault in it stops the run.".format(listed(bare))
     if not holders:
         return "the script feeds it, so what goes wrong in its own code is not guarded."
-    with contextlib.suppress(ValueError):  # A graph of 2 GB has no definition.
-        bare = sorted({holder.name for holder in holders if not _is_guarded(context, holder)})
-        if bare:
-            return "{} is not guarded, so a fault in it stops the run.".format(listed(bare))
     return "guarded ({}).".format(listed(sorted({holder.name for holder in holders})))
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from resilient_train._errors import ResilientTrainError
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.naming import identify
-from resilient_train._text import SEEN, counted, listed, printable
-from resilient_train._tf import graphs, tf
+from resilient_train._text import SEEN, counted, listed, nodes_in, printable
+from resilient_train._tf import graphs, sessions, tf
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.input_graphs import InputGraph
 from resilient_train._tf.run_calls import RunCall, leaves
@@ -93,9 +93,14 @@ def _of_failed_run(failure: _Failure) -> Iterator[str]:
 
 
 def _input_op(error: BaseException) -> Any:
-    """The op that has raised an error, if that takes from an input."""
-    op = error.op if isinstance(error, tf.errors.OpError) else None
-    return op if op is not None and graphs.is_input_op(op) else None
+    """The op that an error has come out of, if that takes from an input."""
+    graph = sessions.graph_that_raised(error) if isinstance(error, tf.errors.OpError) else None
+    names = set(nodes_in(error))
+    return (
+        next((op for op in graph.get_operations() if op.name in names and graphs.is_input_op(op)), None)
+        if graph
+        else None
+    )
 
 
 def _of_files(error: BaseException) -> Iterator[str]:
