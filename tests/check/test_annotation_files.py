@@ -100,7 +100,8 @@ def test_paths_that_lead_nowhere_are_one_fault_until_the_root_is_given(check, ro
         write("far/away/masks/{}.png".format(number), picture(kind="PNG"))
     path = write("lists/train.txt", "".join(row.format(number) + "\n" for number in range(4)))
     result = check(path)
-    assert result["faults"] == 1 and "--image-root" in str(result["groups"])
+    assert result["faults"] == ("." in row)  # Names with no ending may be of anything.
+    assert "--image-root" in str(result["groups"] or result["not_checked"])
     result = check(path, "--image-root=far/away")
     assert findings(result, "name") == [("missing_file", path + ", line 4")] * (1 + has_masks)
     assert result["checked"][0]["images"] == 3 * (1 + has_masks)

@@ -147,7 +147,7 @@ def test_a_saved_iterator_makes_the_guards_stand_down(tmp_path):
 
     reports = [rt.train(estimator(tmp_path), input_fn, steps=3) for _ in range(2)]
     assert seen(tmp_path) == list(range(6))
-    assert "runs as in stock" in reports[1].of_kind("warning")[0].message
+    assert "is not guarded" in reports[1].of_kind("warning")[0].message
 
 
 def test_the_input_pipeline_hook_makes_the_guards_stand_down(tmp_path):
@@ -155,7 +155,7 @@ def test_the_input_pipeline_hook_makes_the_guards_stand_down(tmp_path):
         model = estimator(tmp_path)
         hooks = [experimental.CheckpointInputPipelineHook(model)]
         report = rt.train(model, lambda: numbers_input(9)().map(lambda features: features), hooks, steps=3)
-    assert "runs as in stock" in report.of_kind("warning")[0].message
+    assert "is not guarded" in report.of_kind("warning")[0].message
     assert seen(tmp_path) == list(range(6))
 
 

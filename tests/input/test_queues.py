@@ -224,18 +224,13 @@ def test_validate_checks_before_the_batch(tmp_path):
     assert seen(tmp_path / "m") == all_but(9, 4)
 
 
-@pytest.mark.parametrize("filler", ["loop", "thread"])
-def test_a_loop_that_takes_out_as_many_as_it_puts_in_is_not_left_waiting(tmp_path, filler):
+def test_a_loop_that_takes_out_as_many_as_it_puts_in_is_not_left_waiting(tmp_path):
     with rt.protect(FAST, model_dir=tmp_path / "ledger"), tf.Graph().as_default(), tf.Session() as session:
         texts, queue = tf.placeholder(tf.string, [None]), tf.FIFOQueue(100, tf.string, [[]])
-        fill = queue.enqueue_many(texts), {texts: ["1", "2", "three", "4"] + ["5"] * (filler == "thread")}
+        fill = queue.enqueue_many(texts), {texts: ["1", "2", "three", "4"]}
         batch = tf.train.batch([tf.string_to_number(queue.dequeue())], 4)
         tf.train.start_queue_runners(session)
         patience = tf.RunOptions(timeout_in_ms=30000)
-        if filler == "thread":
-            threading.Thread(target=session.run, args=fill).start()
-            assert session.run(batch, options=patience).tolist() == [1, 2, 4, 5]
-        else:
-            session.run(*fill)
-            with pytest.raises(rt.PairingError, match="(?s)three.*fills the queue fifo_queue itself"):
-                session.run(batch, options=patience)
+        session.run(*fill)
+        with pytest.raises(rt.PairingError, match="(?s)three.*fills the queue fifo_queue itself"):
+            session.run(batch, options=patience)

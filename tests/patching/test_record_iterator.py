@@ -1,4 +1,4 @@
-"""``tf_record_iterator`` gives the records that training gets."""
+"""``tf_record_iterator`` goes on past damage, and shifts nothing."""
 
 import pytest
 
@@ -16,15 +16,21 @@ def id_of(record):
 
 def test_it_loses_what_training_loses_and_the_damage_is_one_event(tmp_path):
     path = write_records(tmp_path / "a.rec", range(9), flip=[0, 6])
-    with rt.protect(model_dir=tmp_path):
+    with rt.protect(rt.Policy(independent_streams=True), model_dir=tmp_path):
         assert list(map(id_of, tf.python_io.tf_record_iterator(path))) == all_but(9, 0, 6)
         assert hand_written_loop(lambda: queue_input([path], threads=1)()["id"]) == all_but(9, 0, 6)
     assert len(rt.load_report(tmp_path).damaged_ranges) == 2
 
 
+def test_a_lost_record_can_be_counted(tmp_path):
+    path = write_records(tmp_path / "a.rec", range(9), flip=[6])
+    with rt.protect(model_dir=tmp_path):
+        assert sum(1 for _ in tf.python_io.tf_record_iterator(path)) == 9
+
+
 def test_files_that_are_read_in_step_are_not_shifted(tmp_path):
     paths = write_records(tmp_path / "a.rec", range(9)), write_records(tmp_path / "b.rec", range(9), flip=[4])
-    with pytest.raises(rt.PairingError, match="a.rec"), rt.protect(model_dir=tmp_path):
+    with pytest.raises(rt.PairingError, match="b.rec"), rt.protect(model_dir=tmp_path):
         for one, other in zip(*map(tf.python_io.tf_record_iterator, paths)):
             assert id_of(one) == id_of(other)
 

@@ -133,7 +133,7 @@ def test_the_failures_of_one_assertion_are_one_reason_without_its_brackets(repor
     for width in (3, 17):
         error = "InvalidArgumentError: assertion failed: [] [Too narrow:] [width = ] [{}]\n\t [[{{{{node a}}}}]]"
         record(0, "bad_example", error=error.format(width))
-    assert [(each["title"], len(each["events"])) for each in report()["by_reason"]] == [("Too narrow: width = _", 2)]
+    assert [(each["title"], len(each["events"])) for each in report()["by_reason"]] == [("Too narrow width", 2)]
 
 
 def test_misuse_exits_with_2(cli):

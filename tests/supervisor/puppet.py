@@ -41,13 +41,23 @@ def die(number=None, last_words=""):
         _winapi.TerminateProcess(_winapi.GetCurrentProcess(), 0xC0000005 if number == signal.SIGSEGV else 1)
 
 
+def _checkpoints(directory):
+    """As TensorFlow's own code looks, which is no look of the script's."""
+    return eval("glob.glob(pattern)", {"__name__": "tensorflow", "glob": glob, "pattern": directory + "/ckpt-*"})
+
+
+def _newest_step(directory):
+    return max([int(path.rpartition("-")[2]) for path in _checkpoints(directory)], default=0)
+
+
 def saved_step(directory="model"):
-    return max([int(path.rpartition("-")[2]) for path in glob.glob(directory + "/ckpt-*")], default=0)
+    """As ``latest_checkpoint`` gives it."""
+    return link.journaled(directory, "state", lambda: _newest_step(directory), lambda step: True)
 
 
 def save(step, directory="model"):
     os.makedirs(directory, exist_ok=True)
-    old, path = glob.glob(directory + "/ckpt-*"), "{}/ckpt-{}".format(directory, step)
+    old, path = _checkpoints(directory), "{}/ckpt-{}".format(directory, step)
     with open(path, "w") as file:
         file.write("weights {}".format(step))
     for other in set(old) - {path}:
@@ -58,7 +68,7 @@ def save(step, directory="model"):
 def train(steps=None, directory="model", die_at=(), epoch_steps=4):
     """Saves at every step, and is killed once after each step in ``die_at``."""
     link.enter(directory, "chief-0")
-    step = saved_step(directory)
+    step = _newest_step(directory)
     plan = link.begin_training(directory, step, steps, None)
     if plan.done:
         return

@@ -18,16 +18,24 @@ class Run:
     def __init__(self, kills, script_resumes=False):
         self.kills, self.script_resumes = set(kills), script_resumes
         self.history = LaunchHistory()
-        self.step = 0
+        self.step, self.results = 0, {}
 
     def finish(self, script):
         while True:
-            self.planner = Journal(self.history.calls.get("", []), {}, self.step, self.script_resumes, self.report)
+            self.planner = Journal(
+                self.history.calls.get("", []), dict(self.results), self.step, self.script_resumes, self.report
+            )
             try:
                 script(self)
                 return self.step
             except Killed:
                 continue
+
+    def saved_step(self):
+        key = self.planner.result_key("state")
+        known = self.planner.recall(key)
+        self.results[key] = self.step if known is None else known
+        return self.results[key]
 
     def report(self, index, call):
         self.history.apply({"kind": "call", "index": index, "call": call})
@@ -77,19 +85,19 @@ def the_rest_in_pieces(run):
 
 
 def the_remaining_epochs(run):
-    for _epoch in range(run.step // 4, 3):
+    for _epoch in range(run.saved_step() // 4, 3):
         run.train(4)
 
 
 def two_phases(run):
-    if run.step < 4:
+    if run.saved_step() < 4:
         run.train(4)
     run.train(4)
     run.train(4)
 
 
 def a_count_of_the_remaining_epochs(run):
-    for _ in "x" * (3 - run.step // 4):
+    for _ in "x" * (3 - run.saved_step() // 4):
         run.train(4)
 
 
@@ -133,13 +141,10 @@ def test_a_completed_call_whose_checkpoint_is_lost_is_run_again(script):
         "left = 3 - saved_step() // 4\nfor _ in range(left):\n    train(4, die_at=(4,))",
         "done = saved_step() // 4\nwhile done < 3:\n    train(4, die_at=(4,))\n    done += 1",
         "done = saved_step() // 4\nfor i in range(9):\n    if done + i == 3:\n        break\n    train(4, die_at=(4,))",
-        "while int(open('done').read()) < 3:\n    train(4, die_at=(5,))\n"
-        "    done = int(open('done').read()) + 1\n    print(done, file=open('done', 'w'))",
     ],
-    ids=["computed in place", "a variable", "while", "break", "a file of its own"],
+    ids=["computed in place", "a variable", "while", "break"],
 )
 def test_a_script_that_counts_what_is_left_does_not_end_early(bench, loop):
-    (bench.path / "done").write_text("0")
     result = bench.run(loop + "\nprint(saved_step())")
     assert result[:2] == (0, "12\n") and len(bench.report().of_kind("relaunch")) == 1
 
@@ -165,6 +170,19 @@ def test_a_look_at_the_checkpoint_does_not_lengthen_a_loop_of_fixed_length(bench
     assert bench.run(source.format(loop))[:2] == (0, "12\n")
 
 
+@pytest.mark.parametrize("options, result", [([], (1, "")), (["--script-resumes"], (0, "12\n"))])
+def test_a_script_that_keeps_its_progress_in_a_file_of_its_own_needs_the_users_word(bench, options, result):
+    (bench.path / "done").write_text("0")
+    source = """
+        while int(open("done").read()) < 3:
+            train(4, die_at=(5,))
+            done = int(open("done").read()) + 1
+            print(done, file=open("done", "w"), flush=True)
+        print(saved_step())
+    """
+    assert bench.run(source, *options)[:2] == result
+
+
 def test_a_count_that_comes_from_nowhere_visible_does_not_end_as_a_success(bench):
     result = bench.run("for _ in 'x' * int(str(1 if link.relaunched else 3)):\n    train(4, die_at=(9,))")
     assert result.code == 1 and "--script-resumes" in result.err
@@ -177,5 +195,5 @@ def test_a_script_that_takes_a_checkpoint_for_the_end_of_training_is_no_success(
 
 
 def test_a_script_may_leave_out_training_that_was_complete(bench):
-    source = "if not saved_step():\n    train(10)\n    os.kill(os.getpid(), 9)"
+    source = "if not saved_step():\n    train(10)\n    first_time() and die()"
     assert bench.run(source).code == 0 and len(bench.report().of_kind("relaunch")) == 1

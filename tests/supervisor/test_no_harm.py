@@ -108,9 +108,10 @@ def test_a_second_supervisor_is_refused_in_the_same_role_only(bench):
     def second(*options, role="chief-0", **keywords):
         return bench.finish(bench.start(*options, **{"script": ["script.py", role, "notes"], **keywords}))
 
-    for early in (second("--model-dir=./model"), second(script=first_command)):
-        assert early.code == 1 and "another supervisor (process {} on".format(first.pid) in early.err
+    early = second(script=first_command)
+    assert early.code == 1 and "another supervisor (process {} on".format(first.pid) in early.err
     assert bench.notes == ["launch", "in"]
+    assert second("--model-dir=./model").code == 1  # Only when it trains: it might have been an evaluation.
 
     (bench.path / "elsewhere").mkdir()  # Another machine has a temporary directory of its own.
     late = second(env=dict(bench.env, TMPDIR=str(bench.path / "elsewhere")))

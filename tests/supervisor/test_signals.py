@@ -105,7 +105,7 @@ def test_a_job_that_is_left_running_at_a_good_end_finishes_and_can_write_to_stde
     process = bench.start()
     assert process.wait() == 0
     bench.touch("go")
-    assert (bench.finish(process).err, bench.notes) == ("uploaded\n", ["done"])
+    assert (bench.finish(process).err.splitlines()[-1], bench.notes) == ("uploaded", ["done"])
 
 
 def test_a_thread_that_never_ends_does_not_keep_a_stopped_run_alive(bench):

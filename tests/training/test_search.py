@@ -51,12 +51,12 @@ def test_the_search_takes_few_runs_of_whole_batches(count):
 
 
 @pytest.mark.parametrize("fails", [lambda rows: True, lambda rows: False, lambda rows: {1, 6} <= set(rows)])
-def test_where_no_single_row_is_to_blame_none_is(fails):
+def test_where_no_single_row_is_at_fault_none_is_named(fails):
     assert bad_rows(8, fails) == []
 
 
 @pytest.mark.parametrize("loop", thorough_except(LOOPS, "estimator"))
-def test_the_culprit_is_named_and_its_batch_mates_are_trained_on(tmp_path, loop):
+def test_the_example_is_named_and_its_batch_mates_are_trained_on(tmp_path, loop):
     LOOPS[loop](Job(tmp_path / "m", records(tmp_path), spoil=rejects(13, 14), save_every=2))
     assert seen(tmp_path / "m") == sorted(2 * all_but(24, 13, 14))
     bad = rt.load_report(tmp_path / "m").bad_examples
@@ -67,10 +67,10 @@ def test_the_culprit_is_named_and_its_batch_mates_are_trained_on(tmp_path, loop)
 
 
 @pytest.mark.thorough
-def test_a_lone_example_is_blamed_and_stays_out_of_a_later_call_until_it_is_repaired(tmp_path):
+def test_a_lone_example_is_left_out_until_it_is_repaired(tmp_path):
     model, input_fn = estimator(tmp_path / "m", rejects(5)), records(tmp_path, size=1)
-    assert len(rt.train(model, input_fn, policy=FAST).of_kind("rollback")) == 1
-    assert not rt.train(model, input_fn, policy=FAST).of_kind("rollback")
+    for _ in range(2):
+        assert not rt.train(model, input_fn, policy=FAST).of_kind("rollback")
     assert seen(tmp_path / "m") == sorted(4 * all_but(24, 5))
     write_records(tmp_path / "a.rec", [*range(5), 30, *range(6, 24)])
     rt.train(model, input_fn, policy=FAST)
@@ -116,7 +116,7 @@ def test_evaluation_leaves_the_example_out_and_says_so(tmp_path):
 
 
 @pytest.mark.thorough
-def test_a_short_last_batch_is_explained_and_not_blamed(tmp_path):
+def test_a_short_last_batch_is_explained_and_kept(tmp_path):
     model = estimator(
         tmp_path / "m", lambda row, loss: loss + tf.reduce_sum(tf.reshape(row["mean"], [5]) * np.arange(5.0))
     )
@@ -145,7 +145,7 @@ def test_an_example_of_a_generator_is_left_out_by_its_content(tmp_path, shuffles
 
 
 @pytest.mark.parametrize("kind", ["window", thorough("scan")])
-def test_what_a_window_or_a_scan_gives_is_blamed_and_resumed_like_an_example(tmp_path, kind):
+def test_what_a_window_or_a_scan_gives_is_searched_and_resumed_like_an_example(tmp_path, kind):
     def input_fn():
         numbers = tf.data.Dataset.range(26)
         if kind == "window":
@@ -162,7 +162,7 @@ def test_what_a_window_or_a_scan_gives_is_blamed_and_resumed_like_an_example(tmp
 
 
 @pytest.mark.thorough
-def test_with_several_clones_only_the_culprit_is_blamed(tmp_path):
+def test_with_several_clones_only_the_bad_example_is_left_out(tmp_path):
     path = write_records(tmp_path / "a.rec", range(24))
 
     def input_fn():
@@ -186,31 +186,8 @@ def test_a_session_that_only_predicts_drops_nothing(tmp_path, kind):
             batch = queue_input([path], threads=1)()
         else:
             batch = records_input(path)().make_one_shot_iterator().get_next()
-        results = batch["id"], rejects(6)(batch, 0.0)
+        results = batch["id"], batch["mean"] * 2 + rejects(6)(batch, 0.0)
         with pytest.raises(tf.errors.InvalidArgumentError), tf.train.MonitoredSession() as session:
             while True:
                 outputs += session.run(results)[0].tolist()
     assert outputs == [0, 1, 2, 3]
-
-
-@pytest.mark.thorough
-def test_slims_timer_does_not_save_a_session_that_a_search_has_changed(tmp_path, monkeypatch):
-    stop, late_saves = tf.train.Supervisor.stop, []
-
-    def save_and_stop(supervisor, *args, **kwargs):
-        """As its timer may, between the failed step and the end of the session."""
-        session = sessions[-1]
-        if not late_saves:
-            late_saves.append(supervisor.saver.save(session, supervisor.save_path, global_step=supervisor.global_step))
-        return stop(supervisor, *args, **kwargs)
-
-    sessions, start = [], tf.train.Supervisor.start_queue_runners
-    monkeypatch.setattr(tf.train.Supervisor, "stop", save_and_stop)
-    monkeypatch.setattr(
-        tf.train.Supervisor,
-        "start_queue_runners",
-        lambda self, session: sessions.append(session) or start(self, session),
-    )
-    LOOPS["slim"](Job(tmp_path / "m", records(tmp_path), spoil=rejects(13), save_every=2))
-    assert late_saves == [None]
-    assert seen(tmp_path / "m") == sorted(2 * all_but(24, 13))

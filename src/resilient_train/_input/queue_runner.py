@@ -88,8 +88,9 @@ class _SessionView:
         return getattr(self._session, name)
 
     def run(self, fetch: Any, *args: Any, **kwargs: Any) -> Any:
-        """A runner that feeds makes no callable."""
-        return self._session.run(_in_place_of(fetch), *args, **kwargs)
+        """For the ops that close its queue, and for a runner that feeds."""
+        with sessions.unobserved():
+            return self._session.run(_in_place_of(fetch), *args, **kwargs)
 
     def make_callable(self, op: Any) -> Callable[[], None]:
         op = _in_place_of(op)

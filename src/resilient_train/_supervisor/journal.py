@@ -131,6 +131,9 @@ class Journal:
             return is_cut[0] if is_cut else None
         if call.max_steps is not None and call.steps is None and not alike:
             return None  # It says itself where it ends.
+        same_end = [i for i in left if call.target is not None and self._calls[i].goal == call.target]
+        if same_end and not alike:
+            return same_end[-1]  # It has worked out what is left.
         later = self._has_moved_on(call, alike)
         if later is not None:
             return later

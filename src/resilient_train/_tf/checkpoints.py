@@ -99,7 +99,8 @@ def roles_in_meta_graph(data: bytes) -> Roles:
 
 
 def roles_in_graph(graph: Any) -> Roles:
-    trainable = [primary(variable).to_proto() for variable in graph.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES)]
+    with graph.as_default():  # Another thread of TensorFlow 2 runs eagerly.
+        trainable = [primary(each).to_proto() for each in graph.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES)]
     return _roles(trainable, lambda name: graph.get_operation_by_name(name).node_def)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import os
 import re
-from typing import Any, Callable, Iterable, Iterator, List, Optional, Set, Tuple
+from typing import Any, Callable, ContextManager, Iterable, Iterator, List, Optional, Set, Tuple
 
 import numpy as np
 
@@ -125,6 +125,12 @@ def adding_to(graph: Any, scope: str) -> Iterator[None]:
     with unfinalized(graph), graph.as_default(), tf.control_dependencies(None), tf.device(None):
         with graph.colocate_with(None, ignore_existing=True), tf.name_scope(None), tf.name_scope(scope):
             yield
+
+
+def awaiting(ops: Iterable[Any]) -> ContextManager[Any]:
+    """``tf.control_dependencies``, which in TensorFlow 2 would mark the script's ops, and warn of that."""
+    graph = tf.get_default_graph()
+    return graph._ControlDependenciesController(graph, list(dict.fromkeys(ops)))
 
 
 def file_names_behind(tensor: Any) -> List[str]:

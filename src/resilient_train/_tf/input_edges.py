@@ -1,9 +1,9 @@
 """An op that waits for an input op would take another batch when the step is run again on fed rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from resilient_train._tf import graphs, stock_graph
-from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.core import tf
 from resilient_train._tf.function_defs import OWN
 from resilient_train._tf.functions import fits_py_func
@@ -13,6 +13,10 @@ class _Looked:
     """The last op of a graph that has been looked at."""
 
     version = 0
+
+
+class _Value(NamedTuple):
+    op: Any
 
 
 def await_values(graph: Any) -> None:
@@ -37,5 +41,7 @@ def _value_of(op: Any) -> Any:
     values = list(filter(fits_py_func, op.outputs))
     if not values or graphs.in_control_flow(op):
         return op
-    with graphs.adding_to(op.graph, OWN + "value"), tf.device(op.device):
-        return tf.identity(values[0]).op
+    if not attached(op, _Value):
+        with graphs.adding_to(op.graph, OWN + "value"), tf.device(op.device):
+            attach(op, _Value, _Value(tf.identity(values[0]).op))
+    return attached_or_new(op, _Value).op

@@ -9,7 +9,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tu
 
 from resilient_train._tf.core import constant_value, internal, tf
 from resilient_train._tf.function_defs import OWN
-from resilient_train._tf.graphs import in_control_flow
+from resilient_train._tf.graphs import awaiting, in_control_flow
 from resilient_train._tf.stock_graph import change_control_inputs, change_input
 
 _QUEUES = ("FIFOQueueV2", "PaddingFIFOQueueV2", "RandomShuffleQueueV2")
@@ -172,6 +172,6 @@ def _create(
     name: str = "",
 ) -> Any:
     """Its name begins with that of the user's op, since errors quote it."""
-    with beside(near), tf.control_dependencies(list(needed)):
+    with beside(near), awaiting(needed):
         name = "{}/{}{}".format(near.name, OWN, name or kind)
         return near.graph.create_op(kind, list(inputs), list(types), name=name, attrs=attrs)

@@ -60,12 +60,12 @@ class Transaction:
             self.is_strict, self.is_off = (tf.placeholder_with_default(False, []) for _ in range(2))
             self.check = self._check(losses, is_lenient)
             awaited = [op for op in _last(step, holding.certain) if not _is_given(op, self.kept)]
-            with tf.control_dependencies([*awaited, *[each.put for each in self.kept], *filter(None, [self.check])]):
+            with graphs.awaiting([*awaited, *[each.put for each in self.kept], *filter(None, [self.check])]):
                 self.barrier = tf.no_op("barrier")
             for op in (op for op in step.ops if op in holding.held):
                 self._copies[op] = self._copy(op)
             ends = [getattr(each, "op", each) for each in map(self.in_place_of, step.fetched) if each not in step.fed]
-            with tf.control_dependencies([self.barrier, *(op for op in ends if not _is_given(op, self.kept))]):
+            with graphs.awaiting([self.barrier, *(op for op in ends if not _is_given(op, self.kept))]):
                 done = tf.no_op("done")
                 cleared = [each.clear() for each in self.kept]
             #: Is run with the step.
@@ -120,7 +120,7 @@ class Transaction:
         inputs = [self.in_place_of(self._step.connections.get(tensor, tensor)) for tensor in op.inputs]
         awaited = list(map(self.in_place_of, op.control_inputs))
         is_first = self.holding.held.isdisjoint(self._step.needs[op]) or op.type.endswith("Merge")
-        with tf.control_dependencies(awaited + ([self.barrier] if is_first else [])), tf.device(op.device):
+        with graphs.awaiting(awaited + ([self.barrier] if is_first else [])), tf.device(op.device):
             types, attrs = [tensor.dtype for tensor in op.outputs], dict(op.node_def.attr)
             copy = op.graph.create_op(op.type, inputs, types, [each.dtype for each in inputs], op.name, attrs)
         for old, new in zip(op.outputs, copy.outputs):

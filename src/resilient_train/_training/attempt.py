@@ -4,6 +4,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
+from resilient_train._errors import DataError
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._tf import tf, undo
@@ -26,6 +27,10 @@ class _Learnt:
     takes_short_batches = False
     #: Its runs, and those of them whose rows the budget has counted.
     runs = counted = 0
+
+    def __init__(self) -> None:
+        #: For the goal of a run, the ops on the way to it that take a tensor of an input.
+        self.first_uses: Dict[Any, List[Any]] = {}
 
 
 class Attempt:
@@ -89,7 +94,7 @@ class Attempt:
         fetches = [self.plan.held(self.call.fetches), transaction.commit, [applies[0]] if applies else []]
         self.state.copied -= self.plan.written
         try:
-            results, _, flags = self.call.run(fetches, self._feeds(switches))
+            results, _, flags = self._run(fetches, switches)
         except tf.errors.InvalidArgumentError:
             self._undo()
             raise
@@ -103,7 +108,7 @@ class Attempt:
     def probe(self, goal: Any, feeds: Dict[Any, Any]) -> Any:
         """Runs a part of the step that comes before the barrier, and leaves no trace."""
         try:
-            return self.call.run(goal, self._feeds(feeds))
+            return self._run(goal, feeds)
         finally:
             self._undo()
 
@@ -131,6 +136,44 @@ class Attempt:
                 batches.append(batch)
             self._batches = batches + self._fed_batches()
         return self._batches
+
+    def _run(self, fetches: Any, changed: Dict[Any, Any]) -> Any:
+        """Grappler turns an op whose value is not used into a control edge, and one from a fed op has that run.
+
+        It leaves alone the ops that are fetched. So those next to an input are.
+        """
+        if not any(batch.input for batch in self._batches or ()):
+            return self.call.run(fetches, self._feeds(changed))
+        pipelines = [
+            batch.pipeline for batch in self._batches or () if batch.input and batch.pipeline and batch.is_direct
+        ]
+
+        def taken_unseen() -> int:
+            return sum(each.batches.count for each in pipelines) - sum(self.context.skips.uses.taken.values())
+
+        before, goal = taken_unseen(), fetches if isinstance(fetches, tf.Operation) else None
+        results = self.call.run([fetches, self._first_uses(goal)], self._feeds(changed))[0]
+        if taken_unseen() > before:
+            raise DataError(
+                "A step has failed on an example, and takes another batch each time that it is run again, so examples "
+                "would be lost. Reject bad examples in the input, as guard_input_fn's validate= does."
+            )
+        return results
+
+    def _first_uses(self, goal: Any) -> List[Any]:
+        if goal not in self._learnt.first_uses:
+            step, certain = self.plan.step, self.transaction.holding.certain
+            needed = certain & step.before([goal]) if goal in step.needs else certain
+            uses = {
+                op
+                for each in self.plan.inputs or ()
+                for tensor in each.tensors
+                for op in step.consumers.get(tensor, ())
+            }
+            self._learnt.first_uses[goal] = [
+                op for op in step.ops if op in uses and op in needed and op.graph.is_fetchable(op)
+            ]
+        return self._learnt.first_uses[goal]
 
     def _feeds(self, changed: Dict[Any, Any]) -> Dict[Any, Any]:
         if self._batches is None and not changed:

@@ -173,7 +173,7 @@ class CustomLoop:
         destination = (
             self._place.directory if was_cleared else directory if is_url(directory) else os.path.abspath(directory)
         )
-        if not self._is_fixed and destination != self._place.destination:
+        if (not self._is_fixed or (was_cleared and not self._has_model_dir)) and destination != self._place.destination:
             self._place = self._place._replace(destination=destination)
             self.run.link.place_ledger(self._place)
         self._is_fixed |= was_cleared or self.run.saves.checkpoints.was_looked_up(os.path.join(directory, "any"))

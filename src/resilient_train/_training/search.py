@@ -217,8 +217,7 @@ class Search:
         fault = Fault.of_example(
             batch.identify(batch.rows[at], self._attempt.state.step + 1), problem, "model", **details
         )
-        self._suspects.add(places, fault)
-        return fault
+        return self._suspects.add(places, fault)
 
     def _permit(self, fault: Optional[Fault], why_no_rest: str) -> None:
         """Returns if the step may be run again."""
