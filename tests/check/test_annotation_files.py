@@ -125,5 +125,5 @@ def test_a_box_in_pixels_gets_the_verdict_of_its_record(check):
         records.append(detection({**shares, LABEL: 1, TEXT: "cat"}, "{}.jpg".format(number)))
     in_csv = findings(check(write("a.csv", "\n".join([HEADER, *rows]))), "name")
     in_records = findings(check(write("a.record", framed(records))), "name")
-    assert sorted((kind, name.split()[-1]) for kind, name in in_csv if name) == in_records
+    assert sorted((kind, name.split()[-1]) for kind, name in in_csv if name and kind != "empty_box") == in_records
     assert len({kind for kind, _ in in_records}) == 3

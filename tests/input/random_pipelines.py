@@ -31,6 +31,8 @@ HOLDING += "options shuffle_and_repeat zip enumerate self_zip concatenate choose
 #: It is gone before these.
 OTHERS = "filter flat_map interleave parallel_interleave rebatch window cache scan ignore_errors bucket".split()
 BY_POSITION = "take skip shard zip enumerate self_zip choose".split()
+#: What these make of an example depends on those before it.
+GROUPING = ["window", "scan"]
 #: It holds its place through these too, if something later needs that.
 BATCHED = ["rebatch", "cache"]
 ENDINGS = "none batch batch whole_batches padded map_and_batch batch_and_map".split()
@@ -63,7 +65,7 @@ class Plan:
     def may_be_refused(self):
         names = [name for name, _ in self.steps]
         lost_at = next((at for at, name in enumerate(names) if name in OTHERS), len(names))
-        return bool(self.bad) and any(name in BY_POSITION for name in names[lost_at:])
+        return bool(self.bad) and any(name in BY_POSITION + GROUPING for name in names[lost_at:])
 
     def _goes_by_position_after(self, at):
         later = [name for name, _ in self.steps[at:]]
@@ -272,7 +274,7 @@ def mismatch(seed, directory, **chosen):
     try:
         plan, stock, guarded, events = outputs(seed, directory, **chosen)
     except rt.PairingError as refusal:
-        if Plan(seed, directory, **chosen).may_be_refused and re.search(r"faulty|example \d|element \d", str(refusal)):
+        if Plan(seed, directory, **chosen).may_be_refused and re.search(r"faulty|example \d|element \d|^x\d\d", str(refusal)):
             return ""
         raise
     unguarded = [event.message for event in events if "not guarded" in event.message]

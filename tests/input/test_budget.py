@@ -58,8 +58,12 @@ def test_a_file_that_is_no_tfrecord(tmp_path, content, what):
 
     with pytest.raises(rt.NoDataError, match="b.rec.*" + what):
         train(tmp_path, endless, steps=5)
+    if content:  # It stands for half of the data.
+        with pytest.raises(rt.DataBudgetError, match="(?s)Of 2 files, 1.*" + what):
+            train(tmp_path, records_input(paths))
+        paths += [write_records(tmp_path / "{}.rec".format(number), [number]) for number in range(8, 40)]
     assert names(train(tmp_path, records_input(paths)).unreadable_files) == ["b.rec"]
-    assert seen(tmp_path / "model") == list(range(8))
+    assert seen(tmp_path / "model") == list(range(40 if content else 8))
 
 
 def test_a_missing_file_stops_the_run(tmp_path):

@@ -237,7 +237,7 @@ def test_past_an_op_without_a_row_a_fault_stops_and_names_the_op(monkeypatch):
 
 @pytest.mark.thorough
 def test_a_split_that_would_move_stops_the_run():
-    with pytest.raises(rt.PairingError, match="(?s)example 1 of the input.*Dataset.take"):
+    with pytest.raises(rt.PairingError, match="(?s)example 2 of the input.*Dataset.take"):
         run(lambda: Dataset.range(9).map(failing_at(1)).filter(lambda number: number < 8).take(3))
 
 

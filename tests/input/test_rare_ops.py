@@ -38,7 +38,6 @@ FORMS = {
     "sparse_batch": lambda d: rows(d).apply(experimental.dense_to_sparse_batch(3, [3])).map(lambda s: s.values),
     "empty_and_endless": lambda d: d.filter(lambda n: n < 0).repeat().concatenate(d),
     "nested_structure": lambda d: d.map(lambda n: Pair(n, {"two": (n, n + 1), "none": ()})).batch(2),
-    "batches_of_batches": lambda d: d.batch(2, True).batch(2).apply(experimental.unbatch()).map(lambda n: n + 1),
     "rare_type": lambda d: d.map(lambda n: tf.bitcast(n, tf.quint8)).map(lambda q: tf.bitcast(q, tf.uint8)).batch(3),
     "text_that_ends_in_zeros": lambda d: d.map(lambda n: tf.as_string(n) + "\0\0").batch(2),
     "shuffled_batches": lambda d: d.batch(2).shuffle(3, seed=1).repeat(2).apply(experimental.unbatch()),
@@ -54,6 +53,15 @@ FORMS = {
 if VERSION >= (1, 15):  # After a reduce in a map, stock TensorFlow 1.12 can hang as its session closes.
     FORMS["reduce_in_a_map"] = lambda d: d.map(lambda n: Dataset.range(n).reduce(np.int64(0), lambda t, k: t + k))
     FORMS["take_while"] = lambda d: d.apply(experimental.take_while(lambda n: n < 8))
+
+
+def test_a_group_that_an_inner_batch_makes_is_dropped_whole():
+    def input_fn():
+        numbers = Dataset.from_tensor_slices(list("0123x56789")).map(lambda text: tf.string_to_number(text, tf.int64))
+        return numbers.batch(2, True).batch(2)
+
+    found, _ = drain(rt.guard_input_fn(input_fn, policy=FAST))
+    assert [pair for batch in found for pair in batch.tolist()] == [[0, 1], [2, 3], [6, 7], [8, 9]]
 
 
 @pytest.mark.parametrize("form", FORMS)

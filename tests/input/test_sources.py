@@ -141,7 +141,7 @@ def test_the_shape_of_a_resized_image_follows_from_the_ops():
 
 @pytest.mark.thorough
 def test_shapes_that_all_differ_are_the_programs_fault():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="Cannot batch"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no shape is the usual one"):
         run(lambda: Dataset.range(10).map(lambda n: tf.fill([n], n)).batch(4))
 
 

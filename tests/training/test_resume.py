@@ -64,7 +64,7 @@ def test_a_call_after_a_finished_one_starts_its_input_anew_as_in_stock(tmp_path,
 def test_a_replay_that_is_too_slow_gives_way_to_leaving_out(tmp_path, monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr(
-        "resilient_train._training.input_position.InputPosition.__init__.__defaults__", (lambda: next(ticks),)
+        "resilient_train._training.resume.InputResume.__init__.__defaults__", (lambda: next(ticks),)
     )
 
     def input_fn():
@@ -160,14 +160,14 @@ def test_a_queue_with_one_thread_goes_on_with_the_same_batches(tmp_path):
 
 
 @pytest.mark.thorough
-def test_queues_whose_examples_have_no_identity_go_on_roughly_and_say_so(tmp_path):
+def test_queues_whose_examples_have_no_identity_are_replayed_if_their_order_is_fixed(tmp_path):
     def input_fn():
         ids = [tf.train.range_input_producer(40, 1, shuffle=False).dequeue() for _ in range(2)]
         return tf.train.batch({"id": tf.cast(ids[0], tf.int64), "mean": tf.cast(ids[1], tf.float32) / 40}, 4)
 
     LOOPS["estimator"](Job(tmp_path, input_fn, save_every=2, after_step={5: unavailable()}))
     (event,) = rt.load_report(tmp_path).of_kind("input_resumed")
-    assert "roughly" in event.message
+    assert (event.details["how"], event.details["exact"]) == ("replayed", True)
     assert seen(tmp_path) == all_but(40)
 
 
@@ -189,7 +189,7 @@ def test_an_input_that_has_shrunk_starts_anew_and_says_so(tmp_path):
     with pytest.raises(ZeroDivisionError):
         LOOPS["estimator"](Job(tmp_path, numbers_input(9), save_every=2, after_step={7: ZeroDivisionError()}))
     LOOPS["estimator"](Job(tmp_path, numbers_input(3)))
-    assert "not applied" in rt.load_report(tmp_path).of_kind("warning")[0].message
+    assert "has changed" in rt.load_report(tmp_path).of_kind("warning")[0].message
     assert seen(tmp_path) == sorted(all_but(6) + all_but(3))
 
 

@@ -45,6 +45,8 @@ class Origin(NamedTuple):
     #: All that it is stored as. None if that cannot be read again.
     content: Optional[bytes] = None
     part: int = -1
+    #: Whether the same content is the same example, wherever it comes.
+    goes_by_content: bool = False
 
 
 class Reading(NamedTuple):

@@ -92,7 +92,7 @@ class ProtectionScope:
 
     def close(self, error: Optional[BaseException]) -> None:
         cause = self.record_iterators.explained(error)
-        if self._custom_loop or isinstance(error, tf.errors.OpError):
+        if self._custom_loop or isinstance(error, (tf.errors.OpError, UnicodeDecodeError)):
             self.custom_loop.end(cause or error, has_calls=bool(self.reports))
         if cause:
             raise cause

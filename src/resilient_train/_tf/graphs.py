@@ -89,11 +89,12 @@ def primary(variable: Any) -> Any:
 
 def elements_of(graph: Any, fetch: Any) -> List[Any]:
     """The tensors or the op of one fetch, or of one key of a feed. None for what the session is going to refuse."""
+    fetch = primary(fetch)
     parts = [getattr(fetch, name, None) for name in ("indices", "values", "dense_shape", "row_splits")]
     if not isinstance(fetch, (str, tf.Tensor, tf.Operation)) and (parts[0] is not None or parts[3] is not None):
         return [element for part in parts if part is not None for element in elements_of(graph, part)]
     try:
-        return [graph.as_graph_element(primary(fetch))]
+        return [graph.as_graph_element(fetch)]
     except (TypeError, ValueError, KeyError):
         return []
 

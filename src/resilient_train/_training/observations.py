@@ -104,9 +104,11 @@ def _input_op(error: BaseException) -> Any:
 
 
 def _of_files(error: BaseException) -> Iterator[str]:
+    """TensorFlow 2 fails to decode the message of an error that quotes binary data."""
     op = None if isinstance(error, (ResilientTrainError, tf.errors.OutOfRangeError)) else _input_op(error)
+    graph = sessions.graph_that_raised(error) if op is not None or isinstance(error, UnicodeDecodeError) else None
     with contextlib.suppress(ValueError):  # A graph of 2 GB has no definition.
-        found = op is not None and InputGraph(op.graph)
+        found = graph and InputGraph(graph)
         files = found.files() + found.patterns() if found else []
         if files:
             message = "It comes from the input, which reads {}. To find the example, run resilient-train check on that."
