@@ -274,7 +274,9 @@ def mismatch(seed, directory, **chosen):
     try:
         plan, stock, guarded, events = outputs(seed, directory, **chosen)
     except rt.PairingError as refusal:
-        if Plan(seed, directory, **chosen).may_be_refused and re.search(r"faulty|example \d|element \d|^x\d\d", str(refusal)):
+        if Plan(seed, directory, **chosen).may_be_refused and re.search(
+            r"faulty|example \d|element \d|^x\d\d", str(refusal)
+        ):
             return ""
         raise
     unguarded = [event.message for event in events if "not guarded" in event.message]

@@ -41,7 +41,6 @@ RELIED_ON = {
     **dict.fromkeys(["Glob", "ListDirectory", "glob", "listdir"], ""),
     "get_checkpoint_state": "checkpoint_dir latest_filename",
     "tf_record_iterator": "path options",
-    "get_seed": "op_seed",
     "gradient": "self",
     "_write_graph": "self",
     "make_callable": "self fetches",

@@ -11,6 +11,7 @@ from resilient_train._supervisor.channel import Channel
 from resilient_train._supervisor.heartbeat import (
     AWAITS_THREAD,
     BUSY_TICKS,
+    IDLE_TICKS,
     STEPS,
     WARM,
     Activities,
@@ -55,6 +56,24 @@ def test_without_a_timeout_a_stall_is_judged_by_the_runs_own_steps_and_named_onc
     scene.step()
     assert scene.wait(1000) == (300, False)
     assert scene.wait(10000) is None
+
+
+@pytest.mark.parametrize(
+    "timeout_secs, longest_secs, is_warm, limit",
+    [(None, 1, True, 120), (None, 31, True, 300), (0, 1, True, None), (None, 1, False, None)],
+    ids=["short steps", "a long one before", "turned off", "a first step"],
+)
+def test_an_idle_step_is_a_hang_by_default(tmp_path, timeout_secs, longest_secs, is_warm, limit):
+    scene = Scene(tmp_path, timeout_secs)
+    for secs in (longest_secs, 1) if is_warm else ():
+        scene.step()
+        scene.wait(secs)
+    ends = []
+    for secs in range(1, 1000):
+        scene.heartbeat.cells[IDLE_TICKS] = 2 * secs
+        stall = scene.look()
+        ends += [secs] if stall and stall.is_hang else []
+    assert ends[:2] == ([limit, 2 * limit] if limit else [])
 
 
 @pytest.mark.parametrize("name", ["starting", "replaying", "saving", "evaluating", "waiting"])

@@ -63,9 +63,7 @@ def test_a_call_after_a_finished_one_starts_its_input_anew_as_in_stock(tmp_path,
 @pytest.mark.thorough
 def test_a_replay_that_is_too_slow_gives_way_to_leaving_out(tmp_path, monkeypatch):
     ticks = itertools.count()
-    monkeypatch.setattr(
-        "resilient_train._training.resume.InputResume.__init__.__defaults__", (lambda: next(ticks),)
-    )
+    monkeypatch.setattr("resilient_train._training.resume.InputResume.__init__.__defaults__", (lambda: next(ticks),))
 
     def input_fn():
         return numbers_input(400)().map(lambda row: dict(row, mean=tf.random_uniform([1], seed=1)))

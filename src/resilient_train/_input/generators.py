@@ -117,7 +117,10 @@ class GeneratorSource:
                 site, in_a_row = self._pipeline.table.sites[self._site].guard, self._streak.add(skips.budget.read[0])
                 skips.skip(fault, site, 0, None, error, False, in_a_row=in_a_row)
                 continue
-            index = self._index(current, Origin(index=current.taken - 1, texts=_names(values), content=_digest(values), goes_by_content=True))
+            index = self._index(
+                current,
+                Origin(index=current.taken - 1, texts=_names(values), content=_digest(values), goes_by_content=True),
+            )
             if index is not None:
                 current.tags.append(current.reading.first_tag + index)
                 return values

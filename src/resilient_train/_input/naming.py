@@ -85,7 +85,11 @@ def _in_memory(origin: Origin, element: Sequence[Any], fallback: str, max_names:
     content = [text.encode("utf-8", "backslashreplace") for text in texts] + [data for _, data in copies]
     copies = copies or _copies(element)
     if not (texts and origin.texts):
-        content += [data for _, data in copies] if origin.index < 0 else [b"%d" % (0 if origin.goes_by_content else origin.index), origin.content or b""]
+        content += (
+            [data for _, data in copies]
+            if origin.index < 0
+            else [b"%d" % (0 if origin.goes_by_content else origin.index), origin.content or b""]
+        )
     details: Dict[str, Any] = {"path": next(iter(paths), None), "example_name": next(filter(None, names), None)}
     details.update({"index": origin.index} if origin.index >= 0 else {})
     return NamedExample(", ".join(shown) or fallback, content, copies, details)

@@ -23,6 +23,7 @@ _NEUTRAL = ("Merge", "RefMerge", "MergeSummary", "IdentityN", "Switch", "RefSwit
 #: A sum of losses or of gradients is the same whichever examples come together in it.
 _SUMS = ("AddN", "Add", "AddV2", "ConcatV2", "Pack")
 _INDEXING = ("Gather", "GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice", "TensorArrayReadV3")
+_CUTTING = ("Split", "Slice", "StridedSlice", "Unpack", "DynamicPartition")
 #: The first axis of their results need not be that of the batch.
 _REARRANGING = ("Transpose", "Where", "Tile", "Unpack", "Squeeze", "ExpandDims", "TensorArrayScatterV3", *_INDEXING)
 
@@ -93,10 +94,20 @@ class Partners:
         )
         for op in self._combining():
             given = {tensor: origins for tensor in step.inputs[op] for origins in [self._origins_of(tensor)] if origins}
-            if len(set(given.values())) > 1 and not (op.type in _SUMS and modelled.issuperset(given)):
+            if (
+                len(set(given.values())) > 1
+                and not (op.type in _SUMS and modelled.issuperset(given))
+                and not self._only_stacks(op)
+            ):
                 self._join(frozenset().union(*given.values()))
         if not trains:  # The caller gets them side by side.
             self._join(frozenset().union(*map(self._origins_of, step.fetched)).intersection(step.input_ops))
+
+    def _only_stacks(self, op: Any) -> bool:
+        """Whether it puts batches one below the other, as for sparse gradients, and nothing takes them apart again."""
+        if op.type != "ConcatV2" or constant_value(op.inputs[-1]) != 0:
+            return False
+        return not any(each.op.type.startswith(_CUTTING) for each in self._step.computed_from(op.outputs))
 
     def _join(self, origins: FrozenSet[Any]) -> None:
         for origin in origins:

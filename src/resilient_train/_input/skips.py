@@ -124,7 +124,9 @@ class SkipRecorder:
         for fault in faults:
             with self._lock:
                 facts = self._with_alike(fault, SkipFacts(purpose, partners))
-                verdict = self._refusal(fault, facts) or self.budget.lose(IN_MODEL, (self._key(fault), fault.name), str(fault))
+                verdict = self._refusal(fault, facts) or self.budget.lose(
+                    IN_MODEL, (self._key(fault), fault.name), str(fault)
+                )
             self._record(fault, skipped=verdict is None)
             if verdict:
                 raise instead_of(verdict, cause)

@@ -82,7 +82,7 @@ class StoredRows:
         pieces = chunks(self._path, inflater and inflater.copy(), start)
         for piece, offset, inflater in _then_end(pieces):
             buffer += piece or b""
-            if piece is not None and len(buffer) < min(2 * searched, MAX_LINE_BYTES + 1):
+            if piece is not None and searched > _CHUNK_BYTES and len(buffer) < min(2 * searched, MAX_LINE_BYTES + 1):
                 continue  # A long row is searched again only when it has doubled.
             data, at = bytes(buffer), 0
             for found in self._pattern.finditer(data):

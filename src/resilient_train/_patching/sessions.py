@@ -12,7 +12,7 @@ from resilient_train._patching.scope import ProtectionScope
 from resilient_train._policy import Policy, resolve
 from resilient_train._roles import Role
 from resilient_train._supervisor import link
-from resilient_train._tf import datasets, savers, sessions, stock_graph, tf
+from resilient_train._tf import datasets, savers, sessions, tf
 from resilient_train._tf.attached import attached
 from resilient_train._tf.calls import OwnGraph
 from resilient_train._tf.core import executing_eagerly
@@ -104,10 +104,6 @@ def _make_callable_from_options(scope: ProtectionScope, original: Original, sess
         return stock(*values, **keywords) if run is None else run.steps.run(callables.call(values, keywords))[0]
 
     return call
-
-
-def _get_seed(scope: ProtectionScope, original: Original, op_seed: Optional[int]) -> Any:
-    return original(stock_graph.stock_op_seed(op_seed))
 
 
 def _close(scope: ProtectionScope, original: Original, session: Any) -> Any:
@@ -205,7 +201,6 @@ def _replacements() -> List[Replacement]:
         Replacement(tf.train.SessionManager, "prepare_session", _prepare),
         Replacement(tf.train.SessionManager, "wait_for_session", _prepare),
         Replacement(sessions.BaseSession, "close", _close),
-        Replacement(*stock_graph.GET_SEED, _get_seed),
         *(Replacement(*name, _make_callable_from_options) for name in sessions.CALLABLE_FROM_OPTIONS),
         *(Replacement(*name, _record_iterator) for name in savers.record_iterators()),
         *(Replacement(*name, _gradient) for name in sessions.TAPE_GRADIENT),

@@ -1,18 +1,18 @@
 """Keeps our ops apart from the script's, so that its graph has stock's seeds, and is saved as stock would save it."""
 
 import contextlib
+import functools
 import threading
-from typing import Any, Dict, Iterable, Iterator, List, Optional, Set
+from typing import Any, Dict, Iterable, Iterator, List, Set
 
 from resilient_train._tf import function_defs
 from resilient_train._tf.attached import attached, attached_or_new, wrap_method
-from resilient_train._tf.core import internal, outermost_graph, tf
+from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
 from resilient_train._tf.function_defs import OWN, called_names, node_name
 
-#: The function that gives a random op its seeds, as its owner and its name.
-GET_SEED = (internal("framework.random_seed"), "get_seed")
-#: Later releases count the random ops alone.
-_SEEDS_COUNT_OPS = not hasattr(GET_SEED[0], "_graph_to_seed_dict")
+#: Whether a random op's seed is the number of ops before it. Later releases count the random ops alone, and the
+#: oldest ones need that number for their gradients.
+_SEEDS_COUNT_OPS = VERSION >= (1, 12) and not hasattr(internal("framework.random_seed"), "_graph_to_seed_dict")
 #: A meta graph has these collections, and cannot be imported without the ops in them.
 _CONTEXTS = (tf.GraphKeys.COND_CONTEXT, tf.GraphKeys.WHILE_CONTEXT)
 
@@ -43,9 +43,21 @@ def ops_since(graph: Any, version: int) -> List[Any]:
     return graph.get_operations()[version - graph.version :] if graph.version > version else []
 
 
+@functools.lru_cache(None)
+def _counting_as_stock(kind: Any) -> Any:
+    """A subclass, since the script goes on building its graph where no patch is in place."""
+
+    def last_id(graph: Any) -> int:
+        return int(kind._last_id.fget(graph)) - len(attached_or_new(graph, _OwnOps).names)
+
+    return type(kind.__name__, (kind,), {"_last_id": property(last_id), "__module__": kind.__module__})
+
+
 def _changes(graph: Any) -> _Changes:
     if attached(graph, _Changes) is None:
         wrap_method(graph, "as_graph_def", lambda *args, **kwargs: _as_stock(graph, *args, **kwargs))
+        if _SEEDS_COUNT_OPS:
+            graph.__class__ = _counting_as_stock(graph.__class__)
     return attached_or_new(graph, _Changes)
 
 
@@ -74,15 +86,6 @@ def own_scope(what: str) -> Iterator[None]:
     """The same in the default graph, under names that leave those of the script's later ops as they are."""
     with own_ops(), tf.name_scope(None), tf.name_scope(function_defs.new_name(what)):
         yield
-
-
-def stock_op_seed(op_seed: Optional[int]) -> Optional[int]:
-    """Where only the graph has a seed, an op's own is the number of ops before it."""
-    graph = tf.get_default_graph()
-    own = attached(graph, _OwnOps)
-    if op_seed is not None or graph.seed is None or not (own and _SEEDS_COUNT_OPS):
-        return op_seed
-    return int(graph._last_id - len(own.names))
 
 
 def stands_for(ours: Any, stock: Any) -> None:

@@ -93,7 +93,7 @@ class InputPosition:
         for op, holder in zip(plan.step.input_ops, holders):
             if holder.name not in self._pipelines:
                 with self._lock:
-                    self._begin(call, plan, op, holder, holders.count(holder))
+                    self._begin(call, plan, op, holder, holders)
             self._taken[holder.name] += 1
 
     def refusal_to_resume(self) -> Optional[Refusal]:
@@ -107,7 +107,7 @@ class InputPosition:
             with self._warning():
                 self.store(session, self._state.global_step(session) or self._state.step, "", {})
 
-    def _begin(self, call: RunCall, plan: StepPlan, op: Any, holder: Any, uses: int) -> None:
+    def _begin(self, call: RunCall, plan: StepPlan, op: Any, holder: Any, holders: List[Any]) -> None:
         if holder.name in self._pipelines:
             return
         stored, pipeline = self.find(call.session), self._context.pipeline_at(holder)
@@ -124,14 +124,25 @@ class InputPosition:
             del self._pending[holder.name]
             self._trained.add(holder.name)
         elif plan.purpose is Purpose.TRAINS and "inputs" not in stored.content and holder.name not in self._restarted:
-            wanted = self._resume.of_all_inputs(stored, pipeline, uses)
+            wanted = self._resume.of_all_inputs(stored, pipeline, holders.count(holder))
         else:
             wanted = None
         if wanted and not plan.is_step and self._has_started_over(script_state.in_frames()):
             wanted = None
+        ops = {holder: op, **({} if pipeline or not wanted else self._copies_beside(plan, holder, holders))}
         with self._run.link.activity("replaying") if wanted else contextlib.ExitStack():
-            taken = self._resume.move_on(call, op, pipeline, stored, None if is_filled_by_script else wanted)
-        self._taken[holder.name], self._pipelines[holder.name] = taken, pipeline
+            wanted = None if is_filled_by_script else wanted
+            taken = self._resume.move_on(call, list(ops.values()), pipeline, stored, wanted)
+        for each in ops:
+            self._taken[each.name], self._pipelines[each.name] = taken, pipeline
+            if each is not holder:
+                self._pending.pop(each.name, None)
+
+    def _copies_beside(self, plan: StepPlan, holder: Any, holders: List[Any]) -> Dict[Any, Any]:
+        """The iterators of other devices that share a dataset with this one. Each waits for the others."""
+        shared = [each.beyond().consumers for each in self._context.pipelines]
+        names = {name for consumers in shared if holder.name in consumers for name in consumers}
+        return {each: op for op, each in zip(plan.step.input_ops, holders) if each.name in names and each is not holder}
 
     def after_script_state(self, session: Any, script: ScriptState) -> None:
         """At the first step, and at the first after each save."""

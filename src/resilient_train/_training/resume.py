@@ -132,9 +132,11 @@ class InputResume:
             wanted = StoredInput(stored.batches, state=state)
         self._start(pipeline, stored, wanted)
 
-    def move_on(self, call: RunCall, op: Any, pipeline: Any, stored: Stored, wanted: Optional[StoredInput]) -> int:
-        """Before the first run of an input op. Returns the batches that are behind it then."""
-        graph = call.session.graph
+    def move_on(
+        self, call: RunCall, ops: List[Any], pipeline: Any, stored: Stored, wanted: Optional[StoredInput]
+    ) -> int:
+        """Before the first run of input ops that go together. Returns the batches that are behind each then."""
+        graph, op = call.session.graph, ops[0]
         if wanted and any(each.type == "DeserializeIterator" for each in graph.get_operations()):
             wanted = None  # The checkpoint has restored the iterator.
         if stored.is_other_input:
@@ -154,7 +156,7 @@ class InputResume:
             details = {"batches": taken, "how": "left_out", "examples": self.examples}
             self._unreported = message.format(taken, counted(self.examples, "example")), details
             with contextlib.suppress(tf.errors.OutOfRangeError):
-                return taken + self._replay(call, op, gap)
+                return taken + self._replay(call, ops, gap)
             return taken
         if may_resume(facts):
             self._start_anew(facts._replace(way=Way.START_ANEW))
@@ -162,7 +164,7 @@ class InputResume:
                 pipeline.progress.resume = Resume(on_mismatch=self._on_mismatch, is_anew=True)
             return 0
         try:
-            done = self._replay(call, op, taken + gap)
+            done = self._replay(call, ops, taken + gap)
         except tf.errors.OutOfRangeError as error:
             self._context.errors.check()
             message = (
@@ -237,7 +239,7 @@ class InputResume:
     def _facts_of(self, graph: Any) -> _Facts:
         return attached_or_new(graph, _Facts, lambda: _Facts(graph, bool(self._context.pipelines)))
 
-    def _replay(self, call: RunCall, op: Any, count: int) -> int:
+    def _replay(self, call: RunCall, ops: List[Any], count: int) -> int:
         """Returns how many batches it has taken. It gives up as soon as the time is not going to be enough."""
         started, options = self._clock(), tf.RunOptions(timeout_in_ms=int(1000 * max(self._max_secs, 1)))
         for done in range(count):
@@ -247,10 +249,10 @@ class InputResume:
             if spent > self._max_secs or is_hopeless:
                 return done
             try:
-                if "Iterator" in op.type:
-                    call.run(op, call.feeds)
+                if "Iterator" in ops[0].type:
+                    call.run(ops, call.feeds)
                 else:  # A queue whose runners have not been started would wait for ever.
-                    call.session.run(op, options=options)
+                    call.session.run(ops, options=options)
             except tf.errors.DeadlineExceededError:
                 return done
         return count

@@ -1,0 +1,106 @@
+"""A healthy run has stock's random draws, and saves stock's graph."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import resilient_train as rt
+from resilient_train._tf import VERSION, tf
+from tests.support import FAST, build_model, experimental, load, queue_input, seen, stored, write_records
+from tests.training.loops import LOOPS, Job, stock_estimator, stock_monitored, stock_slim
+
+
+def records(path):
+    def noisy(row):
+        return dict(row, mean=row["mean"] + tf.random_uniform([]))
+
+    return tf.data.TFRecordDataset(path).map(load).shuffle(12).map(noisy).batch(4)
+
+
+def from_initializable(path):
+    iterator = records(path).make_initializable_iterator()
+    tf.add_to_collection(tf.GraphKeys.TABLE_INITIALIZERS, iterator.initializer)
+    return iterator.get_next()
+
+
+INPUTS = {
+    "one_shot": lambda path: records(path).make_one_shot_iterator().get_next(),
+    "initializable": from_initializable,
+    "queues": lambda path: queue_input([path], threads=1)(),
+}
+
+
+def with_dropout(features, loss):
+    return loss * tf.reduce_mean(tf.nn.dropout(tf.ones([50]), 0.5)) * tf.get_variable("random", [])
+
+
+@pytest.mark.parametrize("form", INPUTS)
+@pytest.mark.parametrize("loop", ["estimator", pytest.param("slim", marks=pytest.mark.thorough), "monitored"])
+def test_a_graph_seed_alone_gives_stocks_weights(tmp_path, loop, form):
+    path = write_records(tmp_path / "a.rec", range(12))
+    stock = {"estimator": stock_estimator, "slim": stock_slim, "monitored": stock_monitored}[loop]
+    for name, train in (("stock", stock), ("ours", LOOPS[loop])):
+        train(Job(tmp_path / name, lambda: INPUTS[form](path), spoil=with_dropout))
+    assert seen(tmp_path / "ours") == list(range(12))
+    for name in ("weights", "random"):
+        tolerance = 1e-5 if form == "queues" else 0  # Grappler may round a division in a runner's fed work differently.
+        np.testing.assert_allclose(stored(tmp_path / "ours", name), stored(tmp_path / "stock", name), tolerance)
+
+
+@pytest.mark.parametrize("form", INPUTS)
+def test_a_meta_graph_has_stocks_ops_and_its_input_runs_without_the_library(tmp_path, form):
+    path = write_records(tmp_path / "a.rec", range(12))
+
+    def exported(protection):
+        with protection, tf.Graph().as_default():
+            features = INPUTS[form](path)
+            tf.add_to_collection("ids", features["id"])
+            _, update = build_model(features)
+            with tf.train.MonitoredSession() as session:
+                session.run(update)
+            return tf.train.export_meta_graph()
+
+    stock, ours = exported(contextlib.ExitStack()), exported(rt.protect(FAST, model_dir=tmp_path))
+    assert [node.op for node in ours.graph_def.node] == [node.op for node in stock.graph_def.node]
+    assert b"PyFunc" not in ours.SerializeToString()
+    with tf.Graph().as_default():
+        tf.train.import_meta_graph(ours)
+        with tf.train.MonitoredSession() as session:
+            found = [session.run(tf.get_collection("ids")[0]) for _ in range(3)]
+    assert sorted(number for batch in found for number in batch) == list(range(12))
+
+
+@pytest.mark.parametrize("is_one_shot", [False, True])
+def test_a_saved_iterator_goes_on_as_in_stock_and_a_fault_in_it_names_the_file(tmp_path, is_one_shot):
+    path = write_records(tmp_path / "a.rec", range(12), bad=[9])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="which reads .*a.rec"):
+        with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default():
+            data = tf.data.TFRecordDataset(path).map(load).batch(4)
+            iterator = data.make_one_shot_iterator() if is_one_shot else data.make_initializable_iterator()
+            ids, saver = iterator.get_next()["id"], tf.train.Saver([experimental.make_saveable_from_iterator(iterator)])
+            with tf.Session() as session:
+                session.run([] if is_one_shot else iterator.initializer)
+                session.run(ids)
+                prefix = saver.save(session, str(tmp_path / "input"))
+            with tf.Session() as session:
+                session.run([] if is_one_shot else iterator.initializer)
+                saver.restore(session, prefix)
+                assert session.run(ids).tolist() == [4, 5, 6, 7]
+                session.run(ids)
+
+
+@pytest.mark.skipif(VERSION < (1, 15), reason="its guards take each example alone")
+@pytest.mark.timeout(120)
+@pytest.mark.thorough
+def test_two_iterators_end_together(tmp_path):
+    path = write_records(tmp_path / "a.rec", range(40))
+
+    def input_fn():
+        rows = tf.data.TFRecordDataset(path).repeat(2).map(load).batch(4).prefetch(2)
+        means = tf.data.Dataset.from_tensor_slices([0.5] * 80).batch(4)
+        return dict(rows.make_one_shot_iterator().get_next(), mean=means.make_one_shot_iterator().get_next())
+
+    for attempt in map(str, range(5)):
+        LOOPS["estimator"](Job(tmp_path / attempt, input_fn))
+        assert stored(tmp_path / attempt, "global_step") == 20

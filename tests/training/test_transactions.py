@@ -1,0 +1,134 @@
+"""A step commits whole or not at all, whoever wrote the loop."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import resilient_train as rt
+from resilient_train._tf import VERSION, tf
+from tests.support import FAST, all_but
+
+COUNT, SIZE, BAD = 25, 4, 9
+
+
+def rows(fault):
+    values, labels = np.float32(np.arange(COUNT)[:, None] / COUNT * [1, 2]), np.arange(COUNT) % 3
+    if fault == "nan":
+        values[BAD, 1] = np.nan
+    elif fault == "label":
+        labels[BAD] = -1
+    return np.arange(COUNT), values, labels
+
+
+def model(ids, values, labels):
+    """Has weights, slots, moving statistics, counters, a second optimizer and an update that is written by hand."""
+    mean = tf.get_variable("moving_mean", [2], initializer=tf.zeros_initializer(), trainable=False)
+    weights, bias = tf.get_variable("weights", initializer=tf.ones([2, 3])), tf.get_variable("bias", initializer=0.5)
+    centred = values - tf.assign_sub(mean, 0.1 * (mean - tf.reduce_mean(values, 0)))
+    logits = tf.matmul(centred, weights) * tf.range(3.0) * bias
+    loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits))
+    seen = tf.get_variable("seen", initializer=tf.zeros([COUNT]), trainable=False)
+    prior = tf.get_variable("prior", initializer=0.0)
+    with tf.control_dependencies([values]):  # Grappler must not let this take a batch when the step is run again.
+        updates = [
+            tf.scatter_add(seen, ids, tf.ones_like(ids, tf.float32)),
+            tf.train.MomentumOptimizer(0.1, 0.9).minimize(tf.square(prior - 1), var_list=[prior]),
+        ]
+    updates.append(tf.train.AdamOptimizer(0.1).minimize(loss, tf.train.get_or_create_global_step(), [weights]))
+    return tf.group(tf.assign_sub(bias, 0.1 * tf.gradients(loss, bias)[0]), *updates)
+
+
+def variables(session):
+    return session.run({each.op.name: each for each in tf.global_variables()})
+
+
+def fed_loop(columns, batches, protection, size=None):
+    with protection, tf.Graph().as_default(), tf.Session() as session:
+        names = ("ids", "values", "labels")
+        holders = [tf.placeholder(c.dtype, [size, *c.shape[1:]], name) for c, name in zip(columns, names)]
+        train_op = model(*holders)
+        session.run(tf.global_variables_initializer())
+        for batch in batches:
+            session.run(train_op, {holder: column[batch] for holder, column in zip(holders, columns)})
+        return variables(session)
+
+
+def in_batches(numbers):
+    return [numbers[start : start + SIZE] for start in range(0, len(numbers), SIZE)]
+
+
+def shortened():
+    return [[number for number in batch if number != BAD] for batch in in_batches(all_but(COUNT))]
+
+
+def assert_same(found, expected):
+    assert sorted(found) == sorted(expected)
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], 1e-5, 1e-7, err_msg=name)
+
+
+faults = pytest.mark.parametrize("fault", ["nan", "label"])
+
+
+@faults
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_each_variable_ends_as_if_the_example_had_never_been_there(tmp_path, fault, is_fixed):
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        data = tf.data.Dataset.from_tensor_slices(rows(fault)).batch(SIZE, is_fixed)
+        train_op = model(*data.make_one_shot_iterator().get_next())
+        session.run(tf.global_variables_initializer())
+        with contextlib.suppress(tf.errors.OutOfRangeError):
+            while True:
+                session.run(train_op)
+        found = variables(session)
+    batches = in_batches(all_but(COUNT, BAD)) if is_fixed else shortened()
+    assert_same(found, fed_loop(rows(None), batches, contextlib.ExitStack()))
+    report = rt.load_report(tmp_path)
+    assert ([event.details["index"] for event in report.bad_examples], report.fault_count) == ([BAD], 1)
+
+
+@faults
+def test_a_fed_row_is_named_and_left_out(tmp_path, fault):
+    found = fed_loop(rows(fault), in_batches(all_but(COUNT)), rt.protect(FAST, model_dir=tmp_path))
+    assert_same(found, fed_loop(rows(None), shortened(), contextlib.ExitStack()))
+    (event,) = rt.load_report(tmp_path).bad_examples
+    assert event.details["name"].startswith("row 1 of the batch fed to " + ("values" if fault == "nan" else ""))
+
+
+@faults
+def test_a_fed_row_that_cannot_be_left_out_stops_the_run_with_no_word_of_the_learning_rate(tmp_path, fault):
+    with pytest.raises(rt.DataError, match="(?s)row 1 of the batch.*only batches of 4") as stop:
+        fed_loop(rows(fault), in_batches(all_but(24)), rt.protect(FAST, model_dir=tmp_path), SIZE)
+    assert "learning rate" not in str(stop.value)
+
+
+def test_a_step_that_fails_for_good_changes_no_variable(tmp_path):
+    ids, values, _ = rows(None)
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        labels = tf.placeholder(tf.int64, [COUNT])
+        train_op = model(tf.constant(ids), tf.constant(values), labels)
+        session.run(tf.global_variables_initializer())
+        session.run(train_op, {labels: ids % 3})
+        before = variables(session)
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            session.run(train_op, {labels: ids + 100})
+        assert repr(variables(session)) == repr(before)
+
+
+def test_a_class_that_the_model_lacks_is_no_damage(tmp_path):
+    ids, values, _ = rows(None)
+    with pytest.raises(rt.DataError, match=r"fail alike \(3 is not in \[0, 3\)\)"):
+        fed_loop((ids, values, ids % 4), in_batches(all_but(COUNT)), rt.protect(FAST, model_dir=tmp_path))
+
+
+@pytest.mark.skipif(VERSION < (1, 15), reason="its Keras cannot fit in a graph of its own")
+@pytest.mark.thorough
+def test_keras_fit_leaves_the_row_out(tmp_path):
+    _, values, labels = rows("nan")
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session():
+        network = tf.keras.Sequential([tf.keras.layers.Dense(3, "softmax", input_shape=[2])])
+        network.compile("sgd", "sparse_categorical_crossentropy")
+        history = network.fit(values, labels, SIZE, epochs=2, verbose=0, shuffle=False).history
+        assert np.isfinite(history["loss"]).all() and all(np.isfinite(each).all() for each in network.get_weights())
+    assert [event.times for event in rt.load_report(tmp_path).bad_examples] == [2]
