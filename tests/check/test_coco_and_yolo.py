@@ -64,7 +64,7 @@ def test_a_size_that_is_not_the_images_and_a_file_that_is_cut_short(check):
     assert findings(check(write("b.json", json.dumps(coco({}), indent=1)[:-9])))[0][0] == "annotation"
 
 
-@pytest.mark.parametrize("name, text", [("config.json", '{"layers": 2}'), ("train.tsv", "a\t1\tsome words\n" * 9)])
+@pytest.mark.parametrize("name, text", [("config.json", '{"layers": 2}'), ("train.tsv", "news\t1\tsome words\n" * 9)])
 def test_a_valid_file_of_another_kind_is_not_checked(check, name, text):
     result = check(write(name, text))
     assert (result["faults"], len(result["not_checked"])) == (0, 1)

@@ -56,7 +56,7 @@ def test_each_good_example_counts_once_through_all_faults(tmp_path):
     assert np.flatnonzero(weights).tolist() == all_but(42, 3, 20)
     assert len(set(weights[weights > 0])) == 1
     assert names(report.bad_examples + report.damaged_ranges) == ["a.rec", "img3.jpg"]
-    assert [len(report.of_kind(kind)) for kind in ("retry", "rollback", "checkpoint_set_aside")] == [1, 1, 1]
+    assert [len(report.of_kind(kind)) for kind in ("retry", "second_look", "checkpoint_set_aside")] == [1, 1, 1]
 
 
 if __name__ == "__main__":

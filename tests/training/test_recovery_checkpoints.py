@@ -12,7 +12,7 @@ from resilient_train._training.recovery_checkpoints import RecoveryCheckpoints
 from tests import damage
 from tests.marks import thorough_except
 from tests.support import all_but, numbers_input, seen, stored, unavailable
-from tests.training.loops import LOOPS, Job, stock_estimator
+from tests.training.loops import LOOPS, Job, stock_estimator, stock_monitored
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def ours(home):
 
 
 def theirs(home):
-    return sorted(map(os.path.basename, tf.train.get_checkpoint_state(str(home)).all_model_checkpoint_paths))
+    return sorted(path.name for path in home.glob("model.ckpt*"))
 
 
 def resumed_at(home):
@@ -59,7 +59,7 @@ def test_a_recovery_goes_on_from_one_and_the_scripts_own_are_stocks(tmp_path, lo
         die_after(tmp_path / "m", 31, loop)
         assert ours(tmp_path / "m") == [27]
         LOOPS[loop](job(tmp_path / "m"))
-    stock_estimator(job(tmp_path / "stock"))
+    {"estimator": stock_estimator, "monitored": stock_monitored}[loop](job(tmp_path / "stock"))
     assert (resumed_at(tmp_path / "m"), seen(tmp_path / "m"), ours(tmp_path / "m")) == ([0, 27], all_but(40), [])
     assert theirs(tmp_path / "m") == theirs(tmp_path / "stock")
     assert stored(tmp_path / "m", "weights").tobytes() == stored(tmp_path / "stock", "weights").tobytes()

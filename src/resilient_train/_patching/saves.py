@@ -45,9 +45,9 @@ def _save(
     number = _number(session, given.get("global_step"))
 
     def save(new_path: str, new_number: Optional[int]) -> Optional[str]:
-        return original(
-            saver, **dict(given, save_path=save_path if new_path == path else new_path, global_step=new_number)
-        )
+        """A variable is read now, between two steps."""
+        step = given.get("global_step") if new_number == number else new_number
+        return original(saver, **dict(given, save_path=save_path if new_path == path else new_path, global_step=step))
 
     has_state = given.get("write_state", True)
     call = _saver_call(saver, session, path, number)._replace(
