@@ -1,1 +1,1 @@
-"""The cost of protection, beside stock TensorFlow in the same run. ``docs/performance.md`` has the figures."""
+"""The cost of protection, beside stock TensorFlow in the same run. ``docs/limits.md`` has the figures."""

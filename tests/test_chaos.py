@@ -1,4 +1,4 @@
-"""A short chaos soak. ``docs/chaos.md`` has the long one."""
+"""A short chaos soak. ``benchmarks/README.md`` has the long one."""
 
 import os
 import subprocess

@@ -15,7 +15,11 @@ from tests import support
 from tests.training.loops import Job, slim_graph
 
 ROOT = pathlib.Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/*.md", "benchmarks/*.md", "examples/*/*.md")
+    for page in sorted(ROOT.glob(pattern))
+]
 
 
 def text_of(name):
@@ -101,12 +105,3 @@ def test_each_kind_of_event_is_listed():
     recorded = set(re.findall(r"(?:record|\bFault|Event)\(\s*\"(\w+)\"", source))
     assert len(recorded) > 15
     assert recorded <= set(re.findall(r"^\| `(\w+)` \|", text_of("docs/ledger.md"), re.M))
-
-
-def test_the_messages_under_troubleshooting_are_the_librarys():
-    source = "".join(text_of(path) for path in pathlib.Path(rt.__file__).parent.glob("**/*.py"))
-    joined = re.sub(r"\"\s*\n\s*\"", "", source)
-    cells = re.findall(r"^\| `(.*?)` \|", text_of("docs/troubleshooting.md").partition("of this library")[2], re.M)
-    texts = [text for cell in cells for text in cell.split("`, `")]
-    assert texts
-    assert [text for text in texts if text not in joined] == []

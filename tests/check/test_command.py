@@ -37,7 +37,7 @@ def test_misuse_exits_with_2(cli, arguments, words):
     assert status == 2 and words in text
 
 
-@pytest.mark.parametrize("command, page", [("check", "check.md"), ("repair", "check.md"), ("report", "report.md")])
+@pytest.mark.parametrize("command, page", [("check", "check.md"), ("repair", "check.md"), ("report", "check.md")])
 def test_the_manual_has_each_option(capfd, command, page):
     with pytest.raises(SystemExit):
         main([command, "--help"])

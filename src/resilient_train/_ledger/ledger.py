@@ -159,6 +159,8 @@ class Ledger:
         """Records the end of a run, with the summary as its message."""
         self.flush()
         facts.update(outcome="stopped" if error else "finished", reason=describe_error(error) if error else reason)
+        if isinstance(error, SystemExit) and self.report().of_kind("preempted"):
+            facts["reason"] = "a signal has ended it, with exit code {}".format(error.code)
         self.record("run_ended", self.report().ended(facts).summary(), **facts)
         return self.report()
 

@@ -83,7 +83,8 @@ class SlimLoop:
     def _step(self, session: Any, train_op: Any, global_step: Any, kwargs: Any) -> Tuple[Any, bool]:
         run, raw = self._run, self._session
         state = SessionState.of(raw)
-        if self._last_step and state.step >= self._last_step and not state.steps:
+        is_own = not run.selector or run.selector.resume  # From another run's checkpoint, stock takes one step.
+        if self._last_step and state.step >= self._last_step and is_own and not state.steps:
             return self._loss, True
 
         def step() -> Tuple[Any, bool]:
