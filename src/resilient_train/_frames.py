@@ -1,14 +1,21 @@
 """Looks at the frames of the script that has called the library."""
 
+import argparse
+import contextlib
 import inspect
+import itertools
 import numbers
+import os
 import sys
-from typing import Any, Dict, Iterator, Optional, Union
+import types
+from typing import Any, Dict, Iterator, Optional, Tuple, Union
 
 _LIBRARIES = tuple(
     "resilient_train tensorflow tf_slim keras absl tenacity runpy threading contextlib importlib _pytest pluggy".split()
 )
-_MAX_NUMBERS = 200
+_MAX_NUMBERS = 400
+#: A larger dictionary is data, such as a vocabulary.
+_MAX_FIELDS = 100
 
 
 def script_frames(thread: Optional[int] = None) -> Iterator[Any]:
@@ -20,16 +27,39 @@ def script_frames(thread: Optional[int] = None) -> Iterator[Any]:
         frame = frame.f_back
 
 
-def numbers_in(frame: Any) -> Dict[str, Union[int, float]]:
-    """Its variables, as JSON values. NaN is left out, since it equals nothing."""
+def numbers_in(frame: Any, max_depth: int = 0) -> Dict[str, Union[int, float]]:
+    """Its variables, and their fields down to a depth, as JSON values. NaN is left out, since it equals nothing."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
     found: Dict[str, Union[int, float]] = {}
-    for name, value in list(frame.f_locals.items()):
-        kind: Any = type(value)  # ``isinstance`` would ask the object itself, which may be a lazy module.
-        if (
-            issubclass(kind, numbers.Real)
-            and not issubclass(kind, bool)
-            and value == value
-            and len(found) < _MAX_NUMBERS
-        ):
-            found[name] = int(value) if issubclass(kind, numbers.Integral) else float(value)
-    return found
+    level = [(name, value) for name, value in list(frame.f_locals.items()) if not str(name).startswith("__")]
+    for depth in range(max_depth + 1):
+        for name, value in level:
+            kind: Any = type(value)  # ``isinstance`` would ask the object itself, which may be a lazy module.
+            if issubclass(kind, numbers.Real) and not issubclass(kind, bool) and value == value:
+                found[name] = int(value) if issubclass(kind, numbers.Integral) else float(value)
+        level = [
+            (name + key, each) for name, value in level if depth < max_depth for key, each in _fields(value, package)
+        ]
+    return dict(itertools.islice(found.items(), _MAX_NUMBERS))
+
+
+def _fields(value: Any, package: str) -> Iterator[Tuple[str, Any]]:
+    """Of a dictionary, of a list that boxes one value, and of an object of the script's own."""
+    kind = type(value)
+    if kind is list and len(value) == 1:
+        yield from (("[0]", each) for each in value[:1])
+    elif issubclass(kind, dict) and dict.__len__(value) <= _MAX_FIELDS:
+        yield from (("[{!r}]".format(key), each) for key, each in list(dict.items(value)) if type(key) is str)
+    elif kind in (argparse.Namespace, types.SimpleNamespace) or _is_own(kind, package):
+        with contextlib.suppress(AttributeError):
+            yield from (
+                (".{}".format(key), each) for key, each in list(object.__getattribute__(value, "__dict__").items())
+            )
+
+
+def _is_own(kind: type, package: str) -> bool:
+    """Whether the class is of the frame's package, or of no installed one. A progress bar's count is no state."""
+    name = str(kind.__module__)
+    path = str(vars(sys.modules.get(name, sys)).get("__file__") or os.__file__)
+    is_installed = path.startswith(os.path.dirname(os.__file__)) or "-packages" in path
+    return name.partition(".")[0] == package or not (is_installed or name.startswith(_LIBRARIES))

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -187,3 +189,21 @@ def test_no_file_that_was_there_is_deleted_or_changed(dry_run):
 def test_a_script_that_never_trains_is_no_success(cli):
     status, text = cli("run", "--dry-run", write("train.py", "pass"))
     assert status == 2 and "ended before it came to Estimator.train" in text
+
+
+@needs_datasets
+@pytest.mark.parametrize(
+    "change, line",
+    [
+        ("", "A bad example: is named and skipped, up to 5% of the input."),
+        (".apply(experimental.scan(0, lambda n, row: (n + 1, row)))", "A bad example: stops the run, since"),
+    ],
+)
+@pytest.mark.thorough
+def test_it_says_what_the_real_run_says_at_its_first_step(dry_run, change, line):
+    support.write_records("a.record", range(20))
+    result = dry_run('estimator("model").train(lambda: records_input(["a.record"])(){})'.format(change))
+    *lines, _ = result["checked"][0]["protection"]
+    assert len(lines) == 4 and any(each.startswith(line) for each in lines), lines
+    real = subprocess.run([sys.executable, "-m", "resilient_train", "run", "train.py"], stderr=subprocess.PIPE)
+    assert "\n  ".join(lines) in real.stderr.decode()

@@ -1,5 +1,7 @@
 """The entry points which a skip could spoil a run without a word."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -125,6 +127,18 @@ def test_slices_of_a_sparse_tensor_are_those_of_stock(after):
         return after(rows).map(lambda row: tf.reduce_sum(row.values))
 
     assert run(input_fn)[0] == [4, 5, 6]
+
+
+def test_a_seeded_draw_that_needs_the_example_starts_anew_with_its_iterator():
+    def passes(protection):
+        with protection, tf.Graph().as_default():
+            noisy = Dataset.range(20).map(lambda n: tf.random_uniform(tf.shape(tf.ones([n % 1 + 1])), seed=3)[0])
+            iterator = noisy.batch(20).make_initializable_iterator()
+            batch = iterator.get_next()
+            with tf.Session() as session:
+                return [(session.run(iterator.initializer), session.run(batch).tolist())[1] for _ in range(2)]
+
+    assert passes(rt.protect()) == passes(contextlib.ExitStack())
 
 
 def test_unseeded_draws_differ_between_examples():

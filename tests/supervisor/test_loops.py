@@ -12,6 +12,29 @@ pytestmark = [
     pytest.mark.skipif(VERSION >= (1, 13), reason="Later releases take twice as long to import."),
 ]
 
+IN_AN_OBJECT = """
+import os, tensorflow as tf
+class Trainer:
+    def train(self):
+        weight = tf.Variable(0.0)
+        update = tf.train.GradientDescentOptimizer(1.0).minimize(-weight)
+        saver, session = tf.train.Saver(), tf.Session()
+        session.run(weight.initializer)
+        if tf.train.latest_checkpoint("model"):
+            saver.restore(session, tf.train.latest_checkpoint("model"))
+        done, self.state = int(session.run(weight)), {{}}
+        {count} = {start}
+        while {count} < 12:
+            session.run(update)
+            {count} += 1
+            if {count} % 3 == 0:
+                saver.save(session, "model/net", {count})
+            if {count} == 8 and not done:
+                os.kill(os.getpid(), 9)
+        print(int(session.run(weight)))
+Trainer().train()
+"""
+
 
 def run(bench, *arguments, options=()):
     result = bench.finish(bench.start(*options, script=[script("own_saver"), *arguments]))
@@ -66,3 +89,12 @@ def test_a_loop_that_waits_for_a_dead_loader_is_relaunched(bench):
 def test_a_relaunch_that_leaves_out_the_loop_is_no_success(bench):
     result = run(bench, "kill:8", "--once")
     assert result[:2] == (1, [0]) and "cut short at step 7" in result.err
+
+
+@pytest.mark.parametrize("start, result", [("0", (1, "")), ("done", (0, "12\n"))])
+@pytest.mark.parametrize("count", ["self.step", "self.state['step']"])
+def test_a_count_that_is_kept_in_an_object_is_seen(bench, count, start, result):
+    (bench.path / "train.py").write_text(IN_AN_OBJECT.format(count=count, start=start))
+    ended = bench.finish(bench.start(script=["train.py"]))
+    assert ended[:2] == result, ended.err
+    assert (count + " in train.py, train is 0, and was 6" in ended.err) == (start == "0")

@@ -36,6 +36,7 @@ def show(result: Result, options: argparse.Namespace) -> None:
 def as_lines(result: Result) -> Iterator[str]:
     for subject in result.subjects:
         yield "{}: {}".format(subject.path, subject.summary)
+        yield from ("  " + line for line in subject.facts.get("protection", []))
         yield from _histogram([(row["id"], row["name"], row["boxes"]) for row in subject.facts.get("classes", [])])
         yield from _histogram([("", row["name"], row["boxes"]) for row in subject.facts.get("class_names", [])])
         for source in subject.facts.get("labels", []):

@@ -19,7 +19,7 @@ from resilient_train._ledger.log import LOGGER
 from resilient_train._patching import imports
 from resilient_train._protect import _is_slim, _is_watched, protect
 from resilient_train._supervisor.job import Job
-from resilient_train._text import describe_error
+from resilient_train._text import Wording, describe_error
 
 _NO_CALL = "The script {} before it came to Estimator.train, train_and_evaluate or slim.learning.train."
 
@@ -31,6 +31,7 @@ def main(directory: str) -> None:
     job, reporter = Job(**json.loads(LOCAL.read(os.path.join(directory, JOB_FILE)).decode())), Reporter(directory)
     policy = job.policy.replace(guard_input=True)
     sys.argv = [job.target, *job.arguments]
+    Wording.flag_prefix = "--"
     LOGGER.disabled = True  # The parent prints each event as a finding.
     with contextlib.ExitStack() as stack:
         stack.enter_context(no_writes.FILES.active(Scratch(reporter), all_threads=True))

@@ -9,8 +9,10 @@ from resilient_train._dry_run.one_pass import Pass
 from resilient_train._dry_run.reporter import Reporter
 from resilient_train._errors import UsageError
 from resilient_train._input.context import GraphInputs
+from resilient_train._input.queue_pipeline import tag_queues
 from resilient_train._text import counted, describe_error, message_and_node
 from resilient_train._tf import graphs, tf
+from resilient_train._training import briefing
 
 #: An input whose end is not known is read as far as the run would, within these limits.
 _FEWEST_BATCHES, _BATCHES_WITHOUT_STEPS = 1000, 100000
@@ -44,8 +46,11 @@ class Drain:
     def run(self) -> None:
         """Raises what stops the input, and ``UsageError`` for one that only runs with the rest of its script."""
         source, context = self._source, self._context
-        context.configure(context.policy.replace(max_bad_fraction=1), None)
         pulls = _pulls_behind(source.fetches)
+        tag_queues(context, self._graph)
+        holders = [op.inputs[0].op if op.type.startswith("IteratorGetNext") else op for op in pulls]
+        self._reporter.brief(briefing.of_input_alone(self._graph, holders))
+        context.configure(context.policy.replace(max_bad_fraction=1), None)
         checks = {
             tensor.name: tf.reduce_all(tf.is_finite(tensor))
             for tensor in source.fetches

@@ -18,7 +18,8 @@ def result_of(script: str, state: State, events: Sequence[Event], max_listed: in
     result = Result(max_listed)
     if state.trainer:
         summary = "the training input of {}, {} read".format(state.trainer, counted(state.batches, "batch", "batches"))
-        result.subjects.append(Subject("dry_run", script, summary, {"batches": state.batches}))
+        facts = {"batches": state.batches, "protection": list(state.protection)}
+        result.subjects.append(Subject("dry_run", script, summary, facts))
     result.add(collections.OrderedDict.fromkeys(found for event in events for found in _of_event(script, event)))
     result.add(Finding(kind, script, message, name=place or None) for kind, place, message in state.findings)
     return result

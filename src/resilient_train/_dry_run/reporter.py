@@ -8,6 +8,7 @@ from typing import List, NoReturn
 
 from resilient_train._dry_run.state import State
 from resilient_train._supervisor import reaper
+from resilient_train._text import worded
 
 _INTERVAL_SECS = 0.25
 
@@ -20,11 +21,15 @@ class Reporter:
         self.batches = 0
         self._trainer = ""
         self._findings: List[List[str]] = []
+        self._protection: List[str] = []
         self._written_at = 0.0
 
     def begin(self, trainer: str) -> None:
         self._trainer = trainer
         self._state().write(self.directory)
+
+    def brief(self, lines: List[str]) -> None:
+        self._protection = list(map(worded, lines))
 
     def count_batch(self) -> None:
         self.batches += 1
@@ -46,4 +51,4 @@ class Reporter:
         os._exit(0)
 
     def _state(self) -> State:
-        return State(self._trainer, self.batches, self._findings)
+        return State(self._trainer, self.batches, self._findings, protection=self._protection)

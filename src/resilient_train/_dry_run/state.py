@@ -21,6 +21,8 @@ class State(NamedTuple):
     has_ended: bool = False
     #: Why the dry run cannot be made.
     refusal: str = ""
+    #: What each kind of fault would lead to in a real run.
+    protection: Sequence[str] = ()
 
     @classmethod
     def read(cls, directory: str) -> "State":

@@ -174,7 +174,7 @@ class Guard:
     def _attempt(self, row: Sequence[Any], unseeded: bool = False) -> Stream:
         stream = self._watched(Stream.single(row), 1)
         for function in self._functions:
-            stream = function.on(stream, 1, unseeded=unseeded, is_alone=True)
+            stream = function.on(stream, 1, unseeded=unseeded)
         return stream.ignore_errors()
 
     def _rescue(self, serial: Any, kind: Any, row: Sequence[Any], is_wanted: Any, alone: bool = False) -> Stream:

@@ -94,7 +94,6 @@ class UserFunction(NamedTuple):
         calls: int = 0,
         unseeded: bool = False,
         is_own: bool = True,
-        is_alone: bool = False,
     ) -> Stream:
         """Runs it on all but the first ``carried`` tensors of each row, which it passes on.
 
@@ -104,18 +103,16 @@ class UserFunction(NamedTuple):
             calls: How many run at once.
             unseeded: Whether its random ops are to draw on their own, so that they repeat no earlier draw.
             is_own: False for errors as stock gives them, where one of type ``OutOfRange`` may end the data.
-            is_alone: Whether the stream is made anew for each example.
         """
         front = stream.layout.part(0, carried)
-        must_last = is_alone and not (unseeded or function_defs.SHARES_KERNELS)
-        key = (self.definition.signature.name, tuple(front.types), self.keeps_input, unseeded, must_last)
+        key = (self.definition.signature.name, tuple(front.types), self.keeps_input, unseeded)
         copies = attached_or_new(outermost_graph(), _Copies)
         if key not in copies:
             kept = len(stream.layout.types) - carried if self.keeps_input else 0
             copy = function_defs.carrying(self.definition, front.types, kept)
             copy = function_defs.without_seeds(copy) if unseeded else copy
             function_defs.add(copy)
-            copies[key] = function_defs.with_lasting_state(copy) if must_last else copy
+            copies[key] = copy
         layout = (stream.layout if self.keeps_input else front).then(self.results)
         return stream.apply(
             Function(copies[key].signature.name, self.captures, layout),

@@ -77,6 +77,8 @@ def applied(
     if apart and source.layout and not functions[0].keeps_input:
         draws, rest = functions[0].with_draws_apart(apart, len(source.layout.types))
         functions, below = [rest], _without_skips(rest, twins, below)
+    if any(map(_draws_by_dataset, functions)):
+        below = below.without_gaps()
     above = below._replace(extra_calls=0, layout=None).depending(
         Position.ORDER if draws and twins else None, SHARED_SEED
     )
@@ -145,7 +147,14 @@ def _function_of(rewriter: Any, node: Node, below: Downstream) -> UserFunction:
 def _why_unguarded(function: UserFunction) -> str:
     if function.takes_data:
         return "takes its data from a queue or an iterator"
+    if _draws_by_dataset(function):
+        return "has a seeded random op that needs the example, whose draws a guard would change on this TensorFlow"
     return "" if Captures(function.captures).can_be_copied else "uses a resource that is no table and no variable"
+
+
+def _draws_by_dataset(function: UserFunction) -> bool:
+    """Whether it would draw other numbers in a dataset that is made for each example, as guards and gaps need."""
+    return not function_defs.SHARES_KERNELS and any(map(seeds_of, function.nodes))
 
 
 def _twins(rewriter: Any, function: UserFunction) -> Any:
@@ -180,7 +189,7 @@ def _on_all(rows: Rows, function: UserFunction) -> Rows:
 def _unguarded(rows: Rows, functions: Sequence[UserFunction], is_trivial: bool) -> Rows:
     def on(stream: Stream, is_alone: bool) -> Stream:
         for function in functions:
-            stream = function.on(stream, 1, function.parallel * (not is_alone), is_own=False, is_alone=is_alone)
+            stream = function.on(stream, 1, function.parallel * (not is_alone), is_own=False)
         return stream
 
     if is_trivial:

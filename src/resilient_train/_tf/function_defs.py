@@ -238,23 +238,6 @@ def call(definition: Any, arguments: Sequence[Any]) -> List[Any]:
     return list(results) if isinstance(results, (list, tuple)) else [results] * len(definition.signature.output_arg)
 
 
-def with_lasting_state(definition: Any) -> Any:
-    """A function that calls this one, so that its random ops keep their state from one dataset to the next.
-
-    Before 1.13 a seeded op would repeat its first draw. The kernels of a function that is called, rather than inlined,
-    are made once. Later releases gain nothing by it.
-    """
-    if VERSION >= (1, 13):
-        return definition
-    results = [(OWN + "call:{}:0".format(arg.name), arg.type) for arg in definition.signature.output_arg]
-    caller = edited(definition, results=results, without=[node.name for node in definition.node_def])
-    inputs, called = [name for name, _ in arguments_of(definition)], edited(definition)
-    called.attr["_noinline"].b = True
-    caller.node_def.add(name=OWN + "call", op=add(called), input=inputs).attr["_noinline"].b = True
-    add(caller)
-    return caller
-
-
 def import_functions(definitions: Sequence[Any]) -> None:
     """Copies functions into the default graph, with no devices: soft placement does not get round a job's name."""
     graph_def = tf.get_default_graph().as_graph_def()

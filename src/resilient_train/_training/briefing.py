@@ -4,16 +4,19 @@ import contextlib
 from typing import TYPE_CHECKING, Any, List, Optional, Set
 
 from resilient_train._input.context import GraphInputs
+from resilient_train._policy import Policy
 from resilient_train._rules import RedoFacts, Refusal, RelaunchFacts, may_redo, may_relaunch
 from resilient_train._text import listed
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._training.plans import StepPlan
+from resilient_train._training.resume import refusal_to_resume
 
 if TYPE_CHECKING:
     from resilient_train._training.run import Run
 
 #: The ledgers' directories for which it has been said in this process.
 _BRIEFED: Set[Optional[str]] = set()
+_RESUMES = "the script is relaunched, and the input resumes where it was."
 
 
 def brief(run: "Run", session: Any, plan: StepPlan, holders: List[Any]) -> None:
@@ -21,16 +24,34 @@ def brief(run: "Run", session: Any, plan: StepPlan, holders: List[Any]) -> None:
     if run.link.relaunched or (run.ledger.model_dir in _BRIEFED and not run.is_block):
         return
     _BRIEFED.add(run.ledger.model_dir)
-    context = attached_or_new(session.graph, GraphInputs)
-    bare = _unguarded(context, holders)
-    lines = ["What this run has:", "Input: " + _inputs(holders, bare)]
-    lines.append(
-        "A bad example{}: {}".format(
-            " in the model" if bare or not holders else "", _bad_example(context, plan, holders)
-        )
+    other_writes = plan.transaction.holding.other_writes if plan.transaction else None
+    refusal = may_redo(RedoFacts(True, other_writes, False))
+    in_model = " One that fails in the model " + _stops(refusal) if refusal else ""
+    lines = _lines(
+        attached_or_new(session.graph, GraphInputs), holders, in_model, _kill(run, session), _hang(run, session)
     )
-    lines += ["A kill: " + _kill(run, session), "A hang: " + _hang(run, session)]
-    run.ledger.record("protection", "\n".join(lines))
+    run.ledger.record("protection", "\n".join(["What this run has:", *lines]))
+
+
+def of_input_alone(graph: Any, holders: List[Any]) -> List[str]:
+    """For an Estimator or Slim under the supervisor, whose model has not been looked at."""
+    context = attached_or_new(graph, GraphInputs)
+    pipelines = [] if context.policy.restart_input else map(context.pipeline_at, holders)
+    refusals = (refusal_to_resume(graph, each, each.info.why_unknown if each else "") for each in pipelines)
+    refusal = next(filter(None, refusals), None)
+    kill, hang = _stops(refusal) if refusal else _RESUMES, _supervised_hang(context.policy, not refusal)
+    return [*_lines(context, holders, "", kill, hang), "The model: is not run, so the first step may add to this."]
+
+
+def _lines(context: GraphInputs, holders: List[Any], in_model: str, kill: str, hang: str) -> List[str]:
+    bare = _unguarded(context, holders)
+    where = " in the model" if bare or not holders else ""
+    return [
+        "Input: " + _inputs(holders, bare),
+        "A bad example{}: {}".format(where, _bad_example(context, holders, in_model)),
+        "A kill: " + kill,
+        "A hang: " + hang,
+    ]
 
 
 def _is_guarded(context: GraphInputs, holder: Any) -> bool:
@@ -52,7 +73,7 @@ def _inputs(holders: List[Any], bare: List[str]) -> str:
     return "guarded ({}).".format(listed(sorted({holder.name for holder in holders})))
 
 
-def _bad_example(context: GraphInputs, plan: StepPlan, holders: List[Any]) -> str:
+def _bad_example(context: GraphInputs, holders: List[Any], in_model: str) -> str:
     if not context.policy.max_bad_fraction:
         return "stops the run, since Policy.max_bad_fraction is 0."
     refusal = None
@@ -61,10 +82,7 @@ def _bad_example(context: GraphInputs, plan: StepPlan, holders: List[Any]) -> st
         refusal = next(filter(None, (context.skips.refusal_at(site.guard) for site in sites)), None)
     if refusal:
         return _stops(refusal)
-    other_writes = plan.transaction.holding.other_writes if plan.transaction else None
-    refusal = may_redo(RedoFacts(True, other_writes, False))
-    skipped = "is named and skipped, up to {:g}% of the input.".format(100 * context.policy.max_bad_fraction)
-    return skipped + (" One that fails in the model " + _stops(refusal) if refusal else "")
+    return "is named and skipped, up to {:g}% of the input.".format(100 * context.policy.max_bad_fraction) + in_model
 
 
 def _kill(run: "Run", session: Any) -> str:
@@ -79,16 +97,20 @@ def _kill(run: "Run", session: Any) -> str:
         return "the script is relaunched. It goes on if it restores, and counts from the restored step."
     if not (refusal or run.loop.restores):
         return "the script is relaunched, and starts over, since the session has no checkpoint directory."
-    return _stops(refusal) if refusal else "the script is relaunched, and the input resumes where it was."
+    return _stops(refusal) if refusal else _RESUMES
 
 
 def _hang(run: "Run", session: Any) -> str:
-    secs = run.policy.hang_timeout_secs
     if not run.link.supervised:
         return "goes unnoticed without resilient-train run."
+    return _supervised_hang(run.policy, run.may_end_hang(session))
+
+
+def _supervised_hang(policy: Policy, may_end: bool) -> str:
+    secs = policy.hang_timeout_secs
     if secs:
         return "counts as a kill after {:g} s.".format(secs)
-    if secs is None and run.may_end_hang(session):
+    if secs is None and may_end:
         return "counts as a kill, once a step has been idle for two minutes and ten times as long as any before."
     return "gets a warning. To have it count as a kill, set Policy.hang_timeout_secs."
 

@@ -78,6 +78,23 @@ class _Facts:
             self.has_fixed_order, self.may_be_endless = found.has_fixed_order(not has_pipelines), found.may_be_endless
 
 
+def _facts_of(graph: Any) -> _Facts:
+    return attached_or_new(graph, _Facts, lambda: _Facts(graph, bool(attached_or_new(graph, GraphInputs).pipelines)))
+
+
+def _is_fixed(graph: Any, pipeline: Any) -> bool:
+    pipelines = [pipeline] if pipeline else attached_or_new(graph, GraphInputs).pipelines
+    is_fixed = all(each.info.is_deterministic and "Generator" not in each.info.kinds for each in pipelines)
+    return is_fixed and (pipeline is not None or _facts_of(graph).has_fixed_order)
+
+
+def refusal_to_resume(graph: Any, pipeline: Any, why_unknown: str, has_moved_rows: bool = False) -> Optional[Refusal]:
+    """What a recovery would say of one input. ``pipeline`` is None if it has no guards."""
+    why = why_unknown if pipeline else "this input has no guards"
+    is_fixed = bool(why) and not has_moved_rows and _is_fixed(graph, pipeline)
+    return may_resume(ResumeFacts(Way.REPLAY if why else Way.LEAVE_OUT, why, is_fixed))
+
+
 class InputResume:
     """Of one session."""
 
@@ -105,12 +122,12 @@ class InputResume:
         """Were it to resume where it is. ``state`` is the session's."""
         if self._run.policy.restart_input or self._run.positions.is_of_task:
             return None
-        why = pipeline.progress.why_unknown if pipeline else "this input has no guards"
-        is_fixed = bool(why) and not state.has_moved_rows and self._is_fixed(self._run.graph, pipeline)
-        return may_resume(ResumeFacts(Way.REPLAY if why else Way.LEAVE_OUT, why, is_fixed))
+        return refusal_to_resume(
+            self._run.graph, pipeline, pipeline and pipeline.progress.why_unknown, state.has_moved_rows
+        )
 
     def may_be_endless(self, graph: Any, pipeline: Any) -> bool:
-        return pipeline.info.is_endless if pipeline else self._facts_of(graph).may_be_endless
+        return pipeline.info.is_endless if pipeline else _facts_of(graph).may_be_endless
 
     def of_all_inputs(self, stored: Stored, pipeline: Any, uses: int) -> Optional[StoredInput]:
         """For a position that has one count for all the inputs of a step, and lists their pipelines in order."""
@@ -229,15 +246,7 @@ class InputResume:
             or self._run.policy.restart_input
         ):
             return False
-        return self._is_fixed(op.graph, pipeline)
-
-    def _is_fixed(self, graph: Any, pipeline: Any) -> bool:
-        pipelines = [pipeline] if pipeline else self._context.pipelines
-        is_fixed = all(each.info.is_deterministic and "Generator" not in each.info.kinds for each in pipelines)
-        return is_fixed and (pipeline is not None or self._facts_of(graph).has_fixed_order)
-
-    def _facts_of(self, graph: Any) -> _Facts:
-        return attached_or_new(graph, _Facts, lambda: _Facts(graph, bool(self._context.pipelines)))
+        return _is_fixed(op.graph, pipeline)
 
     def _replay(self, call: RunCall, ops: List[Any], count: int) -> int:
         """Returns how many batches it has taken. It gives up as soon as the time is not going to be enough."""

@@ -13,6 +13,8 @@ from resilient_train._tf.run_calls import RunCall
 
 Values = Dict[str, Any]
 _FED = "the fed "
+#: As in ``self.schedule.step``.
+_FIELD_DEPTH = 2
 
 
 class ScriptState:
@@ -51,7 +53,7 @@ def in_frames(thread: Optional[int] = None) -> Values:
     return {
         "{} in {}, {}".format(name, os.path.basename(each.f_code.co_filename), each.f_code.co_name): value
         for each in script_frames(thread)
-        for name, value in numbers_in(each).items()
+        for name, value in numbers_in(each, _FIELD_DEPTH).items()
     }
 
 
