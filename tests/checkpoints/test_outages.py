@@ -1,8 +1,15 @@
-"""A directory behind a URL that cannot be listed for a while. No local file system fails so, hence the patches."""
+"""A directory behind a URL that does not answer for a while. No local file system fails so, hence the patches."""
+
+import logging
+import threading
 
 import pytest
 
+import resilient_train as rt
+from resilient_train._cli import main
+from resilient_train._ledger.log import LOGGER
 from resilient_train._tf import gfile, tf
+from tests.support import drain, write_records
 
 
 @pytest.mark.parametrize(
@@ -35,3 +42,31 @@ def test_a_listing_that_fails_is_never_an_empty_directory(tmp_path, monkeypatch,
     else:
         with pytest.raises(ConnectionError):
             fs.listdir(url)
+
+
+def checking(url):
+    assert main(["check", "--framing-only", url]) == 0
+
+
+def reading(url):
+    assert len(drain(rt.guard_input_fn(lambda: tf.data.TFRecordDataset(url)))[0]) == 3
+
+
+@pytest.mark.parametrize("use", [checking, reading])
+def test_a_path_that_does_not_answer_is_named_while_it_is_waited_for(tmp_path, monkeypatch, use):
+    url, named, stat = "file://" + write_records(tmp_path / "a.record", range(3)), threading.Event(), gfile._io.stat
+
+    class Listener(logging.Handler):
+        def emit(self, record):
+            if record.getMessage().startswith(url + " has not answered"):
+                named.set()
+
+    def silent_stat(path):
+        assert named.wait(60)
+        return stat(path)
+
+    monkeypatch.setattr(gfile, "ANSWER_SECS", 0.01)
+    monkeypatch.setattr(gfile._io, "stat", silent_stat)
+    monkeypatch.setattr(LOGGER, "handlers", [Listener()])
+    use(url)
+    assert named.is_set()

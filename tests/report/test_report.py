@@ -178,9 +178,10 @@ def test_a_ledger_cannot_pull_other_files_into_the_page(cli):
 def test_goodput_leaves_out_the_pause_before_a_start_by_hand(report):
     first, supervisor, second, third = map(writer, ("chief-0", "supervisor", "chief-0", "chief-0"))
     first(0, "run_started"), first(0, "resumed", step=0)
+    first(20, "time_spent", saving_secs=0.5, searching_secs=1)
     supervisor(50, "relaunch", step=500, wait_secs=0)
     second(52, "run_started"), second(54, "resumed", step=460)  # From a recovery checkpoint.
-    second(80, "run_ended", outcome="stopped", final_step=700, saving_secs=1.5, searching_secs=2)
+    second(80, "run_ended", outcome="stopped", final_step=700, saving_secs=1, searching_secs=1)
     third(9000, "run_started"), third(9000, "resumed", step=700), third(9020, "run_ended", outcome="finished")
     found = report()
     assert found["secs_spent"] == {"start_up": 4, "steps_done_again": 4, "saves": 1.5, "searches": 2, "hangs": 0}

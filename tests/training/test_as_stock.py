@@ -93,6 +93,23 @@ def test_a_saved_iterator_goes_on_as_in_stock_and_a_fault_in_it_names_the_file(t
 @pytest.mark.skipif(VERSION < (1, 15), reason="its guards take each example alone")
 @pytest.mark.timeout(120)
 @pytest.mark.thorough
+@pytest.mark.skipif(VERSION < (1, 13), reason="A function cannot capture a queue.")
+def test_the_end_of_a_queue_inside_a_map_ends_the_input(tmp_path):
+    def numbers(protection):
+        with protection, tf.Graph().as_default(), tf.Session() as session:
+            queue, found = tf.FIFOQueue(9, tf.int32, [[]]), []
+            iterator = tf.data.Dataset.range(9).map(lambda _: queue.dequeue() + 1).make_initializable_iterator()
+            number = iterator.get_next()
+            for op in (queue.enqueue_many([[1, 2, 3]]), queue.close(), iterator.initializer):
+                session.run(op)
+            with pytest.raises(tf.errors.OutOfRangeError):
+                while True:
+                    found.append(session.run(number))
+            return found
+
+    assert numbers(rt.protect(model_dir=tmp_path)) == numbers(contextlib.ExitStack()) == [2, 3, 4]
+
+
 def test_two_iterators_end_together(tmp_path):
     path = write_records(tmp_path / "a.rec", range(40))
 

@@ -62,7 +62,8 @@ def working() -> Iterator[Progress]:
         if os.environ.get(_LOG_LEVEL) == _QUIET:
             os.dup2(nowhere.fileno(), _STDERR)
         try:
-            yield functools.partial(_bar, stderr) if stderr.isatty() else no_progress
+            with contextlib.redirect_stderr(stderr):  # The log's errors still show.
+                yield functools.partial(_bar, stderr) if stderr.isatty() else no_progress
         finally:
             os.dup2(stderr.fileno(), _STDERR)
 

@@ -6,7 +6,7 @@ from resilient_train._detection import keys
 from resilient_train._detection.image_header import MAX_PIXELS, Header, exif_orientation, read_header
 from resilient_train._detection.label_map import LabelMap
 from resilient_train._text import printable
-from resilient_train._tf import VERSION, tf
+from resilient_train._tf import VERSION, core, tf
 from resilient_train._tf.image import Tensor, bytes_of, do_not_convert
 from resilient_train.augment import _formats
 from resilient_train.augment._boxes import TOLERANCE, box_conditions, clip_boxes
@@ -96,14 +96,14 @@ def _parse(serialized: Tensor) -> Dict[str, Tensor]:
 
 def _image_conditions(parsed: Dict[str, Tensor], header: Header) -> List[Condition]:
     declared = tf.stack([parsed[_HEIGHT], parsed[_WIDTH]])
-    declared = tf.where(tf.equal(declared, tf.constant(_NOT_STATED, tf.int64)), header.size, declared)
+    declared = core.where(tf.equal(declared, tf.constant(_NOT_STATED, tf.int64)), header.size, declared)
     return [
         Condition(
             (header.format <= _formats.PNG)
             | (tf.equal(header.format, _formats.BMP) & tf.equal(header.bits_per_pixel, 24)),
             lambda: sentence(
                 "the image is {}, which the detection API does not decode to [height, width, 3]",
-                tf.where(tf.equal(header.format, _formats.GIF), "a GIF", "a BMP of other than 24 bits a pixel"),
+                core.where(tf.equal(header.format, _formats.GIF), "a GIF", "a BMP of other than 24 bits a pixel"),
             ),
         ),
         Condition(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from resilient_train._tf import tf
+from resilient_train._tf import core, tf
 from resilient_train._tf.image import Tensor, bytes_of
 from resilient_train.augment import _formats
 from resilient_train.augment._conditions import Condition, first_false, require, sentence
@@ -82,13 +82,13 @@ def exif_orientation(contents: Tensor) -> Tensor:
         directory = shorts(4 + 2 * is_big_endian)  # Within a segment, the upper half of an offset is zero.
         entries = directory + 2 + _ENTRY_BYTES * tf.range(tf.minimum(shorts(directory), 256))
         value = tf.reduce_sum(shorts(entries + 8) * tf.cast(tf.equal(shorts(entries), _ORIENTATION_TAG), tf.int32))
-        return tf.cast(tf.where((value > 1) & (value <= 8), value, 1), tf.int64)
+        return tf.cast(core.where((value > 1) & (value <= 8), value, 1), tf.int64)
 
     return tf.cond(at < _EXIF_WITHIN, from_first_directory, lambda: tf.constant(1, tf.int64))
 
 
 def _first_bytes(contents: Tensor, count: int) -> Tensor:
     """Exactly ``count`` bytes as uint8, filled up with zeros."""
-    head = tf.substr(tf.cond(tf.equal(contents, ""), lambda: tf.constant(b"\0"), lambda: contents), 0, count)
+    head = core.substr(tf.cond(tf.equal(contents, ""), lambda: tf.constant(b"\0"), lambda: contents), 0, count)
     data = tf.reshape(tf.decode_raw(head, tf.uint8), [-1])
     return tf.concat([data, tf.zeros([count - tf.size(data)], tf.uint8)], 0)

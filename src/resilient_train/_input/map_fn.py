@@ -43,7 +43,7 @@ class UserFunction(NamedTuple):
     parallel: int = 0
     #: Whether its arguments go on in front of its results, as for a filter's predicate.
     keeps_input: bool = False
-    #: Whether ``StopIteration`` in a ``py_func`` is how it ends the data.
+    #: Whether ``StopIteration`` in a ``py_func``, or the end of a queue, is how it ends the data.
     ends_on_stop: bool = False
 
     @property
@@ -62,7 +62,7 @@ class UserFunction(NamedTuple):
     @property
     def takes_data(self) -> bool:
         """Whether it takes data from elsewhere than its arguments. Running it twice would lose some."""
-        return any(op.startswith(INPUT_OPS) for op in self.ops)
+        return any(op.startswith(INPUT_OPS) or op.endswith("CountUpTo") for op in self.ops)
 
     @property
     def order_matters(self) -> bool:

@@ -77,7 +77,7 @@ def applied(
     if apart and source.layout and not functions[0].keeps_input:
         draws, rest = functions[0].with_draws_apart(apart, len(source.layout.types))
         functions, below = [rest], _without_skips(rest, twins, below)
-    if any(map(_draws_by_dataset, functions)):
+    if any(_draws_by_dataset(each) or each.takes_data for each in functions):
         below = below.without_gaps()
     above = below._replace(extra_calls=0, layout=None).depending(
         Position.ORDER if draws and twins else None, SHARED_SEED
@@ -137,7 +137,9 @@ def _function_of(rewriter: Any, node: Node, below: Downstream) -> UserFunction:
         keeps_input=is_filter,
     )
     keeps_count = "preserve_cardinality" in node.attrs and node.attrs["preserve_cardinality"].b
-    function = function._replace(ends_on_stop=not (is_filter or keeps_count) and function.has_python)
+    function = function._replace(
+        ends_on_stop=not keeps_count and (function.takes_data or function.has_python and not is_filter)
+    )
     is_free = rewriter.optimisations.runs_maps_in_parallel and not (is_filter or below.is_nested or below.ends_early)
     if is_free and not (function.parallel or function.is_quick or function.definition.signature.is_stateful):
         return function._replace(parallel=core_count())

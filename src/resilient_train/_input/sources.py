@@ -9,7 +9,7 @@ from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Origin, Reading, Source
 from resilient_train._input.rows import Rows
 from resilient_train._ledger import content_key
-from resilient_train._tf import tf
+from resilient_train._tf import core, tf
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.functions import Layout, fits_py_func, py_call
@@ -113,5 +113,5 @@ def count_of(node: Node) -> Any:
     if node.kind == "Range":
         start, stop, step = (tf.cast(node.inputs[name][0], tf.float64) for name in ("start", "stop", "step"))
         count = tf.maximum(tf.ceil((stop - start) / step), 0)
-        return int64(tf.where(count < MAX_INDEX, count, -tf.ones_like(count)))
+        return int64(core.where(count < MAX_INDEX, count, -tf.ones_like(count)))
     return int64(1 if node.kind == "Tensor" else -1)

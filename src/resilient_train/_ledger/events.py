@@ -45,6 +45,7 @@ class EventKind(NamedTuple):
 KINDS = {
     "run_started": EventKind(logging.DEBUG, is_routine=True),
     "checkpoint_saved": EventKind(logging.DEBUG, is_routine=True),
+    "time_spent": EventKind(logging.DEBUG, is_routine=True),
     "evaluated": EventKind(logging.DEBUG, is_routine=True),
     "resumed": EventKind(logging.INFO, is_routine=True),
     "input_resumed": EventKind(logging.INFO, is_routine=True),

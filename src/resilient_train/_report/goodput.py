@@ -15,17 +15,15 @@ class Goodput(NamedTuple):
 def goodput_of(events: Sequence[Event], lost_secs: float, restart_secs: float) -> Goodput:
     """``restart_secs`` are the part of ``lost_secs`` in which no step was made."""
 
-    def total(kind: str, name: str) -> float:
-        values = (
-            event.details.get(name) for event in events if event.kind == kind and event.details.get("ended", True)
-        )
+    def total(name: str) -> float:
+        values = (event.details.get(name) for event in events if event.details.get("ended", True))
         return sum(value for value in values if isinstance(value, (int, float)) and 0 <= value < 1e9)
 
-    searches, hangs = total("run_ended", "searching_secs"), total("stall", "stalled_secs")
+    searches, hangs = total("searching_secs"), total("stalled_secs")
     spent = {
         "start_up": restart_secs,
         "steps_done_again": max(0.0, lost_secs - restart_secs - hangs),
-        "saves": total("run_ended", "saving_secs"),
+        "saves": total("saving_secs"),
         "searches": searches,
         "hangs": hangs,
     }

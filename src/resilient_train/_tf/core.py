@@ -1,6 +1,7 @@
 """Finds TensorFlow, and offers its version 1 API under one name."""
 
 import importlib
+import inspect
 import re
 from typing import Any, Callable, Set
 
@@ -70,3 +71,8 @@ def argument_names(function: Callable[..., Any]) -> Set[str]:
 def substr(text: Any, start: int, length: int) -> Any:
     """``tf.substr``, whose public form logs a deprecation on 1.15."""
     return internal("ops.gen_string_ops").substr(text, start, length)
+
+
+def where(*args: Any) -> Any:
+    """``tf.where``, whose public form logs a deprecation on 1.14 and 1.15."""
+    return inspect.unwrap(tf.where)(*args)

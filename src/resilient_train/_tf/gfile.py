@@ -39,7 +39,7 @@ def replace_locally(source: PathLike, target: PathLike) -> None:
 @contextlib.contextmanager
 def _as_os_error(path: str, confirms: bool = True) -> Iterator[None]:
     message = "%s has not answered in %s s. Check the connection, the credentials and the name."
-    warning = threading.Timer(ANSWER_SECS, LOGGER.warning, (message, printable(path), ANSWER_SECS))
+    warning = threading.Timer(ANSWER_SECS, LOGGER.error, (message, printable(path), ANSWER_SECS))
     warning.daemon = True
     warning.start()
     try:

@@ -95,7 +95,7 @@ class RecoveryCheckpoints:
                 )
         self._since = self._clock()
         self._cost_secs = self._since - started
-        run.outcome.saving_secs += self._cost_secs
+        run.spend("saving_secs", self._cost_secs)
 
     def _save(self, session: Any, files: RecoveryFiles) -> None:
         run, state, position = self._run, SessionState.of(session), self._run.position_of(session)

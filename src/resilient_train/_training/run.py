@@ -45,8 +45,12 @@ class Outcome:
         self.verdict: Optional[BaseException] = None
         #: When the global step of a cluster is read next.
         self.read_due = 0.0
-        #: The time in saves, and in the search for bad examples.
-        self.saving_secs = self.searching_secs = 0.0
+        #: The time in saves, and in the search for bad examples, that is not in the ledger yet.
+        self.spent = {"saving_secs": 0.0, "searching_secs": 0.0}
+
+    def take_spent(self) -> Dict[str, float]:
+        spent, self.spent = self.spent, dict.fromkeys(self.spent, 0.0)
+        return {name: round(secs, 3) for name, secs in spent.items()}
 
 
 class Run:
@@ -101,9 +105,15 @@ class Run:
         verb = "resumes" if step else "starts"
         self.ledger.record("resumed", "Training {} at step {:,}.".format(verb, step), step=step)
 
+    def spend(self, name: str, secs: float) -> None:
+        """It goes into the ledger a second at a time, so that a launch that is killed counts too."""
+        self.outcome.spent[name] += secs
+        if sum(self.outcome.spent.values()) >= 1:
+            details: Dict[str, Any] = self.outcome.take_spent()
+            self.ledger.record("time_spent", "", **details)
+
     def closing_facts(self, error: Optional[BaseException]) -> Dict[str, Any]:
-        spent = {name: round(getattr(self.outcome, name), 3) for name in ("saving_secs", "searching_secs")}
-        return dict(spent, observed=self.observations.explain(error))
+        return dict(self.outcome.take_spent(), observed=self.observations.explain(error))
 
     def may_end_hang(self, session: Any) -> bool:
         """Whether a relaunch is sure to go on exactly."""

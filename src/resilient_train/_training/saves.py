@@ -43,7 +43,7 @@ class Saves:
             self.failure = error
             raise
         finally:
-            run.outcome.saving_secs += time.monotonic() - started
+            run.spend("saving_secs", time.monotonic() - started)
         self.failure = None
         return prefix
 

@@ -134,7 +134,7 @@ class StepRunner:
             state.pending_error = error
             return results
         finally:
-            self._run.outcome.searching_secs += time.monotonic() - started
+            self._run.spend("searching_secs", time.monotonic() - started)
 
     def _without_update(self, attempt: Attempt) -> Any:
         """The results of a step that is not applied, if the script can see a NaN in them. Else None."""

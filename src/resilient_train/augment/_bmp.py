@@ -3,7 +3,7 @@
 TensorFlow's own decoder refuses 1, 4 and 16 bits a pixel, and returns the indices of a palette as if they were grey.
 """
 
-from resilient_train._tf import tf
+from resilient_train._tf import core, tf
 from resilient_train._tf.image import Tensor
 from resilient_train.augment._conditions import Condition, require, sentence
 
@@ -22,7 +22,7 @@ def decode_bmp(data: Tensor) -> Tensor:
     start, header_bytes, width, signed_height, planes_and_bits, compression = tf.unstack(fields[:6], num=6)
     bits = planes_and_bits // 2**16
     is_top_down = signed_height >= 2**31
-    height = tf.where(is_top_down, 2**32 - signed_height, signed_height)
+    height = core.where(is_top_down, 2**32 - signed_height, signed_height)
     row_bytes = (width * bits + 31) // 32 * 4
     length = tf.cast(tf.size(data), tf.int64)
 
@@ -60,7 +60,7 @@ def decode_bmp(data: Tensor) -> Tensor:
         pixels = tf.reshape(rows[:, : width * (bits // 8)], [height, width, bits // 8])
         own_masks = tf.concat([fields[11:14], fields[14:] * tf.cast(header_bytes >= 56, tf.int64)], 0)
         usual_masks = tf.gather(tf.constant([_MASKS_32, _MASKS_16], tf.int64), tf.cast(tf.equal(bits, 16), tf.int32))
-        masks = tf.where(tf.fill([4], has_masks), own_masks, usual_masks)
+        masks = core.where(tf.fill([4], has_masks), own_masks, usual_masks)
         return tf.cond(
             has_masks | tf.equal(bits, 16), lambda: _from_masks(pixels, masks), lambda: _from_bgr(pixels[:, :, :3])
         )

@@ -2,7 +2,7 @@
 
 from typing import Any, List
 
-from resilient_train._tf import tf
+from resilient_train._tf import core, tf
 from resilient_train._tf.image import Tensor, do_not_convert, static_shape
 from resilient_train.augment._conditions import Condition, first_false, listed, sentence
 
@@ -90,5 +90,5 @@ def reframe(boxes: Tensor, old_size: Tensor, corner: Tensor, size: Tensor) -> Te
     """
     old_size, corner, size = (tf.cast(tf.concat([yx, yx], -1), boxes.dtype) for yx in (old_size, corner, size))
     pixels = boxes * old_size - corner
-    moved = tf.where(pixels < _SLIVER_PIXELS, tf.zeros_like(pixels), pixels / size)
-    return tf.where(pixels > size - _SLIVER_PIXELS, tf.ones_like(pixels), moved)
+    moved = core.where(pixels < _SLIVER_PIXELS, tf.zeros_like(pixels), pixels / size)
+    return core.where(pixels > size - _SLIVER_PIXELS, tf.ones_like(pixels), moved)

@@ -1,6 +1,6 @@
 """Tells from its first bytes what a file is."""
 
-from resilient_train._tf import tf
+from resilient_train._tf import core, tf
 from resilient_train._tf.image import Tensor
 from resilient_train._tfrecord.image_signatures import IN_GRAPH
 from resilient_train.augment._conditions import Condition, sentence
@@ -19,7 +19,7 @@ def identify(data: Tensor) -> Tensor:
     )
     head = tf.concat([tf.cast(data[:_LONGEST], tf.int32), tf.fill([_LONGEST], _ANY)], 0)[:_LONGEST]
     matches = tf.reduce_all(tf.equal(table, head) | tf.equal(table, _ANY), 1)
-    return tf.cast(tf.where(matches)[0, 0], tf.int32)
+    return tf.cast(core.where(matches)[0, 0], tf.int32)
 
 
 def is_decodable(data: Tensor, kind: Tensor) -> Condition:
@@ -33,7 +33,7 @@ def is_decodable(data: Tensor, kind: Tensor) -> Condition:
         )
 
     def explain() -> Tensor:
-        reason = tf.where(tf.size(data) > 0, unsupported(), "it is empty (0 bytes). Copy or download it again")
+        reason = core.where(tf.size(data) > 0, unsupported(), "it is empty (0 bytes). Copy or download it again")
         return sentence("cannot decode the image: {}", reason)
 
     return Condition(kind <= BMP, explain)

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Optional
 
-from resilient_train._tf import tf
+from resilient_train._tf import core, tf
 from resilient_train._tf.image import Tensor, do_not_convert, resize_bilinear
 from resilient_train.augment import _example
 from resilient_train.augment._arguments import Limit, Size, fraction, pair, positive
@@ -94,11 +94,11 @@ def random_flip(
     with tf.name_scope("random_flip"):
         example = Example(image, mask, boxes)
         flips = _example.uniform("random_flip", 2, seed) < chances
-        axes = tf.cast(tf.where(flips)[:, 0], tf.int32)
+        axes = tf.cast(core.where(flips)[:, 0], tf.int32)
         if boxes is not None:
             mirrored = 1 - tf.gather(example.boxes, [2, 3, 0, 1], axis=1)
             is_flipped = tf.tile(flips[None], [tf.shape(mirrored)[0], 2])
-            boxes = tf.where(is_flipped, mirrored, example.boxes)
+            boxes = core.where(is_flipped, mirrored, example.boxes)
         return example.result([tf.reverse(layer, axes) for layer in example.layers], boxes, example.static_size)
 
 

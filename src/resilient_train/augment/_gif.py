@@ -5,7 +5,7 @@ TensorFlow decodes every frame of an animation, and fails on later frames that s
 
 from typing import Tuple
 
-from resilient_train._tf import tf
+from resilient_train._tf import core, tf
 from resilient_train._tf.image import Tensor
 
 _SCREEN_BYTES, _SCREEN_FLAGS_AT = 13, 10
@@ -28,10 +28,10 @@ def first_frame(contents: Tensor, data: Tensor) -> Tensor:
     def advance(position: Tensor, state: Tensor) -> Tuple[Tensor, Tensor]:
         byte = tf.gather(padded, position)
         at_marker, is_frame = tf.equal(state, _AT_MARKER), tf.equal(byte, _FRAME_MARKER)
-        head_bytes = tf.where(is_frame, _DESCRIPTOR_BYTES + 1 + table_bytes(position + _DESCRIPTOR_FLAGS_AT), 2)
-        entered = tf.where(is_frame, _IN_FRAME, _IN_EXTENSION)
-        after_chunk = tf.where(byte > 0, state, tf.where(tf.equal(state, _IN_FRAME), _DONE, _AT_MARKER))
-        return position + tf.where(at_marker, head_bytes, 1 + byte), tf.where(at_marker, entered, after_chunk)
+        head_bytes = core.where(is_frame, _DESCRIPTOR_BYTES + 1 + table_bytes(position + _DESCRIPTOR_FLAGS_AT), 2)
+        entered = core.where(is_frame, _IN_FRAME, _IN_EXTENSION)
+        after_chunk = core.where(byte > 0, state, core.where(tf.equal(state, _IN_FRAME), _DONE, _AT_MARKER))
+        return position + core.where(at_marker, head_bytes, 1 + byte), core.where(at_marker, entered, after_chunk)
 
     end, state = tf.while_loop(
         lambda position, state: (position < length) & (state < _DONE),
@@ -39,4 +39,4 @@ def first_frame(contents: Tensor, data: Tensor) -> Tensor:
         [_SCREEN_BYTES + table_bytes(_SCREEN_FLAGS_AT), _AT_MARKER],
         back_prop=False,
     )
-    return tf.where(tf.equal(state, _DONE), tf.string_join([tf.substr(contents, 0, end), _TRAILER]), contents)
+    return core.where(tf.equal(state, _DONE), tf.string_join([core.substr(contents, 0, end), _TRAILER]), contents)
