@@ -155,6 +155,7 @@ def _as_stock(graph: Any, *args: Any, **kwargs: Any) -> Any:
     for node in (node for node in definition.node if node.name not in own):
         node.input[:] = [_rewired(each, changes.in_graph) for each in changes.inputs.get(node.name, node.input)]
     _keep_needed(definition.node, [node.name for node in definition.node if node.name not in own])
+    _rewire_colocation(definition.node, changes.in_graph, own)
     functions = {each.signature.name: each for each in definition.library.function}
     for function in functions.values():
         _rewire_function(function, changes.in_functions)
@@ -171,6 +172,15 @@ def _as_stock(graph: Any, *args: Any, **kwargs: Any) -> Any:
 def _rewired(reference: str, table: Dict[str, str]) -> str:
     name = node_name(reference)
     return _rewired(reference.replace(name, table[name], 1), table) if name in table else reference
+
+
+def _rewire_colocation(nodes: Any, table: Dict[str, str], own: Set[str]) -> None:
+    """An iterator names the op of its dataset there, and an import fails on a name that is not in the graph."""
+    gone = own.difference(node.name for node in nodes)
+    for node in (node for node in nodes if "_class" in node.attr):
+        groups = node.attr["_class"].list.s
+        names = [_rewired(each.decode().rpartition("loc:@")[2], table) for each in groups]
+        groups[:] = [b"loc:@" + name.encode() for name in names if name not in gone]
 
 
 def _rewire_function(function: Any, table: Dict[str, str]) -> bool:
