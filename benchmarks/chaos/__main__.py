@@ -16,7 +16,7 @@ from typing import Any, Dict, List
 
 import audit
 from plan import BATCH, STEPS_PER_FAULT, VARIANTS, Fault, draw_faults, entries
-from shards import PER_SHARD, SHARDS, write_shards
+from shards import PER_SHARD, REJECTED, SHARDS, write_shards
 
 from resilient_train import load_report
 
@@ -85,9 +85,9 @@ def main() -> None:
     soak.mkdir()
     clean.mkdir()
     damages, faults = write_shards(rng, soak, clean), draw_faults(rng, options.faults, options.kinds)
-    good = SHARDS * PER_SHARD - sum(len(damage.lost) for damage in damages)
-    epochs = math.ceil(STEPS_PER_FAULT * (options.faults + 1) * BATCH / good)
-    steps = math.ceil(epochs * good / BATCH)
+    batched = SHARDS * PER_SHARD - sum(len(damage.lost) for damage in damages if damage.kind != REJECTED)
+    epochs = math.ceil(STEPS_PER_FAULT * (options.faults + 1) * BATCH / batched)
+    steps = math.ceil(epochs * batched / BATCH)
     job = {"way": options.way, "input": options.input, "examples": SHARDS * PER_SHARD, "epochs": epochs, "steps": steps}
 
     is_seeded = options.input == "seeded"

@@ -20,7 +20,7 @@ _EVENTS = {
     "torn_save": ("relaunch", None),
     "damaged_checkpoint": ("checkpoint_set_aside", None),
     "damaged_state": ("state_repaired", None),
-    "nan": ("rollback", None),
+    "nan": ("second_look", None),
     "failed_save": ("retry", "disk_full"),
     "failed_session": ("retry", "unavailable"),
     "preemption": ("preempted", None),

@@ -11,7 +11,9 @@ from PIL import Image
 from resilient_train._tf import tf
 
 SHARDS, PER_SHARD = 4, 150
-_OF_EXAMPLES = ("cut image", "no proto", "label past the classes")
+#: Only the loss rejects it, so it has a place in its batch.
+REJECTED = "label past the classes"
+_OF_EXAMPLES = ("cut image", "no proto", REJECTED)
 _OF_BYTES = ("flipped header", "flipped payload", "zeros", "missing bytes")
 
 
@@ -33,7 +35,7 @@ def write_shards(rng: random.Random, damaged: Path, clean: Path) -> List[Damage]
     for shard in range(SHARDS):
         name, numbers = "{}.record".format(shard), range(shard * PER_SHARD, (shard + 1) * PER_SHARD)
         # Apart, so that each is an event of its own.
-        chosen = rng.sample(_OF_EXAMPLES[:2] + _OF_BYTES, 3) + [_OF_EXAMPLES[2]]
+        chosen = rng.sample(_OF_EXAMPLES[:2] + _OF_BYTES, 3) + [REJECTED]
         kinds = dict(zip(rng.sample(numbers[:-3:4], 4), chosen))
         if rng.random() < 0.5:
             kinds[numbers[-1]] = "missing bytes"
@@ -46,7 +48,7 @@ def write_shards(rng: random.Random, damaged: Path, clean: Path) -> List[Damage]
             elif number in kinds:
                 frame, count = _spoiled(rng, frame, kinds[number])
                 found.append(Damage(kinds[number], name, len(data), list(range(number, number + count))))
-                intact += stand_in
+                intact += frame if kinds[number] == REJECTED else stand_in
             else:
                 intact += frame
             data += frame
@@ -63,7 +65,7 @@ def _payload(number: int, kind: Optional[str]) -> bytes:
     Image.fromarray(pixels.astype(np.uint8)).save(image, "JPEG")
     example = tf.train.Example()
     example.features.feature["id"].int64_list.value.append(number)
-    example.features.feature["label"].int64_list.value.append(99 if kind == "label past the classes" else number % 10)
+    example.features.feature["label"].int64_list.value.append(99 if kind == REJECTED else number % 10)
     example.features.feature["image/encoded"].bytes_list.value.append(
         image.getvalue()[: 300 if kind == "cut image" else None]
     )

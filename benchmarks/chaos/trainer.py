@@ -82,7 +82,10 @@ class Trainer(tf.train.SessionRunHook):
             examples = tf.data.TFRecordDataset(paths).map(load, 2).shuffle(64, seed=2).repeat(epochs)
         if not self._job["faults"]:
             examples = examples.filter(lambda example: example["id"] < self._job["examples"])
-        return examples.batch(BATCH).prefetch(2).make_one_shot_iterator().get_next()
+        batch = examples.batch(BATCH).prefetch(2).make_one_shot_iterator().get_next()
+        if self._job["faults"]:
+            return batch
+        return {name: tf.boolean_mask(column, batch["label"] < 10) for name, column in batch.items()}
 
     def _factors(self, step_before: int) -> Any:
         self._step = int(step_before) + 1
@@ -91,7 +94,7 @@ class Trainer(tf.train.SessionRunHook):
     def _model(self, features: Dict[str, Any]) -> Tuple[Any, Any]:
         """A small CNN. The variable "seen" counts how often each example was trained on."""
         global_step, ids = tf.train.get_or_create_global_step(), features["id"]
-        factors = tf.py_func(self._factors, [global_step], tf.float32)
+        factors = tf.reshape(tf.py_func(self._factors, [global_step], tf.float32), [2])
 
         def weights(name: str, *shape: int) -> Any:
             start = np.random.RandomState(len(name)).normal(0, 0.05, shape)

@@ -109,7 +109,7 @@ def test_a_whole_run_with_its_faults(home, proxy, tmp_path, loop):
     assert seen(job.model_dir) == all_but(26, 3, 9)
     assert names(report.bad_examples + report.damaged_ranges) == ["a.rec", "img3.jpg"]
     assert tf.gfile.Exists(job.model_dir + "/resilient/" + report.bad_examples[0].details["quarantine"][0])
-    assert [len(report.of_kind(kind)) for kind in ("retry", "rollback", "checkpoint_set_aside")] == [1, 1, 1]
+    assert [len(report.of_kind(kind)) for kind in ("retry", "rollback", "checkpoint_set_aside")] == [1, 0, 1]
 
 
 def test_nothing_is_downloaded_twice_and_a_cut_restore_condemns_nothing(home, proxy):

@@ -132,7 +132,8 @@ class Partners:
         picks += [
             t for t in counted if t.op.type in _INDEXING and not counted.isdisjoint(step.inputs.get(t.op, ())[1:])
         ]
-        picked = step.computed_from(picks + python, is_foreign)
+        # The gradient of a product repeats its factor, which is judged where the product is.
+        picked = step.computed_from(picks + python, lambda op: is_foreign(op) and not _is_gradient_of_product(op))
 
         def goes_by_position(op: Any, tensor: Any) -> bool:
             is_factor = op.type == "Mul" and tensor.dtype.is_floating and tensor.shape.ndims == 0
@@ -168,6 +169,10 @@ class Partners:
 
         graphs.reached(list(getattr(origin, "outputs", [origin])), with_rows)
         return sorted(found, key=lambda op: op.name)[:1]
+
+
+def _is_gradient_of_product(op: Any) -> bool:
+    return bool(op.type == "Mul" and "_grad/" in op.name)
 
 
 def _row_size(tensor: Any) -> int:

@@ -20,6 +20,14 @@ def write_unicode() -> None:
     sys.stderr = sys.__stderr__ = stream  # type: ignore[misc]
 
 
+def flush() -> None:
+    """If nobody reads stderr, Python would fail at this as it exits, and with a code of its own."""
+    try:
+        sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 class StderrWriter:
     """Passes on a child's bytes as they are, or to a Windows console as text."""
 

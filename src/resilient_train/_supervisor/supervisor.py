@@ -14,6 +14,7 @@ from resilient_train._errors import ResilientTrainError, RetriesExhaustedError
 from resilient_train._ledger import Event
 from resilient_train._retry import Attempt, Retrier
 from resilient_train._roles import Role
+from resilient_train._supervisor import console
 from resilient_train._supervisor.backup import CheckpointBackup
 from resilient_train._supervisor.channel import Message
 from resilient_train._supervisor.child import POLL_SECS
@@ -103,6 +104,7 @@ class Supervisor:
             self._crash_notes.close()
             self._locks.close()
             self._signals.close()
+            console.flush()
 
     def _run(self) -> int:
         try:

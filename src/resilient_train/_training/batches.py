@@ -155,6 +155,11 @@ class Batch:
             self.pipeline.progress.take_back(np.array([row.tags for row in rows]) if self.is_batched else rows[0].tags)
         return rows
 
+    @property
+    def _is_repeated(self) -> bool:
+        """Then no end says when the remainder is due, and it comes as soon as it has been read."""
+        return bool(self.pipeline and any("Repeat" in kind for kind in self.pipeline.info.kinds))
+
     def _remainder(self, call: RunCall, waiting: Waiting, has_ended: bool) -> List[Row]:
         """Without the bad examples, these would have moved up into the last batch."""
         queued, batches, rows = self.input and self.input.queued, self.pipeline and self.pipeline.batches, []
@@ -165,7 +170,7 @@ class Batch:
             with contextlib.suppress(tf.errors.OutOfRangeError):
                 *values, tags = call.run(queued.remainder, {})
                 rows = self.split(values, tags)
-        elif batches and batches.remainder and not queued:
+        elif batches and batches.remainder and not queued and (has_ended or self._is_repeated):
             (tags, *values), batches.remainder = batches.remainder, None
             rows = self.split(values, tags)
         rows = rows[: waiting.owed]
