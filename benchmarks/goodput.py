@@ -63,11 +63,25 @@ def secs_of(side, steps, megabytes, kill_secs, delay_secs):
     return float("inf")
 
 
+def plot(shares, path):
+    from matplotlib import pyplot
+
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, axes = pyplot.subplots(figsize=(6, 3.2), constrained_layout=True)
+    for side in SIDES:
+        points = sorted((60 / secs, share) for (name, secs), share in shares.items() if name == side)
+        axes.plot(*zip(*points), marker="o", label=side)
+    axes.set(xlabel="Kills a minute", ylabel="Goodput", xlim=0, ylim=(-0.03, 1))
+    axes.legend()
+    figure.savefig(path)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kill-secs", type=float, nargs="+", default=[60], help="between two kills")
     parser.add_argument("--steps", type=int, default=4400)
     parser.add_argument("--megabytes", type=int, default=12)
+    parser.add_argument("--plot", metavar="FILE", help="needs matplotlib")
     options = parser.parse_args()
     runs = [("stock in a shell loop", 1e9)] + [(side, secs) for secs in options.kill_secs for side in SIDES]
     with ThreadPoolExecutor(len(runs)) as pool:  # They start apart, so that their kills are.
@@ -75,8 +89,11 @@ def main():
             pool.submit(secs_of, side, options.steps, options.megabytes, secs, 7 * number)
             for number, (side, secs) in enumerate(runs)
         ]
-    for (side, secs), future in list(zip(runs, futures))[1:]:
-        print("A kill every {:g} s, {}: {:.2f}".format(secs, side, futures[0].result() / future.result()))
+    shares = {run: futures[0].result() / future.result() for run, future in zip(runs[1:], futures[1:])}
+    for (side, secs), share in shares.items():
+        print("A kill every {:g} s, {}: {:.3f}".format(secs, side, share))
+    if options.plot:
+        plot(shares, options.plot)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,8 @@ def test_each_good_example_counts_once_through_all_faults(tmp_path):
     assert np.flatnonzero(weights).tolist() == all_but(42, 3, 20)
     assert len(set(weights[weights > 0])) == 1
     assert names(report.bad_examples + report.damaged_ranges) == ["a.rec", "img3.jpg"]
-    assert [len(report.of_kind(kind)) for kind in ("retry", "second_look", "checkpoint_set_aside")] == [1, 1, 1]
+    at_nan = "second_look" if VERSION < (2, 0) else "rollback"  # No step is run again after a collective.
+    assert [len(report.of_kind(kind)) for kind in ("retry", at_nan, "checkpoint_set_aside")] == [1, 1, 1]
 
 
 if __name__ == "__main__":
