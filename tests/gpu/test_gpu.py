@@ -51,6 +51,12 @@ def test_a_skip_opens_no_hidden_gpu_and_takes_no_memory(machine, part):
     assert (examples, machine.opened, machine.logged(ALLOCATIONS)) == (all_but(COUNT, 3), [1], in_stock)
 
 
+def test_the_barrier_copies_one_scalar_to_the_host_and_no_gradient(machine):
+    result = machine.finish(machine.spawn([sys.executable, os.path.join(os.path.dirname(JOB), "one_step.py")]))
+    assert result.code == 0, result.err
+    assert machine.logged(r"(\d+) bytes copied to the host") == ["1"]
+
+
 def test_check_opens_no_gpu_so_it_runs_beside_a_job_that_holds_one(machine):
     machine.switch(BUSY=0)
     assert stock(machine, "queue").code and machine.logged(FAULTS)

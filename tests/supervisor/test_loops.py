@@ -67,9 +67,9 @@ def test_a_loop_that_diverges_each_time_is_given_up(bench):
 @pytest.mark.parametrize("directory", ["model", "model{pid}"])
 def test_a_relaunch_that_has_not_restored_stops_before_its_first_step(bench, directory):
     result = run(bench, "kill:8", "--directory=" + directory)
-    (kept,) = bench.path.glob(".model*.kept-6-*")
-    assert result[:2] == (1, [0, 0]) and str(kept) in result.err and "--relaunch-args" in result.err
-    assert steps_in(kept) == 6 and len(glob.glob(str(bench.path / "model*" / "*.index"))) == 2
+    assert result[:2] == (1, [0, 0]) and "--relaunch-args" in result.err
+    (state_file,) = bench.path.glob("model*/checkpoint")
+    assert steps_in(state_file.parent) == 6 and len(glob.glob(str(bench.path / "model*" / "*.index"))) == 2
 
 
 @pytest.mark.parametrize("tear, start", [([], 6), (["tear:8"], 3)], ids=["valid", "torn"])

@@ -88,6 +88,60 @@ def test_each_variable_ends_as_if_the_example_had_never_been_there(tmp_path, fau
     assert ([event.details["index"] for event in report.bad_examples], report.fault_count) == ([BAD], 1)
 
 
+def whole_batches(way, columns, size):
+    """Inputs in which no op of TensorFlow batches."""
+    batches = [tuple(column[batch] for column in columns) for batch in in_batches(all_but(24))]
+    types, shapes = tuple(map(tf.as_dtype, (c.dtype for c in columns))), tuple([size, *c.shape[1:]] for c in columns)
+    if way == "queue":
+        queue = tf.FIFOQueue(9, types)
+        taken = [tf.reshape(each, [size or -1, *shape[1:]]) for each, shape in zip(queue.dequeue(), shapes)]
+        return taken, [*map(queue.enqueue, batches), queue.close()]
+    data = tf.data.Dataset.from_generator(lambda: batches, types, tuple(map(tf.TensorShape, shapes)))
+    return data.make_one_shot_iterator().get_next(), []
+
+
+@faults
+@pytest.mark.parametrize("size", [None, SIZE])
+@pytest.mark.parametrize("way", ["generator", "queue"])
+def test_an_input_that_gives_whole_batches_loses_one_row(tmp_path, way, fault, size):
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        batch, first = whole_batches(way, rows(fault), size)
+        train_op = model(*batch)
+        for op in [tf.global_variables_initializer(), *first]:
+            session.run(op)
+        with contextlib.suppress(tf.errors.OutOfRangeError):
+            while True:
+                session.run(train_op)
+        found = variables(session)
+    batches = in_batches(all_but(24, BAD))[:-1] if size else shortened()[:-1]
+    assert_same(found, fed_loop(rows(None), batches, contextlib.ExitStack()))
+    assert len(rt.load_report(tmp_path).bad_examples) == 1
+
+
+@pytest.mark.parametrize(
+    "as_batch",
+    [
+        lambda each: each[None],
+        lambda each: tf.expand_dims(each, 0),
+        lambda each: tf.stack([each]),
+        lambda each: tf.reshape(each, [1, -1]),
+        lambda each: tf.reshape(each, [-1, 2]),
+    ],
+    ids=["slice", "expand_dims", "stack", "reshape", "reshape-rows"],
+)
+def test_an_example_that_the_model_batches_is_left_out_whole(tmp_path, as_batch):
+    _, values, _ = rows("nan")
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        example = tf.data.Dataset.from_generator(lambda: values, tf.float32).make_one_shot_iterator().get_next()
+        weight = tf.Variable(0.0)
+        train_op = tf.train.GradientDescentOptimizer(1.0).minimize(-tf.reduce_sum(as_batch(example) * weight))
+        session.run(weight.initializer)
+        with contextlib.suppress(tf.errors.OutOfRangeError):
+            while True:
+                session.run(train_op)
+        assert session.run(weight) == pytest.approx(np.delete(values, BAD, 0).sum())
+
+
 @faults
 def test_a_fed_row_is_named_and_left_out(tmp_path, fault):
     found = fed_loop(rows(fault), in_batches(all_but(COUNT)), rt.protect(FAST, model_dir=tmp_path))

@@ -85,7 +85,7 @@ class GraphInputs:
         """For an iterator or a dequeue op: the pipeline whose last batch it gave. None if a buffer is in between."""
         key = holder, self.skips.uses.initializers.get(holder.name)
         if key not in self._found:
-            names = list(datasets_behind(*key, lambda kind: row_of(kind).is_annotation))
+            names = [node.name for node in datasets_behind(*key, lambda kind: row_of(kind).is_annotation)]
             self._found[key] = next((each for each in self.pipelines if any(each.marker in n for n in names)), None)
         queued = attached(holder, QueuedBatch)
         return queued.pipeline if queued else self._found[key]

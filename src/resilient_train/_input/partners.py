@@ -3,6 +3,8 @@
 import collections
 from typing import Any, DefaultDict, Dict, FrozenSet, Iterable, List, Set, Tuple
 
+import numpy as np
+
 from resilient_train._input.map_fn import ROW_WISE
 from resilient_train._rules import Purpose
 from resilient_train._tf import graphs, tf, undo
@@ -72,6 +74,17 @@ class Partners:
         names = ["a tensor that goes by the step or a counter, at {}".format(op.name) for op in found[:1]]
         regrouping = self._regrouping(origin) if is_batched else []
         return names + ["its neighbours in the batch, at {}".format(op.name) for op in regrouping]
+
+    def makes_batch_of_one(self, tensor: Any, shape: Tuple[int, ...]) -> bool:
+        """Whether the model puts a new first axis before a value of this shape, and so takes it for one example."""
+        step = self._step
+
+        def later(each: Any) -> List[Any]:
+            uses = [op for op in step.consumers.get(each, ()) if op.type not in (*_REDUCTIONS, *SHAPE_OPS)]
+            return [output for op in uses if not _is_backward(op) for output in op.outputs if output.shape.ndims != 0]
+
+        ops = {each.op for each in graphs.reached([tensor], later)} - {tensor.op}
+        return any(_adds_first_axis(op, shape) for op in ops)
 
     def _origins_of(self, tensor: Any) -> FrozenSet[Any]:
         return frozenset(origin for origin, reach in self._reach.items() if tensor in reach)
@@ -163,12 +176,26 @@ class Partners:
                     op.type not in (*_REARRANGING, *_REDUCTIONS, *SHAPE_OPS, "Pack", "ConcatV2")
                     and op not in step.writes
                 ):
-                    is_transposed = op.type == "MatMul" and op.get_attr("transpose_a")
-                    later += [] if is_transposed or "Backprop" in op.type or "Grad" in op.type else op.outputs[:1]
+                    later += [] if _is_backward(op) else op.outputs[:1]
             return later
 
         graphs.reached(list(getattr(origin, "outputs", [origin])), with_rows)
         return sorted(found, key=lambda op: op.name)[:1]
+
+
+def _is_backward(op: Any) -> bool:
+    return bool("Backprop" in op.type or "Grad" in op.type or (op.type == "MatMul" and op.get_attr("transpose_a")))
+
+
+def _adds_first_axis(op: Any, shape: Tuple[int, ...]) -> bool:
+    if op.type == "Reshape":
+        before, after = _row_size(op.inputs[0]) or int(np.prod(shape[1:])), op.outputs[0].shape
+        return bool(after.ndims) and (after.as_list()[0] == 1 or _row_size(op.outputs[0]) == before * shape[0])
+    if op.type == "ExpandDims":
+        return bool(constant_value(op.inputs[1]) == 0)
+    if op.type == "StridedSlice":
+        return bool(op.get_attr("new_axis_mask") & 1)
+    return bool(op.type == "Pack" and len(op.inputs) == 1 and op.get_attr("axis") == 0)
 
 
 def _is_gradient_of_product(op: Any) -> bool:

@@ -1,13 +1,16 @@
 """Finds the dataset behind an iterator's ``get_next``."""
 
+import re
 from typing import Any, Callable, Iterator
 
 from resilient_train._tf import function_defs
 from resilient_train._tf.dataset_graph import kind_of
 
+_REGROUPS = re.compile("[Bb]atch|Window|FlatMap|Interleave")
 
-def datasets_behind(iterator: Any, initializer: Any, passes: Callable[[str], bool]) -> Iterator[str]:
-    """The names of the last ops of the dataset that an iterator reads, up to one whose kind ``passes`` refuses.
+
+def datasets_behind(iterator: Any, initializer: Any, passes: Callable[[str], bool]) -> Iterator[Any]:
+    """The ``NodeDef``s of the last ops of the dataset that an iterator reads, up to one whose kind ``passes`` refuses.
 
     ``initializer`` is the op that has started it. None will do where it has only one.
     """
@@ -26,7 +29,13 @@ def datasets_behind(iterator: Any, initializer: Any, passes: Callable[[str], boo
         return
     while True:
         node = find(function_defs.node_name(name))
-        yield node.name
+        yield node
         if not (node.op == "Identity" or passes(kind_of(node.op))):
             return
         name = node.input[0]
+
+
+def ends_with_batch(iterator: Any, initializer: Any) -> bool:
+    """Whether its dataset batches, and takes no element apart after that."""
+    nodes = datasets_behind(iterator, initializer, lambda kind: bool(kind) and not _REGROUPS.search(kind))
+    return any("Batch" in kind_of(node.op) or "GroupByWindow" in node.op for node in nodes)

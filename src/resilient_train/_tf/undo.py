@@ -51,5 +51,6 @@ def _copy_of(variable: Any) -> Any:
     if variable not in copies:
         with tf.device(variable.device if dtype in _PLACED_TYPES else None):
             # On a parameter server, each worker has copies of its own.
-            copies[variable] = _state_ops.variable_v2(variable.get_attr("shape"), dtype, shared_name=uuid.uuid4().hex)
+            make = internal("ops.state_ops").variable_op_v2
+            copies[variable] = make(variable.get_attr("shape"), dtype, shared_name=uuid.uuid4().hex)
     return copies[variable]

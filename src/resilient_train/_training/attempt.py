@@ -11,6 +11,7 @@ from resilient_train._tf import tf, undo
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.columns import SPARSE, Column
 from resilient_train._tf.graphs import elements_of
+from resilient_train._tf.iterators import ends_with_batch
 from resilient_train._tf.run_calls import RunCall
 from resilient_train._training.batches import Batch
 from resilient_train._training.overflows import Overflows
@@ -190,13 +191,20 @@ class Attempt:
 
     def _new_batch(self, given: StepInput) -> Batch:
         holder = self._holders[given.op]
-        if given.queued or holder is given.op:
-            return Batch.of_input(given, given.queued.pipeline if given.queued else None)
-        direct = self.context.pipeline_at(holder)
-        behind = [] if direct else [each for each in self.context.pipelines if holder.name in each.beyond().consumers]
-        batch = Batch.of_input(given, direct or (behind[0] if len(behind) == 1 else None))
-        batch.is_direct = direct is not None
+        is_iterator = holder is not given.op
+        direct = self.context.pipeline_at(holder) if is_iterator else given.queued.pipeline if given.queued else None
+        behind = [each for each in self.context.pipelines if not direct and holder.name in each.beyond().consumers]
+        batch = Batch.of_input(given, direct or (behind[0] if is_iterator and len(behind) == 1 else None))
+        batch.is_direct, batch.is_one_example = direct is not None, self._is_one_example
+        initializer = self.context.skips.uses.initializers.get(holder.name)
+        is_known = is_iterator and not batch.pipeline and ends_with_batch(holder, initializer)
+        if not batch.is_batched and (is_known or given.op in self.state.waiting):
+            batch.take_as_batch()
         return batch
+
+    def _is_one_example(self, tensor: Any, shape: Tuple[int, ...]) -> bool:
+        is_used = tensor in self.plan.step.consumers
+        return is_used and (not shape or self.plan.partners.makes_batch_of_one(tensor, shape))
 
     def _tags_of(self, batch: Batch) -> Any:
         """None if another thread has taken a batch meanwhile, or if a buffer has left only a count to go by."""
@@ -221,6 +229,8 @@ class Attempt:
         for column in [Column([key]) for key in free or dense] + [Column(tensors, SPARSE) for tensors in sparse]:
             first = column.tensors[0]
             pipeline, tags = self._fed_back(feeds[first])
+            if not (pipeline and pipeline.info.form and pipeline.info.form.is_batched):
+                pipeline = tags = None
             batches.append(Batch(first, [column], [first.name.partition(":")[0]], pipeline, is_batched=True))
             values = [np.asarray(feeds[each], each.dtype.as_numpy_dtype) for each in column.tensors]
             batches[-1].rows = batches[-1].split(values, tags)

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from typing import Any, Deque, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Deque, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -55,8 +55,13 @@ class Batch:
         self.input: Optional[StepInput] = None
         #: Whether no buffer lies between the pipeline and the op.
         self.is_direct = True
+        #: For an element of no known batch: whether the model takes a tensor of that shape for one example.
+        self.is_one_example: Callable[[Any, Tuple[int, ...]], bool] = lambda tensor, shape: True
+        #: The pipeline whose elements have turned out to be batches. Its tags and its counts are not those of rows.
+        self.batched_by_source: Optional[Pipeline] = None
         self.rows: List[Row] = []
         self._whole: List[List[Any]] = []
+        self._tags_of_whole: Any = None
 
     @classmethod
     def of_input(cls, given: StepInput, pipeline: Optional[Pipeline]) -> "Batch":
@@ -72,13 +77,30 @@ class Batch:
         """``flat`` has a value for each tensor of the columns."""
         rest = (np.array(value, object) if isinstance(value, bytes) else np.asarray(value) for value in flat)
         values = self._whole = [[next(rest) for _ in column.tensors] for column in self.columns]
+        lengths = [column.length(each) for column, each in zip(self.columns, values)]
+        if not self.is_batched and self._has_rows(lengths):
+            self.take_as_batch()
         if not self.is_batched:
             return [Row(list(values), tags, 0)]
-        lengths = [column.length(each) for column, each in zip(self.columns, values)]
+        if self.batched_by_source:
+            self._tags_of_whole, tags = tags, None
         count = len(tags) if tags is not None and len(tags) in lengths else next(filter(None, lengths), 0)
         parts = [c.rows(v) if n == count else [None] * count for c, v, n in zip(self.columns, values, lengths)]
         has_tags = tags is not None and len(tags) == count
         return [Row(list(row), tags[at] if has_tags else None, at) for at, row in enumerate(zip(*parts))]
+
+    def take_as_batch(self) -> None:
+        self.is_batched, self.batched_by_source, self.pipeline = True, self.pipeline, None
+
+    def _has_rows(self, lengths: List[Optional[int]]) -> bool:
+        """As what a generator of whole batches yields."""
+        if len(set(lengths) - {None}) != 1 or 1 in lengths:
+            return False
+        return not any(
+            self.is_one_example(column.tensors[0], values[0].shape)
+            for column, values in zip(self.columns, self._whole)
+            if column.kind == DENSE
+        )
 
     def feeds(self, chosen: Sequence[int]) -> Dict[Any, Any]:
         rows = [self.rows[at] for at in chosen]
@@ -88,7 +110,8 @@ class Batch:
             values = self._whole[at] if parts[0] is None else column.joined(parts) if self.is_batched else parts[0]
             feeds.update(zip(column.tensors, values))
         if self.input and self.input.queued:
-            feeds[self.input.queued.tags] = np.array([row.tags for row in rows]) if self.is_batched else rows[0].tags
+            tags = np.array([row.tags for row in rows]) if self.is_batched else rows[0].tags
+            feeds[self.input.queued.tags] = self._tags_of_whole if self.batched_by_source else tags
         return feeds
 
     def takes(self, count: int) -> bool:
@@ -131,6 +154,9 @@ class Batch:
     def fill(self, call: RunCall, waiting: Waiting) -> bool:
         """Adds rows until the batch has its size. False if they do not go together."""
         pipeline, form = self.pipeline, self.pipeline.info.form if self.pipeline else None
+        if self.batched_by_source:
+            progress = self.batched_by_source.progress
+            progress.why_unknown = progress.why_unknown or "a batch that its source gave was filled up from the next"
         while len(self.rows) < waiting.size:
             try:
                 waiting.rows.extend(() if waiting.rows else self._fresh(call))

@@ -33,12 +33,12 @@ def load(first):
     for step in range(first, 13):
         if happens("loader_dies", step):
             raise OSError("image file is truncated")
-        batches.put(float("nan") if happens("nan", step) else 1.0)
+        batches.put(-1.0 if happens("nan", step) else 1.0)
 
 
 batches, directory = queue.Queue(), options.directory.format(pid=os.getpid())
 batch, weights = tf.placeholder(tf.float32, []), tf.Variable([0.0, 0.0], name="weights")
-train_op = tf.train.GradientDescentOptimizer(1.0).minimize(-tf.reduce_sum(weights * batch))
+train_op = tf.train.GradientDescentOptimizer(1.0).minimize(-tf.reduce_sum(weights * tf.sqrt(batch)))
 saver = tf.train.Saver(max_to_keep=options.keep)
 tf.gfile.MakeDirs(directory)
 with tf.Session() as session:
@@ -49,12 +49,12 @@ with tf.Session() as session:
     done = int(session.run(weights)[0])
     print(done)
     threading.Thread(target=load, args=(done + 1,), daemon=True).start()
-    for index, step in enumerate(range(done + 1, 13)):
+    for step in range(done + 1, 13):
         if happens("tear", step):
             os.truncate(glob.glob(saver.last_checkpoints[-1] + ".data*")[0], 3)
         if happens("kill", step):
             os.kill(os.getpid(), signal.SIGKILL)
         session.run(train_op, {batch: batches.get()})
         if step % 3 == 0:
-            saver.save(session, directory + "/net", index)  # The numbers start afresh in each launch.
+            saver.save(session, directory + "/net", step - done - 1)  # The numbers start afresh in each launch.
     print(int(session.run(weights)[0]))
