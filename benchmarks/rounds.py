@@ -1,8 +1,14 @@
 """Measures several sides in turn, so that a slow moment of the machine hits them alike."""
 
+import multiprocessing
 import os
 import signal
 import statistics
+
+
+def in_a_new_process(function, *args):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)
 
 
 def frozen_between_turns(stack, pid, turn):

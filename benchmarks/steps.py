@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import multiprocessing
 import resource
 import statistics
 import tempfile
@@ -10,7 +9,7 @@ import time
 
 import numpy as np
 
-from benchmarks.rounds import interleaved, spread
+from benchmarks.rounds import in_a_new_process, interleaved, spread
 
 BATCH, FEATURES = 32, 784
 
@@ -20,11 +19,6 @@ def _protection(is_protected):
 
     logging.disable(logging.ERROR)
     return rt.protect() if is_protected else contextlib.ExitStack()
-
-
-def _in_a_new_process(function, *args):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, args)
 
 
 def _estimator(home, loss_of, optimizer="AdamOptimizer"):
@@ -66,7 +60,7 @@ def _epoch_secs(home, count, has_faults):
 def rejecting(home, rounds):
     for count, times in ((20000, max(1, rounds // 7)), (200000, 1)):
         sides = {
-            side: lambda side=side, count=count: _in_a_new_process(_epoch_secs, home, count, side)
+            side: lambda side=side, count=count: in_a_new_process(_epoch_secs, home, count, side)
             for side in (False, True)
         }
         ratios = [each[True] / each[False] for each in interleaved(sides, times)]
@@ -94,7 +88,7 @@ def _embedding_run(home, is_protected):
 
 
 def embedding(home, rounds):
-    sides = {side: lambda side=side: _in_a_new_process(_embedding_run, home, side) for side in (False, True)}
+    sides = {side: lambda side=side: in_a_new_process(_embedding_run, home, side) for side in (False, True)}
     results = interleaved(sides, max(1, rounds // 4))
     speed, memory = (spread(each[True][at] / each[False][at] for each in results) for at in (0, 1))
     are_same = all(each[True][2] == each[False][2] for each in results)
@@ -121,7 +115,7 @@ def _round_secs(home, is_protected):
 
 
 def rounds_of_calls(home, rounds):
-    stock, ours = (_in_a_new_process(_round_secs, home, side) for side in (False, True))
+    stock, ours = (in_a_new_process(_round_secs, home, side) for side in (False, True))
     print("One more train and evaluate: {:.2f} CPU s, and on stock {:.2f}".format(ours, stock))
 
 

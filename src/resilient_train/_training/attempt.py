@@ -12,7 +12,7 @@ from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.columns import SPARSE, Column
 from resilient_train._tf.graphs import elements_of
 from resilient_train._tf.iterators import ends_with_batch
-from resilient_train._tf.run_calls import RunCall
+from resilient_train._tf.run_calls import RunCall, with_leaves
 from resilient_train._training.batches import Batch
 from resilient_train._training.overflows import Overflows
 from resilient_train._training.plans import StepInput, StepPlan
@@ -92,19 +92,20 @@ class Attempt:
         overflows = applies and attached_or_new(self.call.session, Overflows)
         switches = {} if is_checked else {transaction.is_off: True}
         switches.update({transaction.is_strict: True} if overflows and overflows.are_suspect else {})
-        fetches = [self.plan.held(self.call.fetches), transaction.commit, [applies[0]] if applies else []]
+        fetches = [*self.plan.held, transaction.commit, *(applies or ())[:1]]  # A session is slow to take nests apart.
         self.state.copied -= self.plan.written
         try:
-            results, _, flags = self._run(fetches, switches)
+            results = self._run(fetches, switches)
         except tf.errors.InvalidArgumentError:
             self._undo()
             raise
         self.state.copied.update(transaction.holding.undone)
-        if overflows and applies and bool(flags[0]) == applies[1]:
+        if overflows and applies and bool(results[-1]) == applies[1]:
             overflows.note_update()
         elif overflows:
             overflows.note_overflow(self._examples(), self.state.step + 1)
-        return results
+        values = iter(results)
+        return with_leaves(self.call.fetches, lambda _: next(values))
 
     def probe(self, goal: Any, feeds: Dict[Any, Any]) -> Any:
         """Runs a part of the step that comes before the barrier, and leaves no trace."""

@@ -18,7 +18,7 @@ from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.columns import Column, columns_of
 from resilient_train._tf.effects import VARIABLE_OPS, Variables, source_of
 from resilient_train._tf.holding import ACCUMULATORS, Holding
-from resilient_train._tf.run_calls import RunCall, leaves, with_leaves
+from resilient_train._tf.run_calls import RunCall, leaves
 from resilient_train._tf.step_graph import StepGraph
 from resilient_train._tf.transaction import Transaction
 
@@ -102,9 +102,10 @@ class StepPlan:
                 (self._changed[_key(fetch)],) = map(transaction.in_place_of, elements)
         self.inputs, self.transaction = inputs if len(inputs) == len(found) else None, transaction
 
-    def held(self, fetches: Any) -> Any:
-        """The fetches, with the copies that wait for the barrier."""
-        return with_leaves(fetches, lambda each: self._changed.get(_key(each), each))
+    @property
+    def held(self) -> List[Any]:
+        """The leaves of the fetches, with the copies that wait for the barrier."""
+        return [self._changed.get(_key(each), each) for each in self._keys[0]]
 
     def use(self, sources: Tuple[str, ...]) -> Use:
         """``sources`` names what each input op takes from."""
