@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import os
 import tempfile
 import time
 
@@ -10,11 +11,14 @@ import numpy as np
 from benchmarks.rounds import in_a_new_process
 
 #: One example in so many is bad.
-EVERY = 25
+EVERY = 10
 
 
 def _lines(count, width, has_faults):
-    return [((b"x%d" if has_faults and n % EVERY == 7 else b"%d") % n).ljust(width) for n in range(count)]
+    return [
+        ((b"x%d" if has_faults and n % EVERY == 7 else b"%d") % n).ljust(8) + os.urandom(width // 2).hex().encode()
+        for n in range(count)
+    ]
 
 
 def _source(home, kind, lines):
@@ -47,7 +51,9 @@ def _pass_secs(home, kind, count, width, has_faults):
         return shuffled.map(lambda line: tf.string_to_number(tf.substr(line, 0, 8))).batch(count)
 
     with tf.Graph().as_default(), tf.Session() as session:
-        dataset = rt.guard_input_fn(input_fn, policy=rt.Policy(max_bad_fraction=0.5), model_dir=tempfile.mkdtemp(dir=home))()
+        dataset = rt.guard_input_fn(
+            input_fn, policy=rt.Policy(max_bad_fraction=0.5), model_dir=tempfile.mkdtemp(dir=home)
+        )()
         iterator = tf.data.make_initializable_iterator(dataset)
         session.run(iterator.initializer)
         started = time.perf_counter()
@@ -62,12 +68,12 @@ def _msecs_a_skip(home, kind, bad, width):
 
 def skipping(home, rounds):
     for kind in ("slices", "generator", "records", "records, gzip", "lines", "lines, gzip", "csv"):
-        few, many = (_msecs_a_skip(home, kind, bad, 200) for bad in (400, 4000))
-        print("A skip in a shuffled source, {}: {:.1f} ms at 400, {:.1f} at 4,000".format(kind, few, many), flush=True)
+        few, many = (_msecs_a_skip(home, kind, bad, 200) for bad in (100, 1000))
+        print("A skip in a shuffled source, {}: {:.1f} ms at 100, {:.1f} at 1,000".format(kind, few, many), flush=True)
 
 
 def many_skips(home, rounds):
-    print("Each of 100,000 skips: {:.1f} ms".format(_msecs_a_skip(home, "records", 100000, 8)))
+    print("Each of 100,000 skips: {:.1f} ms".format(_msecs_a_skip(home, "records", 100000, 0)))
 
 
 WORKS = [skipping, many_skips]

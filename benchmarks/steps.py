@@ -1,6 +1,7 @@
 """What a step costs as a transaction: with examples that the loss rejects, with a large embedding, and in rounds."""
 
 import contextlib
+import functools
 import logging
 import resource
 import statistics
@@ -32,16 +33,16 @@ def _estimator(home, loss_of, optimizer="AdamOptimizer"):
     return tf.estimator.Estimator(model_fn, tempfile.mkdtemp(dir=home), tf.estimator.RunConfig(tf_random_seed=1))
 
 
-def _dense_loss(features, labels):
+def _dense_loss(features, labels, width=512):
     from resilient_train._tf import tf
 
     hidden = tf.gather(tf.random_normal([64, FEATURES]), features % 64)
-    for number, width in enumerate([512, 512, 10]):
-        hidden = tf.matmul(tf.nn.relu(hidden), tf.get_variable(str(number), [hidden.shape[-1], width]))
+    for number, size in enumerate([width, width, 10]):
+        hidden = tf.matmul(tf.nn.relu(hidden), tf.get_variable(str(number), [hidden.shape[-1], size]))
     return tf.losses.sparse_softmax_cross_entropy(labels, hidden)
 
 
-def _epoch_secs(home, count, has_faults):
+def _epoch_secs(home, count, width, has_faults):
     """Of the first epoch and of the second."""
     from resilient_train._tf import tf
 
@@ -53,19 +54,15 @@ def _epoch_secs(home, count, has_faults):
         return tf.data.Dataset.from_tensor_slices((np.arange(count), labels)).repeat(2).batch(BATCH)
 
     with _protection(has_faults):
-        _estimator(home, _dense_loss).train(input_fn, [hook])
+        _estimator(home, functools.partial(_dense_loss, width=width)).train(input_fn, [hook])
     return np.diff([ends[0], ends[len(ends) // 2], ends[-1]])
 
 
 def rejecting(home, rounds):
-    for count, times in ((20000, max(1, rounds // 7)), (200000, 1)):
-        sides = {
-            side: lambda side=side, count=count: in_a_new_process(_epoch_secs, home, count, side)
-            for side in (False, True)
-        }
-        ratios = [each[True] / each[False] for each in interleaved(sides, times)]
-        first, second = (spread(each[epoch] for each in ratios) for epoch in (0, 1))
-        print("1% of {:,} labels rejected: {} of stock's clean time; later {}".format(count, first, second), flush=True)
+    for count, width in ((20000, 1536), (20000, 512), (200000, 512)):
+        clean, faulty = (in_a_new_process(_epoch_secs, home, count, width, side) for side in (False, True))
+        line = "1% of {:,} labels rejected, steps of {:.0f} ms: {:.1f} times stock's clean time; later {:.1f}"
+        print(line.format(count, 1000 * clean[1] * BATCH / count, *faulty / clean), flush=True)
 
 
 def _embedding_run(home, is_protected):

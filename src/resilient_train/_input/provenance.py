@@ -12,6 +12,8 @@ _KEY_BYTES, _MAX_CONTENTS = 8, 1 << 18
 
 #: The tag of an example that has no identity.
 UNKNOWN = -1
+#: A reader notes an offset at least once in so many records.
+_NEAR = 2048
 
 
 class TagForm(NamedTuple):
@@ -133,7 +135,8 @@ class Source:
 
     def known_offset(self, index: int) -> Tuple[int, int]:
         """The last index up to ``index`` whose offset is known, and that offset."""
-        found = max(known for known in list(self.offsets) if known <= index)
+        near = next(filter(self.offsets.__contains__, range(index, max(-1, index - _NEAR), -1)), None)
+        found = max(known for known in list(self.offsets) if known <= index) if near is None else near
         return found, self.offsets[found]
 
     def first_tag(self, pass_number: int) -> int:

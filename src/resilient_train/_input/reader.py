@@ -50,15 +50,14 @@ def open_records(context: GraphInputs, path: str) -> RecordFile:
 
 
 def record_origin(context: GraphInputs, source: Source, index: int) -> Origin:
-    """A damaged range has one index, as a record does."""
+    """For one that has been read, so the offset of its batch is known."""
     at, offset = source.known_offset(index)
-    with contextlib.suppress(OSError, ResilientTrainError), open_records(context, source.name) as file:
-        for item in () if file.compressed and offset > _MAX_COMPRESSED_LOOKUP else file.scan(offset):
-            if isinstance(item, Batch) and index < at + len(item.records):
-                return Origin(source.name, item.offsets[index - at], index=index, content=item.records[index - at])
-            at += len(item.records) if isinstance(item, Batch) else isinstance(item, Damage)
-            if at > index:
-                break
+    with contextlib.suppress(OSError, ValueError, OverflowError, ResilientTrainError):
+        with open_records(context, source.name) as file:
+            if not (file.compressed and offset > _MAX_COMPRESSED_LOOKUP):
+                offset = file.offset_after(offset, index - at)
+                content = file.record_at(offset)
+                return Origin(source.name, -1 if content is None else offset, index=index, content=content)
     return Origin(source.name, index=index)
 
 

@@ -127,6 +127,14 @@ class RecordFile:
         records = self._intact(offset, max_bytes=1)[0].records
         return records[0] if records else None
 
+    def offset_after(self, offset: int, count: int) -> int:
+        """Passes over records that are known to be intact. Only their lengths are read."""
+        read, seek = self._window.file.read, self._window.file.seek
+        for _ in range(count):
+            seek(offset)
+            offset += int.from_bytes(read(8), "little") + OVERHEAD
+        return offset
+
     def scan(self, offset: int = 0, batch_bytes: int = _BATCH_BYTES) -> Iterator[ScanItem]:
         """Yields the findings from ``offset`` on, in the file's order."""
         if offset == 0 and (self.stat.is_dir or self.stated_length(0) is None):

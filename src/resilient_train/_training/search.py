@@ -123,7 +123,8 @@ class Search:
         try:
             self._attempt.probe(self._goal if goal is None else goal, {**feeds, **self._unscaled, **strict})
         except (tf.errors.InvalidArgumentError, ValueError) as error:
-            is_check = self._transaction.check is not None and self._transaction.check.name in str(error)
+            check = self._transaction.check
+            is_check = check is not None and check.name in getattr(error, "message", "")
             return _NOT_FINITE if is_check else describe_error(error, 600)
         return ""
 
