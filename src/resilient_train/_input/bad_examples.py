@@ -159,8 +159,9 @@ class BadExampleHandler:
         whole: Dict[str, Any] = {"unit": "batch", "examples": batch_size} if batch_size else {}
         fault = Fault.of_example(example, reason, "function", **whole)
         place = tuple((origin.path, origin.offset, origin.index) for origin in origins)
+        may_be_batch = not any(origin.path or len(origin.texts) == 1 for origin in origins)
         self._context.skips.skip(
-            fault, self.site, level, place, error, holds_place, examples=batch_size, in_a_row=in_a_row
+            fault, self.site, level, place, error, holds_place, may_be_batch, examples=batch_size, in_a_row=in_a_row
         )
 
 

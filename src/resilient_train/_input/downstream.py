@@ -20,6 +20,8 @@ class Downstream(NamedTuple):
     joined_with: Tuple[str, ...] = ()
     #: Of the batches at the consumer: 1 for single examples, and 0 if it is not known.
     batch_size: int = 0
+    #: Whether no op batches them, so that each may be a whole batch already.
+    is_never_batched: bool = False
     #: Whether the elements here are batched further on, and not taken apart before that.
     is_batched_later: bool = False
     #: Whether each element here reaches the consumer as it is.

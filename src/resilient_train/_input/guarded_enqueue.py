@@ -140,6 +140,7 @@ class GuardedEnqueue:
 
         def follow() -> Downstream:
             below = pairing.follow(op.graph, "", op.name)
+            below = below._replace(is_never_batched=not (below.batch_size or self._is_batched or takes_many(op)))
             drifts = any(twin.outputs[0] not in self._draws for twin in halves.twins())
             return below._replace(moved=((Position.PARTNER, SHARED_SEED), *below.moved)) if drifts else below
 

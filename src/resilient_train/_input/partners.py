@@ -3,8 +3,7 @@
 import collections
 from typing import Any, DefaultDict, Dict, FrozenSet, Iterable, List, Set, Tuple
 
-import numpy as np
-
+from resilient_train._input.batch_axis import INDEXING, REDUCTIONS, SUMS, regrouping
 from resilient_train._input.map_fn import ROW_WISE
 from resilient_train._rules import Purpose
 from resilient_train._tf import graphs, tf, undo
@@ -19,15 +18,9 @@ _READING = ROW_WISE | frozenset(
     "DeserializeManySparse TakeManySparseFromTensorsMap RaggedTensorFromVariant IdentityN Pack StridedSlice Slice "
     "Transpose Unpack Split ConcatV2 ResizeBilinear ResizeNearestNeighbor".split()
 )
-_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "All", "Any")
 #: These combine no rows of one argument with those of another.
 _NEUTRAL = ("Merge", "RefMerge", "MergeSummary", "IdentityN", "Switch", "RefSwitch", "Assert", "StringFormat")
-#: A sum of losses or of gradients is the same whichever examples come together in it.
-_SUMS = ("AddN", "Add", "AddV2", "ConcatV2", "Pack")
-_INDEXING = ("Gather", "GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice", "TensorArrayReadV3")
 _CUTTING = ("Split", "Slice", "StridedSlice", "Unpack", "DynamicPartition")
-#: The first axis of their results need not be that of the batch.
-_REARRANGING = ("Transpose", "Where", "Tile", "Unpack", "Squeeze", "ExpandDims", "TensorArrayScatterV3", *_INDEXING)
 
 
 def purpose_of(step: StepGraph) -> Tuple[Purpose, bool]:
@@ -51,7 +44,7 @@ def _has_variable(step: StepGraph, op: Any) -> bool:
 
 
 def _reduces_all(op: Any) -> bool:
-    return op.type in _REDUCTIONS and op.inputs[1].op.type == "Range" and op.inputs[1].op.inputs[1].op.type == "Rank"
+    return op.type in REDUCTIONS and op.inputs[1].op.type == "Range" and op.inputs[1].op.inputs[1].op.type == "Rank"
 
 
 class Partners:
@@ -68,23 +61,12 @@ class Partners:
             self._find_meetings(trains)
         self._by_counter = self._find_counted()
 
-    def in_model(self, origin: Any, is_batched: bool) -> List[str]:
+    def in_model(self, origin: Any, batch_size: int) -> List[str]:
         """What goes by position although it is no other origin."""
         found = [op for op in self._by_counter if not self._reach[origin].isdisjoint(self._step.inputs[op])]
         names = ["a tensor that goes by the step or a counter, at {}".format(op.name) for op in found[:1]]
-        regrouping = self._regrouping(origin) if is_batched else []
-        return names + ["its neighbours in the batch, at {}".format(op.name) for op in regrouping]
-
-    def makes_batch_of_one(self, tensor: Any, shape: Tuple[int, ...]) -> bool:
-        """Whether the model puts a new first axis before a value of this shape, and so takes it for one example."""
-        step = self._step
-
-        def later(each: Any) -> List[Any]:
-            uses = [op for op in step.consumers.get(each, ()) if op.type not in (*_REDUCTIONS, *SHAPE_OPS)]
-            return [output for op in uses if not _is_backward(op) for output in op.outputs if output.shape.ndims != 0]
-
-        ops = {each.op for each in graphs.reached([tensor], later)} - {tensor.op}
-        return any(_adds_first_axis(op, shape) for op in ops)
+        tensors = list(getattr(origin, "outputs", [origin]))
+        return names + (regrouping(self._step, tensors, batch_size) if batch_size != 1 else [])
 
     def _origins_of(self, tensor: Any) -> FrozenSet[Any]:
         return frozenset(origin for origin, reach in self._reach.items() if tensor in reach)
@@ -109,7 +91,7 @@ class Partners:
             given = {tensor: origins for tensor in step.inputs[op] for origins in [self._origins_of(tensor)] if origins}
             if (
                 len(set(given.values())) > 1
-                and not (op.type in _SUMS and modelled.issuperset(given))
+                and not (op.type in SUMS and modelled.issuperset(given))
                 and not self._only_stacks(op)
             ):
                 self._join(frozenset().union(*given.values()))
@@ -142,9 +124,7 @@ class Partners:
 
         counted = step.computed_from(starts, is_foreign)
         picks = [t for t in counted if t.dtype.is_integer and t.shape.ndims != 0 and t not in starts]
-        picks += [
-            t for t in counted if t.op.type in _INDEXING and not counted.isdisjoint(step.inputs.get(t.op, ())[1:])
-        ]
+        picks += [t for t in counted if t.op.type in INDEXING and not counted.isdisjoint(step.inputs.get(t.op, ())[1:])]
         # The gradient of a product repeats its factor, which is judged where the product is.
         picked = step.computed_from(picks + python, lambda op: is_foreign(op) and not _is_gradient_of_product(op))
 
@@ -158,54 +138,9 @@ class Partners:
         meeting = (op for op in self._combining() if not step.of_batch.isdisjoint(step.inputs[op]))
         return [op for op in meeting if any(goes_by_position(op, tensor) for tensor in step.inputs[op])]
 
-    def _regrouping(self, origin: Any) -> List[Any]:
-        """The first op that makes groups of a batch's rows, as for pairs and triplets."""
-        step, found = self._step, []
-
-        def with_rows(tensor: Any) -> List[Any]:
-            later: List[Any] = []
-            for op in (op for op in step.consumers.get(tensor, ()) if step.inputs[op][0] is tensor or op.type in _SUMS):
-                if op.type == "Reshape":
-                    before, after = _row_size(tensor), _row_size(op.outputs[0])
-                    found.extend([op] if before and after and before < after and after % before == 0 else [])
-                    later += op.outputs if before and before == after else []
-                elif op.type == "StridedSlice":
-                    strides = constant_value(op.inputs[3])
-                    found.extend([op] if strides is not None and abs(strides[0]) > 1 else [])
-                elif (
-                    op.type not in (*_REARRANGING, *_REDUCTIONS, *SHAPE_OPS, "Pack", "ConcatV2")
-                    and op not in step.writes
-                ):
-                    later += [] if _is_backward(op) else op.outputs[:1]
-            return later
-
-        graphs.reached(list(getattr(origin, "outputs", [origin])), with_rows)
-        return sorted(found, key=lambda op: op.name)[:1]
-
-
-def _is_backward(op: Any) -> bool:
-    return bool("Backprop" in op.type or "Grad" in op.type or (op.type == "MatMul" and op.get_attr("transpose_a")))
-
-
-def _adds_first_axis(op: Any, shape: Tuple[int, ...]) -> bool:
-    if op.type == "Reshape":
-        before, after = _row_size(op.inputs[0]) or int(np.prod(shape[1:])), op.outputs[0].shape
-        return bool(after.ndims) and (after.as_list()[0] == 1 or _row_size(op.outputs[0]) == before * shape[0])
-    if op.type == "ExpandDims":
-        return bool(constant_value(op.inputs[1]) == 0)
-    if op.type == "StridedSlice":
-        return bool(op.get_attr("new_axis_mask") & 1)
-    return bool(op.type == "Pack" and len(op.inputs) == 1 and op.get_attr("axis") == 0)
-
 
 def _is_gradient_of_product(op: Any) -> bool:
     return bool(op.type == "Mul" and "_grad/" in op.name)
-
-
-def _row_size(tensor: Any) -> int:
-    """0 if that is not known, or if the first axis has one place and so may be a new one."""
-    shape = tensor.shape
-    return 0 if not shape.ndims or shape.as_list()[0] == 1 else shape[1:].num_elements() or 0
 
 
 def describe_origin(origin: Any) -> str:

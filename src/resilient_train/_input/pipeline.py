@@ -69,7 +69,8 @@ class Pipeline:
         def follow() -> Downstream:
             beyond = self.beyond()
             size = beyond.batch_size or self.info.batch_size
-            return beyond._replace(
+            is_batched = size > 1 or self.info.is_queued or self.info.form is None or self.info.form.is_batched
+            return beyond._replace(is_never_batched=not is_batched)._replace(
                 held=below.held, moved=below.moved + beyond.moved, errors_ignored=below.errors_ignored, batch_size=size
             )
 

@@ -59,7 +59,7 @@ class SkipRecorder:
 
     def refusal_at(self, site: GuardSite) -> Optional[Refusal]:
         """What a bad example there would be answered with, as the graph is now."""
-        below = site.follow()
+        below = site.follow()._replace(is_never_batched=False)
         facts = self._facts(below)._replace(is_independent=self._context.policy.independent_streams)
         return None if below.errors_ignored else may_skip(facts)
 
@@ -82,6 +82,7 @@ class SkipRecorder:
         position: Hashable,
         cause: Optional[BaseException] = None,
         holds_place: bool = True,
+        may_be_batch: bool = False,
         **counts: int,
     ) -> None:
         """Records a fault. Returns if it may be skipped.
@@ -93,9 +94,11 @@ class SkipRecorder:
             position: Tells it from another with the same content.
             cause: The error behind it.
             holds_place: False if it is not known how many gaps would stand for it.
+            may_be_batch: Whether it is neither one record nor one file, which are one example.
             counts: Those of ``Budget.lose``.
         """
         below = site.downstream if holds_place else site.downstream.without_gaps()
+        below = below._replace(is_never_batched=below.is_never_batched and may_be_batch)
         with self._lock:
             self._context.errors.check()
             verdict = None if below.errors_ignored else self._shifting(fault, below, cause)
@@ -106,7 +109,7 @@ class SkipRecorder:
 
     def skip_file(self, fault: Fault, site: GuardSite, is_empty: bool, holds_data: bool) -> None:
         """Stock TensorFlow reads nothing from an empty file either, so that moves nothing."""
-        below = site.downstream.without_gaps()
+        below = site.downstream.without_gaps()._replace(is_never_batched=False)
         with self._lock:
             self._context.errors.check()
             verdict = None if is_empty or below.errors_ignored else self._shifting(fault, below, None)
@@ -158,7 +161,8 @@ class SkipRecorder:
                 self._enforce(self.budget.nothing_read())
 
     def _shifting(self, fault: Fault, below: Downstream, cause: Optional[BaseException]) -> Optional[BaseException]:
-        facts = self._facts(below)._replace(is_whole_batch=fault.details.get("unit") == "batch")
+        facts = self._facts(below)
+        facts = facts._replace(is_whole_batch=facts.is_whole_batch or fault.details.get("unit") == "batch")
         refusal = self._refusal(fault, self._with_alike(fault, facts))
         if not refusal:
             self._made.setdefault(below, _Made(fault, below, cause))
@@ -170,9 +174,9 @@ class SkipRecorder:
             purpose, partners = Purpose.TRAINS, below.joined_with
         in_input = tuple(where for position, where in below.moved if position is Position.PARTNER)
         filled = min(below.queues & self.uses.filled_queues, default="")
-        return SkipFacts(
-            purpose, in_input + partners, below.moves(Position.SPLIT), below.moves(Position.UNKNOWN), filled
-        )
+        moves = below.moves(Position.SPLIT), below.moves(Position.UNKNOWN)
+        is_whole_batch = below.is_never_batched and self.uses.take_rows(below.consumers)
+        return SkipFacts(purpose, in_input + partners, *moves, filled, is_whole_batch=is_whole_batch)
 
     def _with_alike(self, fault: Fault, facts: SkipFacts) -> SkipFacts:
         found = _OUT_OF_RANGE.search(fault.problem)

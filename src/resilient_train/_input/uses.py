@@ -18,6 +18,8 @@ class Use(NamedTuple):
     partners: Partners
     #: Whether it gives a number for each batch. With batches of one, that is an output for each example.
     gives_numbers: bool = False
+    #: Whether its model takes each element of a source for a batch.
+    takes_rows: Callable[[str], bool] = lambda source: False
 
 
 class Uses:
@@ -52,6 +54,9 @@ class Uses:
         self.initializers[iterator] = initializer
         self._by_source.pop(iterator, None)
         self.taken.pop(iterator, None)
+
+    def take_rows(self, consumers: FrozenSet[str]) -> bool:
+        return any(use.takes_rows(source) for source in consumers for use in self._by_source.get(source, ()))
 
     def of(self, consumers: FrozenSet[str], batch_size: int) -> Tuple[Purpose, Tuple[str, ...]]:
         """The purpose and the partners of the examples that come out of these."""

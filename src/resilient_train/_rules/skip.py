@@ -50,7 +50,7 @@ def may_skip(facts: SkipFacts) -> Optional[Refusal]:
         return Refusal(cause, "Raise the number of classes or the vocabulary's size, or count from 0.", DataError)
     if facts.is_whole_batch:
         cause = "the batch's valid examples would be lost with it"
-        return Refusal(cause, "Correct the function, or have it take single examples, before the batch.", DataError)
+        return Refusal(cause, "Correct the function, or have it take single examples and batch after it.", DataError)
     if facts.split:
         cause = "the split at {} would move, and examples would change sides".format(facts.split)
         return Refusal(cause, _REPAIR + " Or split the examples before they are filtered or batched.", PairingError)

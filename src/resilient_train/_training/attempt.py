@@ -5,6 +5,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from resilient_train._errors import DataError
+from resilient_train._input.batch_axis import is_one_example
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._tf import tf, undo
@@ -204,8 +205,7 @@ class Attempt:
         return batch
 
     def _is_one_example(self, tensor: Any, shape: Tuple[int, ...]) -> bool:
-        is_used = tensor in self.plan.step.consumers
-        return is_used and (not shape or self.plan.partners.makes_batch_of_one(tensor, shape))
+        return tensor in self.plan.step.consumers and is_one_example(self.plan.step, tensor, shape)
 
     def _tags_of(self, batch: Batch) -> Any:
         """None if another thread has taken a batch meanwhile, or if a buffer has left only a count to go by."""

@@ -92,6 +92,16 @@ class Batch:
     def take_as_batch(self) -> None:
         self.is_batched, self.batched_by_source, self.pipeline = True, self.pipeline, None
 
+    @property
+    def has_known_rows(self) -> bool:
+        """Whether an op of the input has made its first axis, and no function can have turned it since."""
+        form = self.pipeline and self.pipeline.info.form
+        return bool(
+            self.input
+            and not self.batched_by_source
+            and (form.is_aligned if form else self.origin.type.startswith("QueueDequeue"))
+        )
+
     def _has_rows(self, lengths: List[Optional[int]]) -> bool:
         """As what a generator of whole batches yields."""
         if len(set(lengths) - {None}) != 1 or 1 in lengths:

@@ -7,6 +7,7 @@ from typing import Any, Dict, FrozenSet, List, NamedTuple, Optional, Sequence, S
 
 import numpy as np
 
+from resilient_train._input.batch_axis import takes_rows
 from resilient_train._input.context import QueuedBatch
 from resilient_train._input.partners import Partners, describe_origin, purpose_of, rows_among
 from resilient_train._input.uses import Use
@@ -20,6 +21,7 @@ from resilient_train._tf.effects import VARIABLE_OPS, Variables, source_of
 from resilient_train._tf.holding import ACCUMULATORS, Holding
 from resilient_train._tf.run_calls import RunCall, leaves
 from resilient_train._tf.step_graph import StepGraph
+from resilient_train._tf.tagged_queues import takes_many
 from resilient_train._tf.transaction import Transaction
 
 #: A script may build new ops for each step. Past these numbers, old plans are dropped and new ones get no barrier.
@@ -114,15 +116,19 @@ class StepPlan:
             ops = [op for op, name in zip(self.step.input_ops, sources) if name == source]
             return self.partners_of(ops, batch_size, ())
 
+        def takes_batches(source: str) -> bool:
+            ops = [op for op, name in zip(self.step.input_ops, sources) if name == source]
+            return self.needs_transaction and len(ops) == 1 and not takes_many(ops[0]) and takes_rows(self.step, ops[0])
+
         if sources not in self._uses:
-            self._uses[sources] = Use(self.purpose, frozenset(sources), partners, self._gives_numbers)
+            self._uses[sources] = Use(self.purpose, frozenset(sources), partners, self._gives_numbers, takes_batches)
         return self._uses[sources]
 
     def partners_of(self, origins: Sequence[Any], batch_size: int, but: Sequence[Any]) -> Tuple[str, ...]:
         """In words, all that meets the rows of these by position."""
         others = {other for origin in origins for other in self.partners.others[origin]}.difference(but)
         names = list(map(describe_origin, rows_among(self.step.fed, others, batch_size)))
-        return tuple(names + [name for origin in origins for name in self.partners.in_model(origin, batch_size != 1)])
+        return tuple(names + [name for origin in origins for name in self.partners.in_model(origin, batch_size)])
 
 
 def _key(fetch: Any) -> Any:

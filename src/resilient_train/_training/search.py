@@ -7,6 +7,7 @@ import numpy as np
 
 from resilient_train._checkpoints.weights import is_finite
 from resilient_train._errors import DataError, NonFiniteError, instead_of
+from resilient_train._input.batch_axis import is_one_example, is_sequence
 from resilient_train._input.bisection import bad_rows
 from resilient_train._input.faults import Fault
 from resilient_train._input.suspects import Suspects
@@ -131,6 +132,7 @@ class Search:
     def _leave_out(self, group: Group, rows: List[int]) -> None:
         count = len(group[0].rows)
         faults = [self._fault(group, at, is_alone=len(rows) == 1) for at in rows]
+        self._permit(faults[0], self._why_no_examples(group))
         rest = [at for at in range(count) if at not in rows]
         is_filling = any(batch.origin in self._attempt.state.waiting for batch in group)
         why_not_short = "its batch has a fixed size" if is_filling else self._why_not_short(group, rest)
@@ -144,6 +146,18 @@ class Search:
                 waiting.owed += len(rows)
         if why_not_short and not self._attempt.fill(group):
             self._permit(faults[0], "its batch has a fixed size, and the rows of the next have other shapes")
+
+    def _why_no_examples(self, group: Group) -> str:
+        """Empty if each row is one."""
+        step = self._plan.step
+        for batch in (each for each in group if not each.has_known_rows):
+            dense = [(column.tensors[0], row) for column, row in zip(batch.columns, batch.rows[0].values) if row]
+            if is_sequence(step, [tensor for tensor, _ in dense]):
+                return "its row is a time step of all sequences of the batch"
+            shapes = [(tensor, (len(batch.rows), *row[0].shape[1:])) for tensor, row in dense]
+            if not batch.input and any(is_one_example(step, *each) for each in shapes):
+                return "its row is only a part of the one example that is fed"
+        return ""
 
     def _why_not_short(self, group: Group, rest: List[int]) -> str:
         if not all(batch.takes(len(rest)) for batch in group):

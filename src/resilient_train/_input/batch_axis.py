@@ -1,0 +1,179 @@
+"""Reads from the ops of one run what it does along the first axis of a batch."""
+
+import collections
+from typing import Any, DefaultDict, Dict, Iterable, List, Optional, Sequence, Set
+
+import numpy as np
+
+from resilient_train._tf import graphs, tf
+from resilient_train._tf.core import constant_value
+from resilient_train._tf.step_graph import SHAPE_OPS, StepGraph
+
+REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "All", "Any")
+#: A sum of losses or of gradients is the same whichever examples come together in it.
+SUMS = ("AddN", "Add", "AddV2", "ConcatV2", "Pack")
+INDEXING = ("Gather", "GatherV2", "GatherNd", "ResourceGather", "Slice", "StridedSlice", "TensorArrayReadV3")
+_UNSTACKING = ("TensorArrayScatterV3", "TensorListFromTensor")
+#: The first axis of their results need not be that of the batch.
+_REARRANGING = ("Transpose", "Where", "Tile", "Unpack", "Split", "SplitV", "Squeeze", "ExpandDims", "Pack", "ConcatV2")
+_ROW_BY_ROW = ("Sub", "Add", "AddV2", "Mul", "Equal", "SquaredDifference", "Select", "SelectV2")
+_AS_IT_IS = ("Identity", "Cast", "OneHot", "Reshape", "ExpandDims", "StopGradient")
+
+
+def regrouping(step: StepGraph, tensors: Sequence[Any], batch_size: int) -> List[str]:
+    """In words, what a row meets by its place in the batch, as in pairs and triplets."""
+    uses = _uses(step, _with_rows(step, tensors))
+    groups = [op for op, tensor in uses if step.inputs[op][0] is tensor and _makes_groups(op)]
+    groups += _joining_cuts(step, [op for op, _ in uses], batch_size)
+    constants = [op for op, tensor in uses if _has_constant_rows(step, op, tensor, batch_size)]
+    kinds = ("its neighbours in the batch, at ", groups), ("a constant with a row for each place, at ", constants)
+    return [words + min(op.name for op in ops) for words, ops in kinds if ops]
+
+
+def is_sequence(step: StepGraph, tensors: Sequence[Any]) -> bool:
+    """Whether a loop with a state goes along it, as a time-major RNN does."""
+    has_state = any(
+        op.type in ("Enter", "While", "StatelessWhile")
+        and not (op.type == "Enter" and op.get_attr("is_constant"))
+        and any(each.dtype.is_floating and each.shape.ndims for each in op.outputs)
+        for op in step.ops
+    )
+    return has_state and any(op.type in _UNSTACKING for op, _ in _uses(step, _with_rows(step, tensors)))
+
+
+def is_one_example(step: StepGraph, tensor: Any, shape: Optional[Sequence[Optional[int]]]) -> bool:
+    """Whether a value of this shape is a scalar, or the model puts a new first axis before it."""
+
+    def later(each: Any) -> List[Any]:
+        uses = [op for op in step.consumers.get(each, ()) if op.type not in (*REDUCTIONS, *SHAPE_OPS)]
+        return [output for op in uses if not _is_backward(op) for output in op.outputs if output.shape.ndims != 0]
+
+    if shape is not None and not shape:
+        return True
+    uses = _uses(step, graphs.reached([tensor], later))
+    adding = {each for op, each in uses if step.inputs[op][0] is each and _adds_first_axis(op, shape or [None])}
+    # Distances between all rows put one axis before them, and another behind.
+    return any(not any(map(_adds_second_axis, step.consumers[each])) for each in adding)
+
+
+def takes_rows(step: StepGraph, input_op: Any) -> bool:
+    """Whether the model takes what an op gives for a batch, as far as the static shapes tell."""
+    used = [tensor for tensor in input_op.outputs if tensor in step.consumers]
+    shapes = [None if tensor.shape.ndims is None else tensor.shape.as_list() for tensor in used]
+    return not any((shape and shape[0] == 1) or is_one_example(step, each, shape) for each, shape in zip(used, shapes))
+
+
+def _uses(step: StepGraph, tensors: Iterable[Any]) -> List[Any]:
+    return [(op, tensor) for tensor in tensors for op in step.consumers.get(tensor, ())]
+
+
+def _with_rows(step: StepGraph, tensors: Iterable[Any]) -> Set[Any]:
+    """The tensors, and those made of them that have the same first axis."""
+
+    def keeps(op: Any, tensor: Any) -> bool:
+        if op.type in ("Gather", "GatherV2", "ResourceGather"):
+            return step.inputs[op][1] is tensor
+        if not (step.inputs[op][0] is tensor or op.type in (*_ROW_BY_ROW, *SUMS)):
+            return False
+        if op.type == "Reshape":
+            return 0 != _row_size(tensor) == _row_size(op.outputs[0]) or not tensor.shape.ndims
+        if op.type == "StridedSlice":
+            return _first_row(op) is None and not op.get_attr("new_axis_mask") & 1 and not _makes_groups(op)
+        if op.type in ("ConcatV2", "ExpandDims"):
+            return constant_value(op.inputs[-1]) not in (0, None)
+        is_other = op.type in (*_REARRANGING, *_UNSTACKING, *INDEXING, *REDUCTIONS, *SHAPE_OPS)
+        return not (is_other or op in step.writes or _is_backward(op))
+
+    return graphs.reached(
+        tensors, lambda t: [each for op in step.consumers.get(t, ()) if keeps(op, t) for each in op.outputs[:1]]
+    )
+
+
+def _makes_groups(op: Any) -> bool:
+    if op.type == "Reshape":
+        before, after = _row_size(op.inputs[0]), _row_size(op.outputs[0])
+        return 0 < before < after and after % before == 0
+    strides = constant_value(op.inputs[3]) if op.type == "StridedSlice" else None
+    return strides is not None and abs(strides[0]) > 1 and not op.get_attr("ellipsis_mask") & 1
+
+
+def _first_row(op: Any) -> Optional[int]:
+    """Of a slice. It is -1 if that is not known, and None if the slice has all rows."""
+    if op.type == "StridedSlice":
+        whole = op.get_attr("begin_mask") & op.get_attr("end_mask") | op.get_attr("ellipsis_mask")
+        if (whole | op.get_attr("new_axis_mask")) & 1:
+            return None
+    begin = constant_value(op.inputs[1])
+    return -1 if begin is None else int(begin[0])
+
+
+def _joining_cuts(step: StepGraph, ops: List[Any], batch_size: int) -> List[Any]:
+    """The ops that bring the rows of two parts of a batch together. Towers only add up what each has made."""
+    parts: Dict[Optional[int], List[Any]] = {}
+    for op in ops:
+        if op.type in ("Slice", "StridedSlice"):
+            parts.setdefault(_first_row(op), []).extend(op.outputs)
+        elif op.type in ("Split", "SplitV") and constant_value(op.inputs[0 if op.type == "Split" else 2]) == 0:
+            for number, output in enumerate(op.outputs):
+                first = number * batch_size // len(op.outputs) if batch_size else -(number > 0)
+                parts.setdefault(first, []).append(output)
+    parts.pop(None, None)
+    #: For each op, the part that each of its inputs comes from.
+    meeting: DefaultDict[Any, Dict[Any, Optional[int]]] = collections.defaultdict(dict)
+    for start, tensors in parts.items() if len(parts) > 1 else ():
+        for op, tensor in _uses(step, _with_rows(step, tensors)):
+            is_sum = op.type in SUMS and not (op.type == "ConcatV2" and constant_value(op.inputs[-1]) != 0)
+            if not (is_sum or op in step.writes or _is_backward(op)):
+                meeting[op].setdefault(tensor, start)
+    return [op for op, firsts in meeting.items() if len(set(firsts.values())) > 1]
+
+
+def _has_constant_rows(step: StepGraph, op: Any, tensor: Any, batch_size: int) -> bool:
+    is_loss = op.type.endswith("CrossEntropyWithLogits")
+    others = [each for each in step.inputs[op] if each not in step.of_batch and each not in step.fed]
+    for other in others if batch_size > 1 and (is_loss or op.type in _ROW_BY_ROW) else ():
+        has_rows = other.shape.ndims and other.shape.as_list()[0] == batch_size
+        if has_rows and (is_loss or other.shape.ndims == tensor.shape.ndims):
+            while other.op.type in _AS_IT_IS and other not in step.fed:
+                other = other.op.inputs[0]
+            if other.op.type == "ConcatV2" or (other.op.type == "Const" and _is_uneven(other.op)):
+                return other not in step.fed
+    return False
+
+
+def _is_uneven(constant: Any) -> bool:
+    """Row numbers, and a matrix of all pairs, fit the rows in any order."""
+    value = tf.make_ndarray(constant.get_attr("value"))
+    is_square = value.ndim > 1 and value.shape[0] == value.shape[1]
+    return bool(value.ndim and value.dtype != object and not is_square and np.diff(value.astype(float), 2, 0).any())
+
+
+def _is_backward(op: Any) -> bool:
+    return bool("Backprop" in op.type or "Grad" in op.type or (op.type == "MatMul" and op.get_attr("transpose_a")))
+
+
+def _adds_first_axis(op: Any, shape: Sequence[Optional[int]]) -> bool:
+    if op.type == "Reshape":
+        before = _row_size(op.inputs[0]) or int(np.prod([side or 0 for side in shape[1:]]))
+        after = op.outputs[0].shape
+        is_one_row = 0 != _row_size(op.outputs[0]) == before * (shape[0] or 0)
+        return bool(after.ndims) and (after.as_list()[0] == 1 or is_one_row)
+    if op.type == "ExpandDims":
+        return bool(constant_value(op.inputs[1]) == 0)
+    if op.type == "StridedSlice":
+        return bool(op.get_attr("new_axis_mask") & 1)
+    return bool(op.type == "Pack" and len(op.inputs) == 1 and op.get_attr("axis") == 0)
+
+
+def _adds_second_axis(op: Any) -> bool:
+    if op.type == "Reshape":
+        return bool(op.outputs[0].shape.ndims == 2 and op.outputs[0].shape.as_list()[1] == 1)
+    if op.type == "StridedSlice":
+        return bool(op.get_attr("new_axis_mask") & 2)
+    return bool(op.type == "ExpandDims" and constant_value(op.inputs[1]) == 1)
+
+
+def _row_size(tensor: Any) -> int:
+    """0 if that is not known, or if the first axis has one place and so may be a new one."""
+    shape = tensor.shape
+    return 0 if not shape.ndims or shape.as_list()[0] == 1 else shape[1:].num_elements() or 0

@@ -1,0 +1,147 @@
+"""A row is left out only where it is one whole example, and no other row takes its part."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import resilient_train as rt
+from resilient_train._tf import tf
+from tests.support import FAST, all_but
+
+COUNT, SIZE, BAD = 48, 8, 21
+IDS = np.arange(COUNT)
+VALUES, LABELS = np.float32(IDS[:, None] / COUNT * [1, 2, 3]), np.where(IDS == BAD, -1, IDS % 3)
+
+
+@pytest.fixture(autouse=True)
+def protected(tmp_path):
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default():
+        yield
+
+
+def loss_of(values, labels):
+    logits = tf.tensordot(values, tf.Variable(tf.ones([3, 3])), 1)
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits))
+
+
+def trained(ids, loss, feeds=None):
+    seen, ids = tf.Variable(tf.zeros([COUNT]), trainable=False), tf.reshape(ids, [-1])
+    step = tf.train.AdamOptimizer().minimize(loss), tf.scatter_add(seen, ids, tf.ones_like(ids, tf.float32)).op
+    with tf.train.MonitoredSession() as session, contextlib.suppress(tf.errors.OutOfRangeError):
+        for feed in feeds or [{}] * COUNT:
+            session.run(step, feed)
+            counts = session.run(seen)
+    return np.repeat(IDS, np.int64(counts)).tolist()
+
+
+def checked(ids, values, labels):
+    with tf.control_dependencies([tf.assert_non_negative(labels)]):
+        return ids, values, tf.identity(labels)
+
+
+def batch(where):
+    examples = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS))
+    return (
+        (examples.map(checked) if where == "input" else examples).batch(SIZE, True).make_one_shot_iterator().get_next()
+    )
+
+
+places = pytest.mark.parametrize("where", ["input", "model"])
+
+
+@places
+@pytest.mark.parametrize(
+    "halves",
+    [
+        lambda rows: tf.split(rows, 2),
+        lambda rows: (rows[:4], rows[4:]),
+        lambda rows: [tf.tanh(tf.slice(rows, [first, 0], [4, 3])) for first in (0, 4)],
+    ],
+    ids=["split", "strided", "slice"],
+)
+def test_halves_that_the_model_pairs_stop_the_run(where, halves):
+    ids, values, labels = batch(where)
+    first, second = halves(values)
+    with pytest.raises(rt.PairingError, match="its neighbours in the batch"):
+        trained(ids, loss_of(values, labels) + tf.reduce_sum(tf.square(first - second) * tf.Variable(1.0)))
+
+
+@places
+def test_towers_are_no_pairs(where):
+    ids, values, labels = batch(where)
+    towers = zip(tf.split(values, 2), (labels[:4], labels[4:]))
+    assert trained(ids, tf.add_n([loss_of(*tower) for tower in towers])) == all_but(COUNT, BAD)[:40]
+
+
+@pytest.mark.parametrize(
+    "labels, is_positional",
+    [
+        (lambda: tf.constant([0] * 4 + [1] * 4), True),
+        (lambda: tf.concat([tf.zeros([4], tf.int64), tf.ones([4], tf.int64)], 0), True),
+        (lambda: tf.constant([1] * 8), False),
+    ],
+)
+def test_constant_labels_stop_the_run_if_they_differ(labels, is_positional):
+    ids, values, _ = batch("input")
+    logits = tf.matmul(values, tf.Variable(tf.ones([3, 3])))
+    loss = tf.losses.sparse_softmax_cross_entropy(labels(), logits)
+    with pytest.raises(rt.PairingError, match="a constant") if is_positional else contextlib.ExitStack():
+        assert trained(ids, loss) == all_but(COUNT, BAD)[:40]
+
+
+def states(values, **options):
+    return tf.nn.dynamic_rnn(tf.nn.rnn_cell.BasicRNNCell(3), values, dtype=tf.float32, **options)[0]
+
+
+def fed(*shape):
+    columns = [column.reshape(-1, *shape, *column.shape[1:]) for column in (IDS, VALUES, LABELS)]
+    holders = [tf.placeholder(each.dtype, [None] * len(shape) + list(each.shape[1 + len(shape) :])) for each in columns]
+    return (*holders, [dict(zip(holders, values)) for values in zip(*columns)])
+
+
+def test_a_fed_sequence_is_left_out_whole():
+    ids, values, labels, feeds = fed(6, 4)
+    assert trained(ids, loss_of(states(values), labels), feeds) == all_but(COUNT, 20, 21, 22, 23)
+
+
+def test_a_time_step_is_no_example():
+    ids, values, labels, feeds = fed(6, 4)
+    with pytest.raises(rt.DataError, match="is a time step"):
+        trained(ids, loss_of(states(values, time_major=True), labels), feeds)
+
+
+def test_a_part_of_the_one_example_that_is_fed_is_none_either():
+    ids, values, labels, feeds = fed(6)
+    with pytest.raises(rt.DataError, match="only a part"):
+        trained(ids, loss_of(states(values[None])[0], labels), feeds)
+
+
+def test_distances_between_all_rows_leave_them_examples():
+    ids, values, labels, feeds = fed(6)
+    distances = tf.reduce_mean(tf.square(values[None] - values[:, None]) * tf.Variable(1.0))
+    assert trained(ids, loss_of(values, labels) + distances, feeds) == all_but(COUNT, BAD)
+
+
+def load_batch(number):
+    rows = slice(number * SIZE, (number + 1) * SIZE)
+    if BAD in IDS[rows]:
+        raise OSError("cannot identify image file")
+    return IDS[rows], VALUES[rows], LABELS[rows]
+
+
+@pytest.mark.parametrize("way", ["slices", "loader", "queue"])
+def test_a_function_that_fails_on_a_whole_batch_of_the_source_stops_the_run(way):
+    def load(number):
+        return tuple(tf.py_func(load_batch, [number], [tf.int64, tf.float32, tf.int64]))
+
+    if way == "queue":
+        queue, numbers = tf.FIFOQueue(2, [tf.int64, tf.float32, tf.int64]), tf.train.range_input_producer(6, 1, False)
+        tf.train.add_queue_runner(tf.train.QueueRunner(queue, [queue.enqueue(load(numbers.dequeue()))]))
+        ids, values, labels = queue.dequeue()
+    else:
+        whole = tuple(column.reshape(-1, SIZE, *column.shape[1:]) for column in (IDS, VALUES, LABELS))
+        data = tf.data.Dataset.range(6).map(load) if way == "loader" else tf.data.Dataset.from_tensor_slices(whole)
+        ids, values, labels = data.map(checked).make_one_shot_iterator().get_next()
+    with pytest.raises(rt.DataError, match="valid examples would be lost"):
+        trained(ids, loss_of(tf.reshape(values, [-1, 3]), tf.reshape(labels, [-1])))
