@@ -57,14 +57,59 @@ places = pytest.mark.parametrize("where", ["input", "model"])
         lambda rows: tf.split(rows, 2),
         lambda rows: (rows[:4], rows[4:]),
         lambda rows: [tf.tanh(tf.slice(rows, [first, 0], [4, 3])) for first in (0, 4)],
+        lambda rows: tf.unstack(rows)[:2],
+        lambda rows: [tf.gather(rows, numbers) for numbers in ([0, 2], [1, 3])],
+        lambda rows: tf.unstack(tf.reshape(rows, [tf.shape(rows)[0] // 2, 2, -1]), 2, 1),
+        lambda rows: (states(rows[None]), 0),
+        lambda rows: (states(rows[:, None], time_major=True), 0),
     ],
-    ids=["split", "strided", "slice"],
+    ids=["split", "strided", "slice", "unstack", "gather", "reshape", "clip", "stream"],
 )
 def test_halves_that_the_model_pairs_stop_the_run(where, halves):
     ids, values, labels = batch(where)
     first, second = halves(values)
     with pytest.raises(rt.PairingError, match="its neighbours in the batch"):
         trained(ids, loss_of(values, labels) + tf.reduce_sum(tf.square(first - second) * tf.Variable(1.0)))
+
+
+@pytest.mark.parametrize(
+    "change, is_grouped",
+    [
+        (lambda values: (values[:-1], values[1:]), True),
+        (lambda values: (tf.reshape(values, [-1, 6]),), True),
+        (
+            lambda values: (
+                tf.map_fn(lambda row: tf.cond(row[0] > 0, lambda: row[1:], lambda: row[:2]), values[:, :]),
+            ),
+            False,
+        ),
+        (lambda values: (values[:, :1], tf.reshape(values[:, 1:], [-1, 2, 1])), False),
+    ],
+)
+def test_a_function_that_pairs_the_rows_of_a_batch_stops_the_run(change, is_grouped):
+    data = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS)).map(checked).batch(SIZE)
+    ids, parts = data.map(lambda ids, values, _: (ids, change(values))).make_one_shot_iterator().get_next()
+    with pytest.raises(rt.PairingError, match="a function of batches") if is_grouped else contextlib.ExitStack():
+        assert trained(ids, sum(map(tf.reduce_sum, parts)) * tf.Variable(1.0)) == all_but(COUNT, BAD)
+
+
+@places
+def test_a_state_for_each_place_stops_the_run(where):
+    ids, values, labels = batch(where)
+    state = tf.Variable(tf.zeros([SIZE, 3]), trainable=False)
+    hidden = tf.tanh(values + state)
+    with tf.control_dependencies([state.assign(hidden)]):
+        hidden = tf.identity(hidden)
+    with pytest.raises(rt.PairingError, match="a state"):
+        trained(ids, loss_of(hidden, labels))
+
+
+@places
+def test_work_on_each_example_by_itself_makes_no_pairs(where):
+    ids, values, labels = batch(where)
+    values = tf.stack([row / tf.reduce_max(row) for row in tf.unstack(tf.map_fn(tf.tanh, values + 1))])
+    sequences = states(tf.stack([values, values], 1))
+    assert trained(ids, loss_of(sequences[:, -1], labels)) == all_but(COUNT, BAD)[:40]
 
 
 @places

@@ -5,8 +5,10 @@ from typing import Any, DefaultDict, Dict, Iterable, List, Optional, Sequence, S
 
 import numpy as np
 
-from resilient_train._tf import graphs, tf
+from resilient_train._tf import function_defs, graphs, tf
 from resilient_train._tf.core import constant_value
+from resilient_train._tf.effects import VARIABLE_OPS
+from resilient_train._tf.functions import Layout
 from resilient_train._tf.step_graph import SHAPE_OPS, StepGraph
 
 REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "All", "Any")
@@ -16,6 +18,8 @@ INDEXING = ("Gather", "GatherV2", "GatherNd", "ResourceGather", "Slice", "Stride
 _UNSTACKING = ("TensorArrayScatterV3", "TensorListFromTensor")
 #: The first axis of their results need not be that of the batch.
 _REARRANGING = ("Transpose", "Where", "Tile", "Unpack", "Split", "SplitV", "Squeeze", "ExpandDims", "Pack", "ConcatV2")
+_LOOPS = ("Enter", "While", "StatelessWhile")
+_CUTS = frozenset("Reshape Slice StridedSlice Split SplitV Unpack Gather GatherV2".split())
 _ROW_BY_ROW = ("Sub", "Add", "AddV2", "Mul", "Equal", "SquaredDifference", "Select", "SelectV2")
 _AS_IT_IS = ("Identity", "Cast", "OneHot", "Reshape", "ExpandDims", "StopGradient")
 
@@ -23,22 +27,77 @@ _AS_IT_IS = ("Identity", "Cast", "OneHot", "Reshape", "ExpandDims", "StopGradien
 def regrouping(step: StepGraph, tensors: Sequence[Any], batch_size: int) -> List[str]:
     """In words, what a row meets by its place in the batch, as in pairs and triplets."""
     uses = _uses(step, _with_rows(step, tensors))
-    groups = [op for op, tensor in uses if step.inputs[op][0] is tensor and _makes_groups(op)]
-    groups += _joining_cuts(step, [op for op, _ in uses], batch_size)
-    constants = [op for op, tensor in uses if _has_constant_rows(step, op, tensor, batch_size)]
-    kinds = ("its neighbours in the batch, at ", groups), ("a constant with a row for each place, at ", constants)
-    return [words + min(op.name for op in ops) for words, ops in kinds if ops]
+    firsts = [op for op, tensor in uses if step.inputs[op][0] is tensor]
+    groups = [op for op in firsts if _makes_groups(op) or _is_clip(step, op)] + _recurrences(
+        step, [op for op, _ in uses]
+    )
+    groups += _joining_cuts(step, firsts + [op for op, _ in uses if op.type == "Split"], batch_size)
+    kinds = {
+        "its neighbours in the batch": groups,
+        "a constant with a row for each place": [
+            op for op, each in uses if _has_constant_rows(step, op, each, batch_size)
+        ],
+        "a state with a row for each place": _kept_rows(step, batch_size),
+    }
+    return ["{}, at {}".format(words, min(op.name for op in ops)) for words, ops in kinds.items() if ops]
+
+
+def regroups(definition: Any, layout: Layout, batch_size: int) -> bool:
+    """The same, for a function of whole batches. All that it returns comes together in the model."""
+    if _CUTS.isdisjoint(node.op for node in definition.node_def):
+        return False
+    arguments, results = function_defs.as_graph(definition, layout.shapes)
+    graph, rows = results[0].graph, arguments[: len(layout.shapes)]
+    with graph.as_default():
+        step = StepGraph(graph, tf.identity_n(results), dict.fromkeys(rows, 1), {})
+        return bool(regrouping(step, rows, batch_size))
 
 
 def is_sequence(step: StepGraph, tensors: Sequence[Any]) -> bool:
     """Whether a loop with a state goes along it, as a time-major RNN does."""
-    has_state = any(
-        op.type in ("Enter", "While", "StatelessWhile")
-        and not (op.type == "Enter" and op.get_attr("is_constant"))
-        and any(each.dtype.is_floating and each.shape.ndims for each in op.outputs)
-        for op in step.ops
-    )
-    return has_state and any(op.type in _UNSTACKING for op, _ in _uses(step, _with_rows(step, tensors)))
+    return bool(_recurrences(step, [op for op, _ in _uses(step, _with_rows(step, tensors))]))
+
+
+def _recurrences(step: StepGraph, ops: List[Any]) -> List[Any]:
+    def loop_of(op: Any) -> Any:
+        return op.get_attr("frame_name") if op.type == "Enter" else op
+
+    def has_state(op: Any) -> bool:
+        is_carried = not (op.type == "Enter" and op.get_attr("is_constant"))
+        given = [each for at, each in enumerate(op.inputs) if op.type == "Enter" or op.outputs[at] in step.consumers]
+        return is_carried and any(each.dtype.is_floating and each.shape.ndims for each in given)
+
+    unstacked = [op for op in ops if op.type in _UNSTACKING]
+    stateful = {loop_of(op) for op in step.ops if op.type in _LOOPS and has_state(op)} if unstacked else set()
+    uses = [(op, use) for op in unstacked for use in step.consumers.get(op.outputs[0], ()) if use.type in _LOOPS]
+    return [op for op, use in uses if loop_of(use) in stateful]
+
+
+def _is_clip(step: StepGraph, op: Any) -> bool:
+    """Whether it makes one example of the batch, whose rows a convolution or an RNN then goes along."""
+    if op.type == "Reshape" or not _adds_first_axis(op, [None]):
+        return False
+    uses = [use for use, _ in _uses(step, _with_rows(step, op.outputs))]
+    turned = [each for use in uses if use.type == "Transpose" for each in use.outputs]
+    return any(use.type in ("Conv2D", "Conv3D") for use in uses) or is_sequence(step, turned)
+
+
+def _kept_rows(step: StepGraph, batch_size: int) -> List[Any]:
+    """The variables in which each place of the batch has a state for the next step. A slot has its weight's shape."""
+    written = [
+        variable
+        for op, found in step.writes.items()
+        if op.type in ("Assign", "AssignVariableOp") and step.inputs[op][1] in step.of_batch
+        for variable in found
+        if variable.type in VARIABLE_OPS and any(use not in step.writes for use in step.consumers[variable.outputs[0]])
+    ]
+    weights = [each.shape for each in step.graph.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES)]
+    shapes = [(variable, tf.TensorShape(variable.get_attr("shape"))) for variable in written]
+    return [
+        each
+        for each, shape in shapes
+        if (shape.ndims or 0) > 1 and shape.as_list()[0] == batch_size and shape not in weights
+    ]
 
 
 def is_one_example(step: StepGraph, tensor: Any, shape: Optional[Sequence[Optional[int]]]) -> bool:
@@ -92,7 +151,9 @@ def _with_rows(step: StepGraph, tensors: Iterable[Any]) -> Set[Any]:
 def _makes_groups(op: Any) -> bool:
     if op.type == "Reshape":
         before, after = _row_size(op.inputs[0]), _row_size(op.outputs[0])
-        return 0 < before < after and after % before == 0
+        target = op.inputs[1].op
+        is_divided = target.type == "Pack" and target.inputs[0].op.type == "FloorDiv" and len(target.inputs) > 2
+        return is_divided or (0 < before < after and after % before == 0)
     strides = constant_value(op.inputs[3]) if op.type == "StridedSlice" else None
     return strides is not None and abs(strides[0]) > 1 and not op.get_attr("ellipsis_mask") & 1
 
@@ -113,6 +174,13 @@ def _joining_cuts(step: StepGraph, ops: List[Any], batch_size: int) -> List[Any]
     for op in ops:
         if op.type in ("Slice", "StridedSlice"):
             parts.setdefault(_first_row(op), []).extend(op.outputs)
+        elif op.type == "Unpack" and op.get_attr("axis") == 0:
+            for number, output in enumerate(op.outputs):
+                parts.setdefault(number, []).append(output)
+        elif op.type in ("Gather", "GatherV2") and op.inputs[1].op.type == "Const":
+            is_first_axis = op.type == "Gather" or constant_value(op.inputs[2]) == 0
+            for number in np.ravel(tf.make_ndarray(op.inputs[1].op.get_attr("value")))[: int(is_first_axis)]:
+                parts.setdefault(int(number), []).extend(op.outputs)
         elif op.type in ("Split", "SplitV") and constant_value(op.inputs[0 if op.type == "Split" else 2]) == 0:
             for number, output in enumerate(op.outputs):
                 first = number * batch_size // len(op.outputs) if batch_size else -(number > 0)

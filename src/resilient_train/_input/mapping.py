@@ -7,6 +7,7 @@ import numpy as np
 
 from resilient_train._errors import NoDataError
 from resilient_train._input import combining
+from resilient_train._input.batch_axis import regroups
 from resilient_train._input.cut_jpegs import with_cut_jpegs_named
 from resilient_train._input.dataset_ops import SHARED_SEED, Position
 from resilient_train._input.downstream import Downstream
@@ -72,6 +73,8 @@ def applied(
     rewriter: Any, source: Node, functions: Sequence[UserFunction], below: Downstream, is_guarded: bool
 ) -> Rows:
     """The functions, one after the other, on the rows of ``source``."""
+    if not below.is_batched_later and _regroup(source, functions):
+        below = below._replace(moved=(*below.moved, (Position.PARTNER, "its neighbours in a function of batches")))
     pipeline, draws, twins = rewriter.pipeline, None, _twins(rewriter, functions[0])
     apart = _apart(rewriter, functions[0])
     if apart and source.layout and not functions[0].keeps_input:
@@ -113,6 +116,19 @@ def applied(
         requeue=None,
         shapes_may_differ=rows.shapes_may_differ if is_trivial else not _has_fixed_shapes(rows, functions, result),
         has_datasets=functions[-1].makes_datasets or (rows.has_datasets and tf.variant in result.values.types),
+    )
+
+
+def _regroup(source: Node, functions: Sequence[UserFunction]) -> bool:
+    batch = source
+    while batch.kind in (*MAPS, "Prefetch", "Shuffle", "Repeat", "Cache"):
+        batch = batch.upstream[0]
+    layouts = [source.layout] + [function.results for function in functions]
+    return batch.kind.endswith("Batch") and any(
+        layout
+        and not function.keeps_input
+        and regroups(function.definition, layout, int(batch.value("batch_size") or 0))
+        for function, layout in zip(functions, layouts)
     )
 
 

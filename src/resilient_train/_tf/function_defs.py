@@ -238,6 +238,20 @@ def call(definition: Any, arguments: Sequence[Any]) -> List[Any]:
     return list(results) if isinstance(results, (list, tuple)) else [results] * len(definition.signature.output_arg)
 
 
+def as_graph(definition: Any, shapes: Sequence[Any]) -> Tuple[List[Any], List[Any]]:
+    """Its arguments and its results, in a graph of their own. ``shapes`` are those of the first arguments."""
+    called, arguments = called_by(definition.node_def), arguments_of(definition)
+    shapes = [*shapes, *[tf.TensorShape(None)] * (len(arguments) - len(shapes))]
+    with tf.Graph().as_default() as graph:
+        import_functions(called)
+        graph_def, names = internal("framework.function_def_to_graph").function_def_to_graph_def(definition, shapes)
+        tf.import_graph_def(graph_def, name="")
+    given, results = (
+        [graph.get_tensor_by_name(names[n]) for n, _ in each] for each in (arguments, results_of(definition))
+    )
+    return given, results
+
+
 def import_functions(definitions: Sequence[Any]) -> None:
     """Copies functions into the default graph, with no devices: soft placement does not get round a job's name."""
     graph_def = tf.get_default_graph().as_graph_def()
