@@ -1,5 +1,6 @@
 """A step commits whole or not at all, whoever wrote the loop."""
 
+import collections
 import contextlib
 
 import numpy as np
@@ -186,3 +187,18 @@ def test_keras_fit_leaves_the_row_out(tmp_path):
         history = network.fit(values, labels, SIZE, epochs=2, verbose=0, shuffle=False).history
         assert np.isfinite(history["loss"]).all() and all(np.isfinite(each).all() for each in network.get_weights())
     assert [event.times for event in rt.load_report(tmp_path).bad_examples] == [2]
+
+
+def test_results_come_in_the_form_of_the_fetches(tmp_path):
+    class Named(dict):
+        def __init__(self, *items, name="step", **parts):
+            super().__init__(*items, **parts)
+
+    pair = collections.namedtuple("Pair", "first second")
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        weight = tf.Variable(0.0)
+        train_op, one = tf.train.GradientDescentOptimizer(1.0).minimize(-weight), tf.constant(1)
+        session.run(weight.initializer)
+        results = session.run(Named(step=pair(train_op, [one, (one.name,), {}])))
+        assert results == {"step": (None, [1, (1,), {}])} and (type(results), type(results["step"])) == (Named, pair)
+        assert session.run(weight) == 1

@@ -1,5 +1,6 @@
 """One run of a session, whether it comes through ``Session.run`` or through a callable, as those of Keras do."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, Callable, Dict, List, NamedTuple, Tuple
 
@@ -52,13 +53,18 @@ def with_leaves(nested: Any, change: Callable[[Any], Any]) -> Any:
     """The same structure, with each leaf changed."""
     kind: Any = type(nested)
     if isinstance(nested, Mapping):
-        factory = [nested.default_factory] if hasattr(nested, "default_factory") else []
-        return kind(*factory, [(key, with_leaves(part, change)) for key, part in nested.items()])
+        items = [(key, with_leaves(part, change)) for key, part in nested.items()]
+        if not isinstance(nested, dict):
+            return kind(items)
+        changed = copy.copy(nested)  # A subclass may take other arguments.
+        for key, part in items:
+            changed[key] = part
+        return changed
     if hasattr(kind, "__attrs_attrs__"):
         return kind(*[with_leaves(getattr(nested, field.name), change) for field in kind.__attrs_attrs__])
     if isinstance(nested, (list, tuple)):
         parts = [with_leaves(part, change) for part in nested]
-        return kind(*parts) if hasattr(nested, "_fields") else kind(parts)
+        return kind(*parts) if hasattr(nested, "_fields") else parts if isinstance(nested, list) else kind(parts)
     return change(nested)
 
 
