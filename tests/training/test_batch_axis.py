@@ -119,6 +119,20 @@ def test_towers_are_no_pairs(where):
     assert trained(ids, tf.add_n([loss_of(*tower) for tower in towers])) == all_but(COUNT, BAD)[:40]
 
 
+def test_clones_are_no_pairs_in_a_summary_or_in_their_total_loss(tmp_path):
+    iterator = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS)).map(checked).batch(1).make_one_shot_iterator()
+    clones, weights = [iterator.get_next() for _ in range(2)], tf.Variable(tf.ones([3, 3]))
+    losses = [tf.losses.sparse_softmax_cross_entropy(labels, tf.matmul(x, weights)) for _, x, labels in clones]
+    total = tf.add_n(losses)
+    tf.summary.histogram("gradient", tf.gradients(total, weights)[0])
+    tf.summary.scalar("first", losses[0])
+    summary, train_op = tf.summary.merge_all(), tf.train.AdamOptimizer().minimize(total)
+    with tf.train.MonitoredSession() as session:
+        for fetch in [train_op, summary, total] + [train_op] * 20:
+            session.run(fetch)
+    assert [event.details["index"] for event in rt.load_report(tmp_path).bad_examples] == [BAD]
+
+
 @pytest.mark.parametrize(
     "labels, is_positional",
     [

@@ -50,7 +50,7 @@ def _reduces_all(op: Any) -> bool:
 class Partners:
     """An origin is an op that takes from an input, or a tensor that is fed an array."""
 
-    def __init__(self, step: StepGraph, trains: bool) -> None:
+    def __init__(self, step: StepGraph, purpose: Purpose) -> None:
         self._step = step
         origins = {op: list(op.outputs) for op in step.input_ops}
         origins.update({tensor: [tensor] for tensor, size in step.fed.items() if size is not None})
@@ -58,7 +58,7 @@ class Partners:
         #: For each origin, the others that it meets.
         self.others: DefaultDict[Any, Set[Any]] = collections.defaultdict(set)
         if len(origins) > 1:
-            self._find_meetings(trains)
+            self._find_meetings(purpose)
         self._by_counter = self._find_counted()
 
     def in_model(self, origin: Any, batch_size: int) -> List[str]:
@@ -81,9 +81,9 @@ class Partners:
             if op not in step.writes or graphs.is_call(op) or "Scatter" in op.type
         )
 
-    def _find_meetings(self, trains: bool) -> None:
+    def _find_meetings(self, purpose: Purpose) -> None:
         step = self._step
-        weights = Variables.of(step.graph).weights if trains else ()
+        weights = Variables.of(step.graph).weights if purpose in (Purpose.TRAINS, Purpose.MAKES_METRICS) else ()
         modelled = step.computed_from(
             op.outputs[0] for op in step.ops if op.type in VARIABLE_OPS and op.name in weights
         )
@@ -95,8 +95,11 @@ class Partners:
                 and not self._only_stacks(op)
             ):
                 self._join(frozenset().union(*given.values()))
-        if not trains:  # The caller gets them side by side.
-            self._join(frozenset().union(*map(self._origins_of, step.fetched)).intersection(step.input_ops))
+        results = [each for each in step.fetched if not getattr(each, "op", each).type.endswith("Summary")]
+        fetched = set(filter(None, map(self._origins_of, results)))
+        is_one_number = purpose is Purpose.MAKES_METRICS and len(fetched) == 1
+        if purpose is not Purpose.TRAINS and not is_one_number:  # The caller gets them side by side.
+            self._join(frozenset().union(*fetched).intersection(step.input_ops))
 
     def _only_stacks(self, op: Any) -> bool:
         """Whether it puts batches one below the other, as for sparse gradients, and nothing takes them apart again."""

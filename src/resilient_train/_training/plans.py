@@ -74,7 +74,7 @@ class StepPlan:
 
     @property
     def partners(self) -> Partners:
-        self._partners = self._partners or Partners(self.step, self.purpose is Purpose.TRAINS)
+        self._partners = self._partners or Partners(self.step, self.purpose)
         return self._partners
 
     def fetches_all_of(self, variables: Set[str]) -> bool:
