@@ -73,12 +73,18 @@ def _lose_session():
 
 def _fill_disk():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    signals, wakeup = os.pipe()
 
-    def on_failed_write(*_):
-        signal.signal(signal.SIGXFSZ, lambda *_: None)
-        if not os.path.isdir("fired-disk"):
-            _fired("disk")
-            threading.Timer(FULL_DISK_SECS, resource.setrlimit, (resource.RLIMIT_FSIZE, limits)).start()
+    def after_failed_write():
+        """A handler would not run while the main thread waits for the one that saves."""
+        while os.read(signals, 1)[0] != signal.SIGXFSZ:
+            pass
+        _fired("disk")
+        time.sleep(FULL_DISK_SECS)
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    signal.signal(signal.SIGXFSZ, on_failed_write)
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    signal.signal(signal.SIGXFSZ, lambda *_: None)
+    threading.Thread(target=after_failed_write, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
