@@ -77,14 +77,16 @@ def _fill_disk():
 
     def after_failed_write():
         """A handler would not run while the main thread waits for the one that saves."""
-        while os.read(signals, 1)[0] != signal.SIGXFSZ:
-            pass
-        _fired("disk")
-        time.sleep(FULL_DISK_SECS)
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        while True:
+            number = os.read(signals, 1)
+            if number[0] != signal.SIGXFSZ and previous >= 0:
+                os.write(previous, number)
+            elif number[0] == signal.SIGXFSZ and not os.path.isdir("fired-disk"):
+                _fired("disk")
+                threading.Timer(FULL_DISK_SECS, resource.setrlimit, (resource.RLIMIT_FSIZE, limits)).start()
 
     os.set_blocking(wakeup, False)
-    signal.set_wakeup_fd(wakeup)
+    previous = signal.set_wakeup_fd(wakeup)
     signal.signal(signal.SIGXFSZ, lambda *_: None)
     threading.Thread(target=after_failed_write, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
