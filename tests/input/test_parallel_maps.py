@@ -54,7 +54,7 @@ def test_no_more_calls_run_at_once_than_were_asked_for(tmp_path, calls):
             assert session.run(batch).tolist() == all_but(200, 7, 8, 50)
     assert not too_many.is_set()
     names = sorted(event.details["name"] for event in rt.load_report(tmp_path).bad_examples)
-    assert names == ["example {} of the input".format(place) for place in (51, 8, 9)]
+    assert names == ["example {} of the input (index {})".format(at + 1, at) for at in (50, 7, 8)]
 
 
 @pytest.mark.skipif(VERSION[:2] != (1, 15), reason="Only this release has an op whose threads outlive its iterator.")

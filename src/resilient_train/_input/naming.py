@@ -80,7 +80,7 @@ def _in_memory(origin: Origin, element: Sequence[Any], fallback: str, max_names:
     ]
     shown = [printable(text, 200) for text in paths or names if text] + ["..."] * (len(texts) > max_names)
     if origin.index >= 0:
-        fallback = "example {:,} of the input".format(origin.index + 1)
+        fallback = "example {:,} of the input (index {})".format(origin.index + 1, origin.index)
     # What a later stage gets may differ from epoch to epoch, so a name counts for more than the values do.
     content = [text.encode("utf-8", "backslashreplace") for text in texts] + [data for _, data in copies]
     copies = copies or _copies(element)
