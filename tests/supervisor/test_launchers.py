@@ -60,3 +60,14 @@ def test_in_lockstep_rank_0_has_saved_before_another_is_asked_to_end(bench):
     )
     process.terminate()
     assert (bench.finish(process).code, bench.notes[2:]) == (143, ["saved 0", "saved 1"])
+
+
+def test_what_a_task_records_is_in_the_closing_statement(bench):
+    source = """
+    import resilient_train as rt
+    from resilient_train._ledger import Ledger
+    note("started")
+    Ledger(rt.Policy()).record("bad_example", "img7.jpg is cut short.", name="img7.jpg")
+    """
+    result = bench.finish(start(bench, source))
+    assert result.code == 0 and "1 bad example skipped: img7.jpg" in result.err, result.err

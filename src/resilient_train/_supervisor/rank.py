@@ -47,7 +47,7 @@ class _Reporter:
         pass
 
     def record(self, kind: str, message: str, **details: Any) -> None:
-        self.send({"kind": "event", "event": [kind, message, details]})
+        self.send({"kind": "rank_event", "event": [kind, message, details]})
 
 
 class _RankLaunch(Launch):

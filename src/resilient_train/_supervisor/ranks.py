@@ -93,7 +93,7 @@ class RanksLaunch(Launch):
 
     def _listen(self) -> None:
         for rank, message in self._reader.take():
-            if message["kind"] == "event":
+            if message["kind"] == "rank_event":
                 kind, text, details = message["event"]
                 self._events.record(kind, "Rank {}: {}".format(rank, text), **details)
             elif message["kind"] == "started":
