@@ -58,8 +58,9 @@ class Transaction:
             self.kept = [Kept(tensors) for tensors in batches]
             devices = {tensor.device for tensor in [*holding.checked, *losses]}
             with tf.device(min(devices) if devices and all("CPU" in each.upper() for each in devices) else ""):
-                #: Is fed with true to have each overflow close the barrier, or with ``is_off`` none.
-                self.is_strict, self.is_off = (tf.placeholder_with_default(False, []) for _ in range(2))
+                with tf.device("/cpu:0"):  # On a GPU, TensorFlow 1.15 would copy each default to the host.
+                    #: Is fed with true to have each overflow close the barrier, or with ``is_off`` none.
+                    self.is_strict, self.is_off = (tf.placeholder_with_default(False, []) for _ in range(2))
                 self.check = self._check(losses, is_lenient)
             awaited = [op for op in _last(step, holding.certain) if not _is_given(op, self.kept)]
             with graphs.awaiting([*awaited, *[each.put for each in self.kept], *filter(None, [self.check])]):
