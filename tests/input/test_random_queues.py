@@ -5,7 +5,7 @@ import os
 import pytest
 
 import resilient_train as rt
-from resilient_train._tf import tf
+from resilient_train._tf import VERSION, tf
 from tests.input.random_queues import COUNT, SOURCES, RandomQueues
 from tests.marks import thorough_except
 from tests.support import FAST, seen, stored, unavailable
@@ -23,6 +23,8 @@ def generated(seed, tmp_path, **options):
 @pytest.mark.parametrize("seed", thorough_except(SEEDS, *SEEDS[:9:3], *SEEDS[7:8]))
 def test_each_good_example_is_trained_on_once_an_epoch(tmp_path, seed):
     queues, home = generated(seed, tmp_path), tmp_path / "m"
+    if queues.source == "dataset" and VERSION < (1, 12):
+        pytest.skip("Its dataset has no guards, so it cannot resume.")
     steps = COUNT * queues.epochs // queues.size
     spoil = rejects(*queues.rejected) if queues.rejected else None
     job = Job(home, queues.input_fn, None, 1 + steps // 5, spoil, {queues.rng.randrange(2, steps): unavailable()})

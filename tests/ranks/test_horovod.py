@@ -74,7 +74,8 @@ def test_a_nan_a_torn_checkpoint_and_a_killed_rank_are_survived(ranks):
     assert (ranks.stored("global_step"), ranks.seen()) == (30, sorted(all_but(40) + all_but(20)))
     assert ranks.details("relaunch", "diagnosis") == ["restart_required", "killed", "killed"]
     nan, *kills = ranks.details("relaunch", "error")
-    assert "The loss is nan" in nan and [error[:6] for error in kills] == ["Rank 0", "Rank 1"]
+    assert "NaN" in nan and [error[:6] for error in kills] == ["Rank 0", "Rank 1"]
+    assert "Input: guarded" in result.err and "HorovodBroadcast" not in result.err
     assert ranks.writers("checkpoint_set_aside") == ["chief-0"]
     assert ranks.details("resumed", "step") == [0, 0, 5, 5, 10, 10, 20, 20]
     assert ranks.details("weights", "origin") == ["initialised"] + ["resumed"] * 3

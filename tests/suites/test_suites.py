@@ -22,6 +22,8 @@ DIFFERENT = {}
 def test_no_unlisted_test_differs(module):
     output = subprocess.check_output([sys.executable, "-m", "tests.suites.outcomes", module])
     outcomes = json.loads(output.decode().splitlines()[-1])
-    assert any(stock == "passes" for stock, _ in outcomes.values())
+    if outcomes and not any(stock == "passes" for stock, _ in outcomes.values()):
+        pytest.skip("None of its tests passes on this release of stock TensorFlow.")
+    assert outcomes
     differing = {"{}.{}".format(module, name): ours for name, (stock, ours) in outcomes.items() if stock != ours}
     assert {name: ours for name, ours in differing.items() if name not in DIFFERENT or ours == "hangs"} == {}

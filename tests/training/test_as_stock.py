@@ -121,3 +121,10 @@ def test_two_iterators_end_together(tmp_path):
     for attempt in map(str, range(5)):
         LOOPS["estimator"](Job(tmp_path / attempt, input_fn))
         assert stored(tmp_path / attempt, "global_step") == 20
+
+
+def test_a_missing_checkpoint_is_still_caught_as_the_error_that_stock_raises(tmp_path):
+    with rt.protect(FAST), tf.Graph().as_default(), pytest.raises(rt.CheckpointError) as raised:
+        tf.train.get_or_create_global_step()
+        tf.train.MonitoredSession(tf.train.ChiefSessionCreator(checkpoint_filename_with_path=str(tmp_path / "none")))
+    assert isinstance(raised.value, type(raised.value.__cause__))

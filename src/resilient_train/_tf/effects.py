@@ -76,6 +76,8 @@ class Variables:
         self.refresh()
         updated, assigned = set(), []
         for op, variables in writes.items():
+            if op.type in _ASSIGNMENTS and op.inputs[1].op.type == "HorovodBroadcast":
+                continue  # It makes the ranks alike, and is no step.
             assignment = self._assignment(op, variables[0]) if op.type in _ASSIGNMENTS else None
             assigned += [assignment] if assignment and assignment.variable in self.all else []
             updated |= set() if assignment else {variable.name for variable in variables}

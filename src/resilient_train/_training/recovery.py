@@ -4,7 +4,7 @@ import time
 from typing import TYPE_CHECKING, Any, Callable, Optional, TypeVar
 
 from resilient_train._diagnosis import Phase, Rule, Symptom, Verdict, diagnose
-from resilient_train._errors import ResilientTrainError, RestartRequiredError, instead_of
+from resilient_train._errors import NonFiniteError, ResilientTrainError, RestartRequiredError, instead_of
 from resilient_train._retry import Attempt, Retrier
 from resilient_train._rules import RollBackFacts, may_roll_back
 from resilient_train._text import describe_error
@@ -48,7 +48,8 @@ class Recovery:
             return self.retrier.call(attempt, self.phase, self._what, self._symptom)
         except Exception as error:
             rule = self.rule_for(error)
-            if rule.verdict is Verdict.RESTART and not isinstance(error, ResilientTrainError):
+            is_explained = isinstance(error, ResilientTrainError) and not isinstance(error, NonFiniteError)
+            if rule.verdict is Verdict.RESTART and not is_explained:
                 how = "" if run.link.supervised else " Under `resilient-train run`, that is done for you."
                 message = "Only a new process can go on.{} {}\n{}".format(how, rule.advice, describe_error(error))
                 raise RestartRequiredError(message) from error

@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator, List, TypeVar
 
 from resilient_train._checkpoints.save_restore import explain
 from resilient_train._diagnosis import Phase, Verdict, add_context, context_of
-from resilient_train._errors import DataError, RestartRequiredError
+from resilient_train._errors import DataError, RestartRequiredError, instead_of
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.queue_pipeline import tag_queues
 from resilient_train._text import describe_error, printable
@@ -88,7 +88,8 @@ def _look_into(run: Run, error: Exception) -> None:
         return
     explained = explain(saver, graph, path)
     if explained:
-        raise explained from error
+        is_taken_for_end = isinstance(error, tf.errors.OutOfRangeError)
+        raise (explained if is_taken_for_end else instead_of(explained, error)) from error
     if isinstance(error, (tf.errors.DataLossError, tf.errors.OutOfRangeError)):
         message = "{} failed to restore, and is valid when it is read again. {}"
         raise tf.errors.UnavailableError(None, None, message.format(printable(path), describe_error(error))) from error
