@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import resilient_train as rt
+from resilient_train._ledger import Ledger
 from resilient_train._tf import tf
+from resilient_train._training.position_files import CallPositions, Keys
 from tests.support import FAST, all_but, load, write_records
 
 TABLE = np.arange(1, 25, dtype=np.float32)
@@ -54,3 +56,11 @@ def test_labels_that_go_by_the_step_refuse_a_skip(tmp_path, labels_of):
 )
 def test_a_schedule_for_the_loss_does_not(tmp_path, factor_of):
     assert train(tmp_path, lambda outputs, step: tf.reduce_mean(outputs**2) * factor_of(step)) == all_but(12, 3)
+
+
+def test_a_rank_that_is_killed_before_it_stores_a_position_still_knows_its_batches(tmp_path):
+    def found_at(step):
+        ledger = Ledger(FAST, str(tmp_path), role="worker-1")
+        return CallPositions(ledger, is_of_task=True, in_lockstep=True).find(Keys(*"ab"), step, None)
+
+    assert (found_at(0).gap, found_at(5).gap) == (0, 5)

@@ -135,6 +135,9 @@ class CallPositions(Positions):
             self._by_step[known], found = content["batches"], Stored()
         if known not in self._by_step:  # Or else the checkpoint is from before this call, or from a run without us.
             self._by_step[known] = 0
+            if self._in_lockstep and found == Stored():  # Each later position follows from this one.
+                with contextlib.suppress(OSError):
+                    self._store_counts(finished=False)
             return found
         batches = self._by_step[known]
         if self.is_of_task:
