@@ -61,6 +61,7 @@ def test_a_schedule_for_the_loss_does_not(tmp_path, factor_of):
 def test_a_rank_that_is_killed_before_it_stores_a_position_still_knows_its_batches(tmp_path):
     def found_at(step):
         ledger = Ledger(FAST, str(tmp_path), role="worker-1")
+        ledger.record("run_started", "")
         return CallPositions(ledger, is_of_task=True, in_lockstep=True).find(Keys(*"ab"), step, None)
 
     assert (found_at(0).gap, found_at(5).gap) == (0, 5)
