@@ -95,11 +95,11 @@ def stock_slim(job, train=None, **options):
         )
 
 
-def wrapped_slim(job, policy=FAST):
+def wrapped_slim(job, policy=FAST, **options):
     input_fn = job.input_fn
     job.input_fn = rt.guard_input_fn(input_fn)
     try:
-        return stock_slim(job, rt.slim.train, policy=policy)
+        return stock_slim(job, rt.slim.train, policy=policy, **options)
     finally:
         job.input_fn = input_fn
 

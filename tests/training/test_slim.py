@@ -71,9 +71,8 @@ def test_a_copied_directory_leaves_the_original_alone(tmp_path):
 def test_slims_endless_loop_is_bounded(tmp_path):
     job = Job(tmp_path, steps=9, after_step={n: tf.errors.AbortedError(None, None, "gone") for n in range(1, 50)})
     with pytest.raises(rt.RetriesExhaustedError):
-        wrapped_slim(job)
-    # The first save of Slim's timer may come after a step, and that progress refills the attempts.
-    assert job.runs <= FAST.max_attempts * (1 + stored(tmp_path, "global_step"))
+        wrapped_slim(job, save_interval_secs=0)  # The timer may save after a step, which would be progress.
+    assert job.runs == FAST.max_attempts
 
 
 def test_no_data_at_all_is_an_error(tmp_path):
