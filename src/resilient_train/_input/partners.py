@@ -60,13 +60,16 @@ class Partners:
         if len(origins) > 1:
             self._find_meetings(purpose)
         self._by_counter = self._find_counted()
+        self._regroupings: Dict[Tuple[Any, int], List[str]] = {}
 
     def in_model(self, origin: Any, batch_size: int) -> List[str]:
         """What goes by position although it is no other origin."""
         found = [op for op in self._by_counter if not self._reach[origin].isdisjoint(self._step.inputs[op])]
         names = ["a tensor that goes by the step or a counter, at {}".format(op.name) for op in found[:1]]
-        tensors = list(getattr(origin, "outputs", [origin]))
-        return names + (regrouping(self._step, tensors, batch_size) if batch_size != 1 else [])
+        if batch_size != 1 and (origin, batch_size) not in self._regroupings:
+            tensors = list(getattr(origin, "outputs", [origin]))
+            self._regroupings[origin, batch_size] = regrouping(self._step, tensors, batch_size)
+        return names + self._regroupings.get((origin, batch_size), [])
 
     def _origins_of(self, tensor: Any) -> FrozenSet[Any]:
         return frozenset(origin for origin, reach in self._reach.items() if tensor in reach)

@@ -70,8 +70,12 @@ class Pipeline:
             beyond = self.beyond()
             size = beyond.batch_size or self.info.batch_size
             is_batched = size > 1 or self.info.is_queued or self.info.form is None or self.info.form.is_batched
-            return beyond._replace(is_never_batched=not is_batched)._replace(
-                held=below.held, moved=below.moved + beyond.moved, errors_ignored=below.errors_ignored, batch_size=size
+            return beyond._replace(
+                held=below.held,
+                moved=below.moved + beyond.moved,
+                errors_ignored=below.errors_ignored,
+                batch_size=size,
+                is_never_batched=not is_batched,
             )
 
         return self.context.new_site(follow)

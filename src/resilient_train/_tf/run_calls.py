@@ -64,7 +64,9 @@ def with_leaves(nested: Any, change: Callable[[Any], Any]) -> Any:
         return kind(*[with_leaves(getattr(nested, field.name), change) for field in kind.__attrs_attrs__])
     if isinstance(nested, (list, tuple)):
         parts = [with_leaves(part, change) for part in nested]
-        return kind(*parts) if hasattr(nested, "_fields") else parts if isinstance(nested, list) else kind(parts)
+        if hasattr(nested, "_fields"):
+            return kind(*parts)
+        return parts if isinstance(nested, list) else kind(parts)
     return change(nested)
 
 

@@ -193,16 +193,24 @@ class Attempt:
 
     def _new_batch(self, given: StepInput) -> Batch:
         holder = self._holders[given.op]
-        is_iterator = holder is not given.op
-        direct = self.context.pipeline_at(holder) if is_iterator else given.queued.pipeline if given.queued else None
-        behind = [each for each in self.context.pipelines if not direct and holder.name in each.beyond().consumers]
-        batch = Batch.of_input(given, direct or (behind[0] if is_iterator and len(behind) == 1 else None))
+        if holder is given.op:
+            direct = pipeline = given.queued.pipeline if given.queued else None
+            is_batched = False
+        else:
+            direct = self.context.pipeline_at(holder)
+            pipeline = direct or self._pipeline_behind(holder)
+            initializer = self.context.skips.uses.initializers.get(holder.name)
+            is_batched = not pipeline and ends_with_batch(holder, initializer)
+        batch = Batch.of_input(given, pipeline)
         batch.is_direct, batch.is_one_example = direct is not None, self._is_one_example
-        initializer = self.context.skips.uses.initializers.get(holder.name)
-        is_known = is_iterator and not batch.pipeline and ends_with_batch(holder, initializer)
-        if not batch.is_batched and (is_known or given.op in self.state.waiting):
+        if not batch.is_batched and (is_batched or given.op in self.state.waiting):
             batch.take_as_batch()
         return batch
+
+    def _pipeline_behind(self, iterator: Any) -> Optional[Pipeline]:
+        """Where a buffer lies between the two."""
+        behind = [each for each in self.context.pipelines if iterator.name in each.beyond().consumers]
+        return behind[0] if len(behind) == 1 else None
 
     def _is_one_example(self, tensor: Any, shape: Tuple[int, ...]) -> bool:
         return tensor in self.plan.step.consumers and is_one_example(self.plan.step, tensor, shape)

@@ -62,7 +62,8 @@ class StepPlan:
         for op in (op for op in step.ops if op.type.startswith(_NOTED)):
             self.ops_by_type[next(kind for kind in _NOTED if op.type.startswith(kind))].append(op)
         self._keys = fetches, list(call.feeds)  # So that no other object gets their ids.
-        self._changed: Dict[Any, Any] = {}
+        #: The leaves of the fetches, with the copies that wait for the barrier.
+        self.held = fetches
         self._uses: Dict[Any, Use] = {}
         self._partners: Optional[Partners] = None
 
@@ -98,26 +99,25 @@ class StepPlan:
             if columns and any(columns) and not any(op in each.control_inputs for each in step.followers.get(op, ()))
         ]
         transaction = Transaction(step, holding, [each.tensors for each in inputs], losses, is_lenient=not trains)
-        for fetch in self._keys[0]:
+        held = list(self.held)
+        for at, fetch in enumerate(held):
             elements = graphs.elements_of(step.graph, fetch)
             if any(transaction.in_place_of(each) is not each for each in elements):
-                (self._changed[_key(fetch)],) = map(transaction.in_place_of, elements)
+                (held[at],) = map(transaction.in_place_of, elements)
+        self.held = held
         self.inputs, self.transaction = inputs if len(inputs) == len(found) else None, transaction
-
-    @property
-    def held(self) -> List[Any]:
-        """The leaves of the fetches, with the copies that wait for the barrier."""
-        return [self._changed.get(_key(each), each) for each in self._keys[0]]
 
     def use(self, sources: Tuple[str, ...]) -> Use:
         """``sources`` names what each input op takes from."""
 
+        def ops_of(source: str) -> List[Any]:
+            return [op for op, name in zip(self.step.input_ops, sources) if name == source]
+
         def partners(source: str, batch_size: int) -> Tuple[str, ...]:
-            ops = [op for op, name in zip(self.step.input_ops, sources) if name == source]
-            return self.partners_of(ops, batch_size, ())
+            return self.partners_of(ops_of(source), batch_size, ())
 
         def takes_batches(source: str) -> bool:
-            ops = [op for op, name in zip(self.step.input_ops, sources) if name == source]
+            ops = ops_of(source)
             return self.needs_transaction and len(ops) == 1 and not takes_many(ops[0]) and takes_rows(self.step, ops[0])
 
         if sources not in self._uses:
