@@ -4,9 +4,12 @@
 
 Stock TensorFlow reads sound data. It drops the bad examples at the last point to which they can hold their places.
 Where something after that point goes by position, the guards may also refuse, naming the example.
+If a step gives the examples labels by their position, each must keep the label that it has in sound data.
 """
 
+import collections
 import gzip
+import itertools
 import logging
 import os
 import random
@@ -22,6 +25,7 @@ from tests import damage
 from tests.support import FAST, experimental, lookup
 
 Dataset = tf.data.Dataset
+ENDS = RIGHT, REFUSED, WRONG, NOT_IN_STOCK = "right", "refused by name", "wrong", "that stock cannot run"
 POLICY = FAST.replace(max_bad_fraction=1)
 RECORDS = "records record_files interleaved listed gzip long".split()
 SOURCES = RECORDS + "lines fixed slices range generator".split() + ["csv"] * (VERSION >= (1, 15))
@@ -30,15 +34,20 @@ HOLDING = "map parallel_map py_func table feed control_flow sparse take skip sha
 HOLDING += "options shuffle_and_repeat zip enumerate self_zip concatenate choose sample".split()
 #: It is gone before these.
 OTHERS = "filter flat_map interleave parallel_interleave rebatch window cache scan ignore_errors bucket".split()
+#: Half of the plans get one of these too.
+RARER = "file_cache epochs two_repeats groups whole_windows".split()
+ENDS_GAPS = OTHERS + RARER
 BY_POSITION = "take skip shard zip enumerate self_zip choose".split()
 #: What these make of an example depends on those before it.
-GROUPING = ["window", "scan"]
+GROUPING = ["window", "scan", "groups", "whole_windows"]
 #: It holds its place through these too, if something later needs that.
-BATCHED = ["rebatch", "cache"]
+BATCHED = ["rebatch", "cache", "file_cache", "epochs", "two_repeats"]
 ENDINGS = "none batch batch whole_batches padded map_and_batch batch_and_map".split()
 #: A further value that each row carries to the consumer.
 EXTRAS = ["none", "none", "text", "sparse"] + ["ragged"] * (VERSION >= (1, 15))
 ITERATORS = "initializable one_shot reinitializable feedable".split()
+#: Where a training step gets its labels from. Only the first does not go by position.
+LABELS = "own counter step_table fed second_iterator second_handle second_pull".split()
 
 
 class Plan:
@@ -56,6 +65,10 @@ class Plan:
                 self.steps.append((name, rng.randint(2, 5)))
         self.parallel, self.size = rng.choice([None, None, 3]), rng.randint(1, 5)
         self.extra = rng.choice(EXTRAS[:3] if self.ending == "padded" else EXTRAS)
+        if rng.random() < 0.5:
+            at, name = rng.randint(0, len(self.steps)), rng.choice(RARER)
+            self.steps[at:at] = [("shuffle", 3)] * (name == "two_repeats") + [(name, rng.randint(2, 3))]
+        self.labels = rng.choice(LABELS) if rng.random() < 0.3 and not chosen else None
         vars(self).update(chosen)
 
     def __repr__(self):
@@ -64,8 +77,13 @@ class Plan:
     @property
     def may_be_refused(self):
         names = [name for name, _ in self.steps]
-        lost_at = next((at for at, name in enumerate(names) if name in OTHERS), len(names))
-        return bool(self.bad) and any(name in BY_POSITION + GROUPING for name in names[lost_at:])
+        lost_at = next((at for at, name in enumerate(names) if name in ENDS_GAPS), len(names))
+        goes_by_position = any(name in BY_POSITION + GROUPING for name in names[lost_at:])
+        return bool(self.bad) and (goes_by_position or self.has_labels_by_position)
+
+    @property
+    def has_labels_by_position(self):
+        return self.labels in LABELS[1:]
 
     def _goes_by_position_after(self, at):
         later = [name for name, _ in self.steps[at:]]
@@ -132,11 +150,19 @@ class Plan:
             number = tf.string_to_number(tf.substr(text, 0, 3), tf.int64)
             return self.row(number, number * 2)
 
-        rows, holds_bad = self._texts(is_sound).map(parse, self.parallel), is_sound and bool(self.bad)
+        rows = self._texts(is_sound).map(parse, self.parallel)
+        is_ignored = any(name == "ignore_errors" for name, _ in self.steps)  # Then stock drops them too.
+        holds_bad = is_sound and bool(self.bad) and (is_ignored or not self.has_labels_by_position)
         for at, (name, number) in enumerate(self.steps):
-            if holds_bad and name in OTHERS and not (name in BATCHED and self._goes_by_position_after(at)):
+            passes = name in ("epochs", "groups") or (name in BATCHED and self._goes_by_position_after(at))
+            if holds_bad and name in ENDS_GAPS and not passes:
                 rows, holds_bad = without_bad(rows), False
-            rows = _step(name, number, rows, feed, self.row)
+            if name == "file_cache":
+                rows = rows.cache(os.path.join(self.directory, "cache_{}_{}".format(is_sound, at)))
+            elif name == "groups":
+                rows = _groups(rows, number, self.bad * holds_bad, self.row)
+            else:
+                rows = _step(name, number, rows, feed, self.row)
         return _ending(self.ending, self.size, without_bad(rows) if holds_bad else rows)
 
 
@@ -151,6 +177,13 @@ def _added(row, other):
 def _in_control_flow(value, turns):
     total, _ = tf.while_loop(lambda _, turn: turn < turns, lambda total, turn: (total + 3, turn + 1), [value, 0])
     return tf.cond(tf.equal(value % 2, 0), lambda: total, lambda: -total)
+
+
+def _groups(rows, size, bad, new_row):
+    """Several records make one example, which is lost with any of them."""
+    groups = rows.map(lambda row: (row["id"], row["value"])).batch(size)
+    sound = groups.filter(lambda ids, _: tf.reduce_all(tf.not_equal(ids[:, None], tf.constant(bad, tf.int64))))
+    return (sound if bad else groups).map(lambda ids, values: new_row(ids[0], tf.reduce_sum(values)))
 
 
 def _step(name, n, rows, feed, new_row):
@@ -172,8 +205,10 @@ def _step(name, n, rows, feed, new_row):
         options = tf.data.Options()
         setattr(options, *("experimental_deterministic", True) if VERSION >= (1, 13) else ("noop_elimination", True))
         return rows.with_options(options)
-    if name == "window":
-        flat = rows.map(lambda row: tf.stack([row["id"], row["value"]])).window(n, 1).flat_map(lambda w: w.batch(n))
+    if name in ("window", "whole_windows"):
+        pairs = rows.map(lambda row: tf.stack([row["id"], row["value"]]))
+        windows = pairs.window(n, 1) if name == "window" else pairs.window(n, drop_remainder=True)
+        flat = windows.flat_map(lambda window: window.batch(n))
         return flat.map(lambda pairs: new_row(pairs[0, 0], tf.reduce_sum(pairs[:, 1])))
     if name == "bucket":
         grouped = experimental.group_by_window(lambda row: row["id"] % 2, lambda _, window: window.batch(n), n)
@@ -191,6 +226,8 @@ def _step(name, n, rows, feed, new_row):
         "shuffle": lambda: rows.shuffle(n * 3, seed=n),
         "shuffle_and_repeat": lambda: rows.apply(experimental.shuffle_and_repeat(n * 2, 2, seed=n)),
         "repeat": lambda: rows.repeat(2),
+        "epochs": lambda: Dataset.range(n).flat_map(lambda _: rows),
+        "two_repeats": lambda: rows.batch(n).repeat(2).repeat(2).apply(experimental.unbatch()),
         "prefetch": lambda: rows.prefetch(n),
         "cache": lambda: rows.cache(),
         "zip": lambda: Dataset.zip((rows, Dataset.range(n * 10))).map(_added),
@@ -228,6 +265,35 @@ def _as_lists(value):
     return [each.tolist() for each in value] if isinstance(value, tuple) else np.asarray(value).tolist()
 
 
+def _labels(kind, iterator, element, size):
+    """One for each row. Also a function that makes the feeds of a run from a session and the number of the run."""
+    count, step = tf.size(element["id"], out_type=tf.int64), tf.train.get_or_create_global_step()
+    table = np.arange(1000 * size).reshape([-1, size])
+    others = Dataset.from_tensor_slices(table).repeat().make_one_shot_iterator()
+    fed, handle, text = tf.placeholder(tf.int64, [None]), tf.placeholder(tf.string, []), others.string_handle()
+    labels = {
+        "own": lambda: tf.reshape(element["id"], [-1]) + 1,
+        "counter": lambda: tf.assign_add(tf.Variable(0, False, dtype=tf.int64), count) - count + tf.range(count),
+        "step_table": lambda: tf.gather(table, step % len(table)),
+        "fed": lambda: fed,
+        "second_iterator": others.get_next,
+        "second_handle": lambda: tf.data.Iterator.from_string_handle(handle, tf.int64, [size]).get_next(),
+        "second_pull": lambda: tf.tile(tf.reshape(iterator.get_next()["id"], [-1]), [size]),
+    }[kind]()
+    feeds = {
+        "fed": lambda _, run: {fed: table[run % len(table)]},
+        "second_handle": lambda session, _: {handle: session.run(text)},
+    }
+    return labels[:count], feeds.get(kind, lambda *_: {})
+
+
+def _trained_on(element, labels):
+    """What a step fetches."""
+    errors = tf.cast(tf.reshape(element["id"], [-1]), tf.float32) * tf.Variable(0.0) - tf.cast(labels, tf.float32)
+    train_op = tf.train.GradientDescentOptimizer(1e-9).minimize(tf.reduce_mean(errors**2), tf.train.get_global_step())
+    return dict(element, label=labels, step=train_op)
+
+
 def _drain(plan, is_sound):
     feed = tf.placeholder(tf.int64, [])
     dataset, feeds, initializers = plan.dataset(is_sound, feed), {}, []
@@ -240,65 +306,65 @@ def _drain(plan, is_sound):
     else:
         iterator = dataset.make_initializable_iterator()
         initializers = [iterator.initializer]
-    handle, element = iterator.string_handle(), iterator.get_next()
+    handle = iterator.string_handle()
     if plan.iterator == "feedable":
         chosen = tf.placeholder(tf.string, [])
-        element = tf.data.Iterator.from_string_handle(chosen, **structure).get_next()
+        iterator = tf.data.Iterator.from_string_handle(chosen, **structure)
+    element, more_feeds = iterator.get_next(), lambda *_: {}
     found = [str({key: (type(tensor), tensor.dtype, str(tensor.shape)) for key, tensor in sorted(element.items())})]
+    if plan.labels:
+        labels, more_feeds = _labels(plan.labels, iterator, element, plan.size)
+        element = _trained_on(element, labels)
     with tf.Session() as session:
-        session.run(tf.tables_initializer())
+        session.run([tf.tables_initializer(), tf.global_variables_initializer()])
         if plan.iterator == "feedable":
             feeds[chosen] = session.run(handle)
         for initializer in initializers or [[]]:
             session.run(initializer, {feed: 5})
             try:
                 while True:
-                    found.append({key: _as_lists(value) for key, value in session.run(element, feeds).items()})
+                    values = session.run(element, {**feeds, **more_feeds(session, len(found))})
+                    found.append({key: _as_lists(value) for key, value in values.items()})
             except tf.errors.OutOfRangeError:
                 pass
     return found
 
 
-def outputs(seed, directory, **chosen):
-    """The plan, what stock gives for it, what the guards give, and the events of the latter."""
+def end_of(seed, directory, **chosen):
+    """One of ``ENDS``, and what is wrong. ``chosen`` overrides parts of the plan."""
     plan, events = Plan(seed, str(directory), **chosen), []
-    with tf.Graph().as_default():
-        stock = _drain(plan, is_sound=True)
-    with rt.protect(POLICY.replace(on_event=events.append)), tf.Graph().as_default():
-        guarded = _drain(plan, is_sound=False)
-    return plan, stock, guarded, events
-
-
-def mismatch(seed, directory, **chosen):
-    """Empty if the guards have done right. ``chosen`` overrides parts of the plan."""
     try:
-        plan, stock, guarded, events = outputs(seed, directory, **chosen)
-    except rt.PairingError as refusal:
-        if Plan(seed, directory, **chosen).may_be_refused and re.search(
-            r"faulty|example \d|element \d|^x\d\d", str(refusal)
-        ):
-            return ""
-        raise
+        with tf.Graph().as_default():
+            stock = _drain(plan, is_sound=True)
+    except (tf.errors.OpError, ValueError, NotImplementedError):  # As when two iterators write one cache.
+        return NOT_IN_STOCK, ""
+    try:
+        with rt.protect(POLICY.replace(on_event=events.append), model_dir=directory), tf.Graph().as_default():
+            guarded = _drain(plan, is_sound=False)
+    except Exception as error:
+        is_named = re.search(r"faulty|example \d|element \d|^x\d\d", str(error))
+        if isinstance(error, rt.PairingError) and is_named and plan.may_be_refused:
+            return REFUSED, ""
+        return WRONG, "seed {}: {}\n  {}: {}".format(seed, plan, type(error).__name__, error)
     unguarded = [event.message for event in events if "not guarded" in event.message]
     if stock == guarded and not unguarded:
-        return ""
-    return "seed {}: {}\n  stock   {}\n  guarded {}\n  {}".format(seed, plan, stock, guarded, unguarded)
+        return RIGHT, ""
+    pairs = itertools.zip_longest(stock, guarded)
+    first = next((pair for pair in pairs if pair[0] != pair[1]), (None, None))
+    return WRONG, "seed {}: {}\n  stock   {}\n  guarded {}\n  {}".format(seed, plan, *first, unguarded)
 
 
 def main(first, count):
     logging.disable(logging.WARNING)
-    failed = 0
-    for seed in range(first, first + count):
+    counts = collections.Counter()
+    while sum(counts[end] for end in (RIGHT, REFUSED, WRONG)) < count:
         with tempfile.TemporaryDirectory() as directory:
-            try:
-                problem = mismatch(seed, directory)
-            except Exception as error:
-                problem = "seed {}: {}\n  {}: {}".format(seed, Plan(seed, directory), type(error).__name__, error)
-        failed += bool(problem)
+            end, problem = end_of(first + sum(counts.values()), directory)
+        counts[end] += 1
         if problem:
             print(problem[:2000], flush=True)
-    print("{} of {} pipelines differ from stock".format(failed, count))
-    return bool(failed)
+    print(", ".join("{} {}".format(counts[end], end) for end in ENDS))
+    return bool(counts[WRONG])
 
 
 if __name__ == "__main__":

@@ -3,9 +3,9 @@
 import pytest
 
 from resilient_train._input.dataset_ops import OPS
-from resilient_train._tf import function_defs
+from resilient_train._tf import VERSION, function_defs
 from resilient_train._tf.dataset_graph import kind_of
-from tests.input.random_pipelines import mismatch
+from tests.input.random_pipelines import REFUSED, RIGHT, end_of
 from tests.marks import thorough_except
 
 PLAIN = {"count": 30, "source": "slices", "bad": [], "damaged": [], "extra": "none", "iterator": "one_shot"}
@@ -17,17 +17,31 @@ FINDINGS = {
     "draw_in_a_function_of_several_tensors": {"source": "generator", "steps": [("draw", 2), ("shard", 2)]},
     "draws_after_a_second_initialisation": {"iterator": "reinitializable", "steps": [("filter", 2), ("draw", 3)]},
 }
+#: Each has ended the input early, or with TensorFlow's bare error.
+REFUSALS = {
+    "first_in_a_whole_batch": {"bad": [0], "steps": [("filter", 4), ("take", 3)], "extra": "ragged", "parallel": None},
+    "in_a_dropped_window": {"bad": [5], "steps": [("whole_windows", 5)]},
+    "csv_row": {"source": "csv", "bad": [4], "steps": [("filter", 4), ("skip", 4)]},
+}
 
 
 @pytest.mark.parametrize("seed", thorough_except(range(10), 0, 4, 5))
 def test_the_output_is_stocks_without_the_bad_examples(tmp_path, seed):
-    assert mismatch(seed, tmp_path) == ""
+    assert end_of(seed, tmp_path) in [(RIGHT, ""), (REFUSED, "")]
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", FINDINGS)
 def test_a_finding_stays_fixed(tmp_path, name):
-    assert mismatch(0, tmp_path, **{"ending": "batch", "size": 3, **PLAIN, **FINDINGS[name]}) == ""
+    chosen = {"ending": "batch", "size": 3, **PLAIN, **FINDINGS[name]}
+    assert end_of(0, tmp_path, **chosen) in [(RIGHT, ""), (REFUSED, "")]
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(VERSION < (1, 15), reason="It has no ragged rows, and skips no row of a CSV file.")
+@pytest.mark.parametrize("name", REFUSALS)
+def test_a_refusal_reaches_the_script(tmp_path, name):
+    assert end_of(0, tmp_path, **{"ending": "whole_batches", "size": 3, **PLAIN, **REFUSALS[name]}) == (REFUSED, "")
 
 
 def test_each_dataset_op_of_this_runtime_has_a_row():

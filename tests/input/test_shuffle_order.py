@@ -92,6 +92,18 @@ def test_an_iterator_that_is_bound_later_has_the_order_of_stock():
     assert guarded == numbers("plain", is_bound_later=True) != sorted(guarded)
 
 
+def test_an_odd_shape_is_skipped_in_a_shuffled_batch_before_two_repeats():
+    def batches(odd, dropped):
+        rows = Dataset.range(40).map(lambda n: tf.fill([1 + tf.cast(tf.equal(n, odd), tf.int32)], n))
+        rows = rows.shuffle(10, seed=1)
+        rows = rows.filter(lambda row: tf.not_equal(row[0], dropped)) if dropped else rows
+        return rows.batch(4).repeat(2).repeat(2).map(lambda batch: batch[:, 0])
+
+    guarded, _ = drain(rt.guard_input_fn(lambda: batches(27, None), policy=FAST))
+    assert [each.tolist() for each in guarded] == [each.tolist() for each in drain(lambda: batches(-1, 27))[0]]
+    assert len(guarded) == 40
+
+
 @pytest.mark.thorough
 def test_a_bad_example_is_skipped_before_a_function_that_caches_and_a_warning_says_if_that_has_no_guard():
     def input_fn():

@@ -88,19 +88,19 @@ class Batcher:
             return Guard.or_gap(batch, int64(UNKNOWN)) if self._below.held else batch
 
         form = (rows.form or TagForm())._replace(is_batched=True, is_aligned=True)
-        stream = rows.stream.window(self._size, self._drops_remainder).flat_map(one)
+        stream = self._for_each_window(rows.stream, one)
         return rows._replace(stream=stream, has_gaps=bool(self._below.held), form=form, may_fail=True, requeue=None)
 
-    def batches(self, takes_rows_back: bool, may_guard: bool) -> Rows:
+    def batches(self, takes_rows_back: bool, may_begin_late: bool) -> Rows:
         """For rows without gaps. With ``takes_rows_back``, the result has a ``requeue``."""
         layout = self._node.layout
         assert layout
         if not (
             self._below.is_delivered and self._node.value("drop_remainder") and all(map(fits_py_func, layout.types))
         ):
-            return self._batches(takes_rows_back, may_guard)
+            return self._batches(takes_rows_back, may_begin_late)
         self._drops_remainder = tf.constant(False)
-        rows = self._batches(takes_rows_back, may_guard)
+        rows = self._batches(takes_rows_back, may_begin_late)
 
         def with_flag(*batch: Any) -> List[Any]:
             length = length_of(batch[0]) % tf.cast(self._size, tf.int32)
@@ -116,17 +116,17 @@ class Batcher:
             self._pipeline.batches.remainder = list(map(np.array, batch))
         return np.int64(0)
 
-    def _batches(self, takes_rows_back: bool, may_guard: bool) -> Rows:
+    def _batches(self, takes_rows_back: bool, may_begin_late: bool) -> Rows:
         rows = self._rows
         result = rows._replace(form=(rows.form or TagForm())._replace(is_batched=True, is_aligned=True), requeue=None)
         # Where errors are ignored, a window would lose more rows to one than the batch does.
         checks = rows.shapes_may_differ and not (self._below.errors_ignored and rows.may_fail) and not rows.has_datasets
         checks |= "padded_shapes" in self._node.inputs and not self._below.errors_ignored
+        may_guard = may_begin_late or not self._below.is_nested
         if self._below.parent is not None or not may_guard or not (checks or takes_rows_back):
             return result._replace(stream=self._batched(rows.stream), may_fail=rows.may_fail or checks)
 
-        def instance() -> Stream:
-            (number,) = py_call(self._open, [], INDEX)
+        def instance(number: Any) -> Stream:
             turns = Stream.generate(self._turns, [number, self._size], Layout([tf.int64], [tf.TensorShape([None])]))
             fresh = rows.stream.then_call(self._end, lambda: [number])
             fillers = Stream.single([*blanks(fresh.layout), tf.constant(False)]).repeat()
@@ -138,7 +138,11 @@ class Batcher:
             return batches.then(self._batched(self._waiting(number)))
 
         self._context.skips.budget.counted_late.update([self._level] * checks)
-        return result._replace(stream=Stream.later(instance), level=self._level, requeue=self._take_back)
+        if may_begin_late:
+            stream = Stream.later(lambda: instance(py_call(self._open, [], INDEX)[0]))
+        else:  # Its iterators are read one after the other, so they can share a number.
+            stream = instance(int64(self._open()))
+        return result._replace(stream=stream, level=self._level, requeue=self._take_back)
 
     def _batched(self, rows: Stream) -> Stream:
         node, tag = self._node, self._rows.tag
@@ -154,6 +158,9 @@ class Batcher:
             ]
             padding["padding_values"] = [int64(0), *node.inputs["padding_values"]]
         return node.stream([rows], layout, **padding)
+
+    def _for_each_window(self, rows: Stream, body: Callable[..., Stream]) -> Stream:
+        return rows.window(self._size, self._drops_remainder).flat_map(body).then_call(self._pipeline.check_not_stopped)
 
     def _checked(self, inputs: Stream, number: Any) -> Stream:
         def keep(*row: Any) -> List[Any]:
@@ -176,7 +183,7 @@ class Batcher:
             shapes = [shape_of(each) if fits_py_func(each) else tf.constant([0]) for each in batch[1:]]
             return after(py_call(self._note_formed, shapes, INDEX), batch)
 
-        batches = inputs.window(self._size, self._drops_remainder).flat_map(one)
+        batches = self._for_each_window(inputs, one)
         return batches if "padded_shapes" in self._node.inputs else batches.map_in_place(noted)
 
     def _waiting(self, number: Any) -> Stream:
@@ -194,7 +201,8 @@ class Batcher:
 
     def _turns(self, number: int, size: int) -> Iterator[List[Any]]:
         """For each batch: which of its rows come from those that wait."""
-        iterator, places = self._iterators[number], np.arange(size)
+        iterator = self._iterators[number] = _Iterator()
+        places = np.arange(size)
         while not iterator.has_ended:
             self._decide(iterator)
             iterator.waiting.extend(self._returned.popleft() for _ in range(len(self._returned)))

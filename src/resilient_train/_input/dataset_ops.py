@@ -51,6 +51,8 @@ class DatasetOp(NamedTuple):
     ends_early: bool = False
     #: Whether it can fail on its own, with an error that no guard has seen.
     may_fail: bool = False
+    #: Whether an error of its input may be dropped with the elements beside it.
+    drops_errors: bool = False
     #: Whether it makes a further iterator of its input when that has ended, also if it is not going to read it.
     renews_input: bool = False
     #: Whether it only speaks of the ops around it, and is left out.
@@ -105,7 +107,8 @@ OPS = {
         "PrependFromQueueAndPaddedBatch BigtableLookup NumaMapAndBatch",
         _FORGETS,
     ),
-    **_each("Window Slide SlidingWindow", _FORGETS._replace(position=Position.PARTNER)),
+    "Window": _FORGETS._replace(position=Position.PARTNER, drops_errors=True),
+    **_each("Slide SlidingWindow", _FORGETS._replace(position=Position.PARTNER)),
     "Scan": _FORGETS._replace(position=Position.SPLIT),
     "TakeWhile": _FORGETS._replace(ends_early=True),
     **_each(
@@ -115,7 +118,7 @@ OPS = {
 }
 
 #: Stands for an op that has no row.
-UNKNOWN_OP = _FORGETS._replace(position=Position.UNKNOWN, ends_early=True)
+UNKNOWN_OP = _FORGETS._replace(position=Position.UNKNOWN, ends_early=True, drops_errors=True)
 
 
 def row_of(kind: str) -> DatasetOp:

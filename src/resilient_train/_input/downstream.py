@@ -87,6 +87,8 @@ class GuardSite:
     def __init__(self, follow: Callable[[], Downstream], in_order: bool) -> None:
         self.in_order = in_order
         self.follow = follow
+        #: The error that it has sent on its way, after which it may give no more examples.
+        self.stop: Optional[BaseException] = None
         self._downstream: Optional[Downstream] = None
 
     @property

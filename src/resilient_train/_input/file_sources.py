@@ -44,7 +44,8 @@ class FileSource:
         self._opened: Deque[str] = collections.deque(maxlen=_MAX_OPEN_FILES)
         self._rows: Dict[str, stored_rows.StoredRows] = collections.OrderedDict()
         self._unread: Dict[str, str] = {}
-        self._stops: Dict[bytes, BaseException] = {}
+        #: Why each file could not be read to its end, until it is opened again.
+        self._stops: Dict[str, BaseException] = {}
         self._streak, self._lock = Streak(), threading.Lock()
 
     def of(self, path: Any) -> Stream:
@@ -60,7 +61,7 @@ class FileSource:
     def explain(self) -> Optional[BaseException]:
         """The error of one of the files that were opened last, if there is one."""
         for path in dict.fromkeys(reversed(list(self._opened))):
-            error = self._error_in(path, self._settings[path])
+            error = self._stops.get(path) or self._error_in(path, self._settings[path])
             if error is not None:
                 return error
         return None
@@ -70,6 +71,7 @@ class FileSource:
         rest = (np.array(value, object if isinstance(value, bytes) else None) for value in values)
         self._settings[source.name] = {name: [next(rest) for _ in self._node.inputs[name]] for name in self._names}
         self._opened.append(source.name)
+        self._stops.pop(source.name, None)
         return reading
 
     def _setting(self, path: str, name: str) -> Any:
@@ -77,8 +79,8 @@ class FileSource:
 
     def _close(self, path: bytes) -> None:
         name, site = os.fsdecode(path), self._pipeline.table.sites[self._site].guard
-        if path in self._stops:
-            self._context.errors.stop(self._stops.pop(path), site=site)
+        if name in self._stops:
+            self._context.errors.stop(self._stops[name], site=site)
         if name not in self._unread:
             sizes = [self._setting(name, part + "_bytes") or 0 for part in ("header", "record", "footer")]
             self._unread[name] = unread_part(name, bool(self._setting(name, "compression_type")), *sizes)
@@ -144,7 +146,7 @@ class FileSource:
             )
             self._pipeline.drop(TagForm(), source.first_tag((source.next_pass or 1) - 1) + int(index))
         except Exception as stop:
-            self._stops[path] = stop
+            self._stops[source.name] = stop
             return np.False_
         return np.True_
 

@@ -47,6 +47,7 @@ class Pipeline:
         self.table = SourceTable()
         #: Each is called when an iterator starts.
         self.on_begin: List[Callable[[], None]] = []
+        self._sites: List[GuardSite] = []
         self._graph = outermost_graph()
         self._beyond = -1, Downstream()
         self.start_session(is_followed=False)
@@ -78,7 +79,8 @@ class Pipeline:
                 is_never_batched=not is_batched,
             )
 
-        return self.context.new_site(follow)
+        self._sites.append(self.context.new_site(follow))
+        return self._sites[-1]
 
     def beyond(self) -> Downstream:
         """What the graph does with the elements that the pipeline delivers."""
@@ -116,9 +118,17 @@ class Pipeline:
             self.start_session(not self.progress.why_unknown)
             self.starts = starts
         self.starts += 1
+        for site in self._sites:
+            site.stop = None
         for callback in self.on_begin:
             callback()
         return np.int64(1)
+
+    def check_not_stopped(self) -> None:
+        """At the end of an op that may have dropped an error, and taken the stop behind it for the end of the data."""
+        for site in self._sites:
+            if site.stop is not None:
+                raise site.stop
 
     def repeat_count(self, count: int) -> Any:
         return np.int64(_MANY_PASSES if count < 0 and self.progress.resume.sources else count)

@@ -37,7 +37,8 @@ class ErrorRelay:
         with self._lock:
             if self.failure is None:
                 error.__cause__ = cause or error.__cause__
-                if travels:
+                if site and travels:
+                    site.stop = error
                     self._stops.append(error)
                     raise error
                 self.failure, self._traceback = error, error.__traceback__

@@ -113,6 +113,7 @@ class Rewriter:
         above = above._replace(is_counted=False, on_pass=()) if is_numbered else above
         parts = [self.rows(each, above) for each in node.upstream]
         stream = node.stream([part.plain() for part in parts], node.layout)
+        stream = stream.then_call(self.pipeline.check_not_stopped) if row_of(node.kind).drops_errors else stream
         if is_numbered:
             rows = sources.renumbered(self.pipeline, stream, below).after(parts)
         else:
