@@ -142,9 +142,8 @@ def _draw_faults(rng, form):
 
 def resumes_by_itself(form):
     """Whether the same command, given again, goes on where it was, so that no work is redone by the script's fault."""
-    return (
+    return form.loop in ESTIMATORS or (
         form.restores
-        and form.loop != "estimator_epochs"
         and form.end in ("max_steps", "hook", "restored", "input")
         and not {"plateau", "best"} & set(form.state)  # Both keep the best score in Python alone.
     )

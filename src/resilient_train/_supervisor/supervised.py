@@ -8,12 +8,13 @@ import threading
 import time
 from typing import Any, Callable, Dict, Iterator, Optional, Sequence, Set, Tuple, TypeVar
 
+from resilient_train import _roles
 from resilient_train._errors import NonFiniteError, ResilientTrainError, RestartRequiredError
 from resilient_train._files import FileSystem, is_url
 from resilient_train._ledger import Event
 from resilient_train._ledger.log import LOGGER
 from resilient_train._rules import RelaunchFacts
-from resilient_train._supervisor import closing, events, exit_status
+from resilient_train._supervisor import closing, events, exit_status, unfinished
 from resilient_train._supervisor.channel import Channel, Message
 from resilient_train._supervisor.earlier import EarlierLaunches
 from resilient_train._supervisor.heartbeat import MAY_END, STEP, STEPS, WARM, Activities
@@ -147,6 +148,8 @@ class SupervisedLink(Link):
         directory = canonical(model_dir)
         steps, max_steps = (None if limit is None else int(limit) for limit in (steps, max_steps))
         with self._lock:
+            if not (self.relaunched or self._journal):
+                self._leave_if_unfinished(directory, int(step), fell_back)
             self._earlier.check_step(directory, int(step), fell_back, self._file_system)
             self._cells[STEP] = int(step)
             self._activities.cool()
@@ -160,6 +163,19 @@ class SupervisedLink(Link):
             if plan.done and not had_skipped:
                 LOGGER.info("Skipping the training calls that were complete before the relaunch.")
             return plan
+
+    def _leave_if_unfinished(self, directory: str, step: int, fell_back: bool) -> None:
+        """Only a relaunch is matched with earlier calls from its first line on, so the supervisor has to make one."""
+        can_relaunch = not (self.job.script_resumes or _roles.in_lockstep()) and self.job.policy.max_attempts > 1
+        past = unfinished.stored_history(self.job, directory) if can_relaunch else None
+        saved = past and past.checkpoints.get(directory)
+        if (
+            saved
+            and 0 < saved.step
+            and (saved.step <= step or fell_back)
+            and self._send("unfinished", directory=directory)
+        ):
+            os._exit(1)
 
     def end_training(self, step: int) -> None:
         with self._lock:

@@ -27,6 +27,7 @@ from resilient_train._supervisor.job import Job
 from resilient_train._supervisor.locks import RoleLocks
 from resilient_train._supervisor.ranks import launch_class
 from resilient_train._supervisor.signals import SignalForwarder
+from resilient_train._supervisor.unfinished import UnfinishedRun
 from resilient_train._text import Wording, counted, describe_error, printable
 
 _GROWTH_VARIABLE = "TF_FORCE_GPU_ALLOW_GROWTH"
@@ -64,6 +65,9 @@ class Supervisor:
         )
         self._has_progressed = False
         self._history = LaunchHistory()
+        self._unfinished = UnfinishedRun(job)
+        #: The directory in which this launch has found an unfinished run, and whether any launch has.
+        self._found_in, self._is_taken_up = "", False
         self._crash_notes = CrashNotes()
         self._environment = dict(os.environ)
         self._role = Role.expected() or Role("worker")
@@ -99,6 +103,8 @@ class Supervisor:
             ) from error
         finally:
             self._backup.close(self._history.checkpoints, code == 0, self._step_fell)
+            if not code or not (self._signals.stop_signal or self._history.is_cut_short(None) or self._stop_reason):
+                self._unfinished.remove()
             self._close(code)
             shutil.rmtree(self._spare_directory, ignore_errors=True)
             self._crash_notes.close()
@@ -125,7 +131,8 @@ class Supervisor:
                 self._end(self._explanation())
         else:
             if self._stop_reason:
-                self._end(self._stop_reason)
+                way_out = "\nTo begin a new run at the checkpoint, delete {}.".format(printable(self._unfinished.path))
+                self._end(self._stop_reason + way_out * self._is_taken_up)
                 return self._exit.exit_code or 1
             if self._exit.status < 0:
                 self._end("{} It was asked to end, so it is not relaunched.".format(self._exit.describe()))
@@ -151,6 +158,9 @@ class Supervisor:
         )
         self._exit = launch.run(setup, self._environment)
         self._locks.end_launch()
+        if self._found_in:
+            self._take_up()
+            return self._launch()
         self._step = launch.sample.step
         self._has_stepped |= launch.sample.steps > 0
         if not self._role.is_chief and self._clock() - started > _STEADY_SECS:
@@ -161,6 +171,14 @@ class Supervisor:
         if self._exit.status and not self._stop_reason and self._signals.stop_signal is None:
             self._mind_repeats(launch.sample.steps)
             raise _Died()
+
+    def _take_up(self) -> None:
+        self._history = self._unfinished.take_up(self._found_in) or self._history
+        self._found_in, self._is_taken_up = "", True
+        newest = self._history.newest_checkpoint
+        message = "This command was cut short before. The script is launched again, to do only what was left then."
+        self._events.record("relaunch", message, step=newest and newest.step, diagnosis="unfinished", wait_secs=0)
+        self._protect_checkpoints()
 
     def _mind_unfinished(self, sample: HeartbeatSample) -> None:
         """Some scripts leave out training if they find its directory or a checkpoint, as a relaunch does."""
@@ -195,13 +213,15 @@ class Supervisor:
                 self._stop_reason, self._events.default_dir = refusal, None  # The ledger there is the other's.
                 return {"refusal": refusal}
             self._role = self._role if self._history.directories else Role.parse(message["role"])
-            self._history.apply(message)
+            self._note(message)
             return {"events": self._events.enter(message["directory"])} if message["has_ledger"] else {}
-        self._history.apply(message)
+        self._note(message)
         if message["kind"] == "event":
             self._events.closing.add(Event(*message["event"]))
         elif message["kind"] == "loop_ledger" and self._history.loop_ledger:
             self._events.follow(self._history.loop_ledger.directory)
+        elif message["kind"] == "unfinished":
+            self._found_in = message["directory"]
         elif message["kind"] == "diverged":
             self._has_diverged = True
         elif message["kind"] == "thread_died":
@@ -214,6 +234,10 @@ class Supervisor:
                 self._highest_steps[message["directory"]], self._has_progressed = step, True
                 self._retrier.reset_attempts()
         return None
+
+    def _note(self, message: Message) -> None:
+        self._history.apply(message)
+        self._unfinished.note(message)
 
     def _symptom(self, error: BaseException) -> Symptom:
         if not isinstance(error, _Died):
@@ -258,6 +282,9 @@ class Supervisor:
                 "The files of {} have been cut short or removed since it was saved. The last good checkpoint is {}, of "
                 "step {:,}.".format(printable(damaged.prefix), printable(older.prefix), older.step)
             )
+        self._protect_checkpoints()
+
+    def _protect_checkpoints(self) -> None:
         for directory, checkpoint in self._history.checkpoints.items():
             self._backup.protect(directory, checkpoint)
 
