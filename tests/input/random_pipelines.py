@@ -36,12 +36,13 @@ HOLDING += "options shuffle_and_repeat zip enumerate self_zip concatenate choose
 OTHERS = "filter flat_map interleave parallel_interleave rebatch window cache scan ignore_errors bucket".split()
 #: Half of the plans get one of these too.
 RARER = "file_cache epochs two_repeats groups whole_windows".split()
-ENDS_GAPS = OTHERS + RARER
+ENDS_GAPS = OTHERS + ["file_cache", "two_repeats", "whole_windows"]
 BY_POSITION = "take skip shard zip enumerate self_zip choose".split()
-#: What these make of an example depends on those before it.
-GROUPING = ["window", "scan", "groups", "whole_windows"]
+#: What these make of an example depends on those before it. A group with a bad example is dropped whole.
+GROUPS = ["window", "groups", "whole_windows"]
+GROUPING = ["scan", *GROUPS]
 #: It holds its place through these too, if something later needs that.
-BATCHED = ["rebatch", "cache", "file_cache", "epochs", "two_repeats"]
+BATCHED = ["rebatch", "cache", "file_cache", "two_repeats"]
 ENDINGS = "none batch batch whole_batches padded map_and_batch batch_and_map".split()
 #: A further value that each row carries to the consumer.
 EXTRAS = ["none", "none", "text", "sparse"] + ["ragged"] * (VERSION >= (1, 15))
@@ -78,7 +79,7 @@ class Plan:
     def may_be_refused(self):
         names = [name for name, _ in self.steps]
         lost_at = next((at for at, name in enumerate(names) if name in ENDS_GAPS), len(names))
-        goes_by_position = any(name in BY_POSITION + GROUPING for name in names[lost_at:])
+        goes_by_position = "scan" in names or any(name in BY_POSITION + GROUPING for name in names[lost_at + 1 :])
         return bool(self.bad) and (goes_by_position or self.has_labels_by_position)
 
     @property
@@ -154,13 +155,14 @@ class Plan:
         is_ignored = any(name == "ignore_errors" for name, _ in self.steps)  # Then stock drops them too.
         holds_bad = is_sound and bool(self.bad) and (is_ignored or not self.has_labels_by_position)
         for at, (name, number) in enumerate(self.steps):
-            passes = name in ("epochs", "groups") or (name in BATCHED and self._goes_by_position_after(at))
+            passes = name in GROUPS or (name in BATCHED and self._goes_by_position_after(at))
             if holds_bad and name in ENDS_GAPS and not passes:
                 rows, holds_bad = without_bad(rows), False
             if name == "file_cache":
                 rows = rows.cache(os.path.join(self.directory, "cache_{}_{}".format(is_sound, at)))
-            elif name == "groups":
-                rows = _groups(rows, number, self.bad * holds_bad, self.row)
+            elif name in GROUPS:
+                rows = _groups(name, rows, number, self.bad * holds_bad, self.row)
+                holds_bad &= name == "groups"
             else:
                 rows = _step(name, number, rows, feed, self.row)
         return _ending(self.ending, self.size, without_bad(rows) if holds_bad else rows)
@@ -179,11 +181,22 @@ def _in_control_flow(value, turns):
     return tf.cond(tf.equal(value % 2, 0), lambda: total, lambda: -total)
 
 
-def _groups(rows, size, bad, new_row):
-    """Several records make one example, which is lost with any of them."""
-    groups = rows.map(lambda row: (row["id"], row["value"])).batch(size)
-    sound = groups.filter(lambda ids, _: tf.reduce_all(tf.not_equal(ids[:, None], tf.constant(bad, tf.int64))))
-    return (sound if bad else groups).map(lambda ids, values: new_row(ids[0], tf.reduce_sum(values)))
+def _groups(name, rows, size, bad, new_row):
+    """Several records make one example, which is lost with any of them. That of a ``batch`` keeps a bad id."""
+
+    def has_bad(ids):
+        return tf.reduce_any(tf.equal(ids[:, None], tf.constant(bad, tf.int64)))
+
+    def merged(pairs):
+        first = tf.where(has_bad(pairs[:, 0]), np.int64(bad[0]), pairs[0, 0]) if bad else pairs[0, 0]
+        return new_row(first, tf.reduce_sum(pairs[:, 1]))
+
+    pairs = rows.map(lambda row: tf.stack([row["id"], row["value"]]))
+    if name == "groups":
+        return pairs.batch(size).map(merged)
+    windows = pairs.window(size, 1) if name == "window" else pairs.window(size, drop_remainder=True)
+    groups = windows.flat_map(lambda window: window.batch(size))
+    return (groups.filter(lambda pairs: ~has_bad(pairs[:, 0])) if bad else groups).map(merged)
 
 
 def _step(name, n, rows, feed, new_row):
@@ -205,11 +218,6 @@ def _step(name, n, rows, feed, new_row):
         options = tf.data.Options()
         setattr(options, *("experimental_deterministic", True) if VERSION >= (1, 13) else ("noop_elimination", True))
         return rows.with_options(options)
-    if name in ("window", "whole_windows"):
-        pairs = rows.map(lambda row: tf.stack([row["id"], row["value"]]))
-        windows = pairs.window(n, 1) if name == "window" else pairs.window(n, drop_remainder=True)
-        flat = windows.flat_map(lambda window: window.batch(n))
-        return flat.map(lambda pairs: new_row(pairs[0, 0], tf.reduce_sum(pairs[:, 1])))
     if name == "bucket":
         grouped = experimental.group_by_window(lambda row: row["id"] % 2, lambda _, window: window.batch(n), n)
         return rows.apply(grouped).apply(experimental.unbatch())

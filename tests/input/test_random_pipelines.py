@@ -17,10 +17,19 @@ FINDINGS = {
     "draw_in_a_function_of_several_tensors": {"source": "generator", "steps": [("draw", 2), ("shard", 2)]},
     "draws_after_a_second_initialisation": {"iterator": "reinitializable", "steps": [("filter", 2), ("draw", 3)]},
 }
+#: A refusal will not do for these.
+FINISHED = {
+    "sliding_windows": {"bad": [7], "steps": [("window", 4)]},
+    "windows": {"bad": [7, 29], "steps": [("whole_windows", 4)]},
+    "a_batch_that_is_merged": {"bad": [7], "steps": [("groups", 3)], "ending": "none"},
+    "groups_before_a_split": {"bad": [2, 3, 13], "steps": [("groups", 2), ("shard", 2)], "ending": "none"},
+    "epochs_of_a_cache": {"bad": [7], "steps": [("cache", 2), ("epochs", 2)]},
+    "epochs_of_a_seeded_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3)]},
+}
 #: Each has ended the input early, or with TensorFlow's bare error.
 REFUSALS = {
     "first_in_a_whole_batch": {"bad": [0], "steps": [("filter", 4), ("take", 3)], "extra": "ragged", "parallel": None},
-    "in_a_dropped_window": {"bad": [5], "steps": [("whole_windows", 5)]},
+    "in_a_dropped_window": {"bad": [5], "steps": [("filter", 9), ("whole_windows", 5)]},
     "csv_row": {"source": "csv", "bad": [4], "steps": [("filter", 4), ("skip", 4)]},
 }
 
@@ -35,6 +44,11 @@ def test_the_output_is_stocks_without_the_bad_examples(tmp_path, seed):
 def test_a_finding_stays_fixed(tmp_path, name):
     chosen = {"ending": "batch", "size": 3, **PLAIN, **FINDINGS[name]}
     assert end_of(0, tmp_path, **chosen) in [(RIGHT, ""), (REFUSED, "")]
+
+
+@pytest.mark.parametrize("name", thorough_except(FINISHED, "windows"))
+def test_it_finishes(tmp_path, name):
+    assert end_of(0, tmp_path, **{"ending": "batch", "size": 3, **PLAIN, **FINISHED[name]}) == (RIGHT, "")
 
 
 @pytest.mark.thorough

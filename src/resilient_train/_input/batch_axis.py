@@ -1,6 +1,7 @@
 """Reads from the ops of one run what it does along the first axis of a batch."""
 
 import collections
+import enum
 from typing import Any, DefaultDict, Dict, Iterable, List, Optional, Sequence, Set
 
 import numpy as np
@@ -20,6 +21,7 @@ _UNSTACKING = ("TensorArrayScatterV3", "TensorListFromTensor")
 _REARRANGING = ("Transpose", "Where", "Tile", "Unpack", "Split", "SplitV", "Squeeze", "ExpandDims", "Pack", "ConcatV2")
 _LOOPS = ("Enter", "While", "StatelessWhile")
 _CUTS = frozenset("Reshape Slice StridedSlice Split SplitV Unpack Gather GatherV2".split())
+_MERGING = (*REDUCTIONS, "ReduceJoin")
 _ROW_BY_ROW = ("Sub", "Add", "AddV2", "Mul", "Equal", "SquaredDifference", "Select", "SelectV2")
 _AS_IT_IS = ("Identity", "Cast", "OneHot", "Reshape", "ExpandDims", "StopGradient")
 
@@ -42,15 +44,41 @@ def regrouping(step: StepGraph, tensors: Sequence[Any], batch_size: int) -> List
     return ["{}, at {}".format(words, min(op.name for op in ops)) for words, ops in kinds.items() if ops]
 
 
-def regroups(definition: Any, layout: Layout, batch_size: int) -> bool:
-    """The same, for a function of whole batches. All that it returns comes together in the model."""
-    if _CUTS.isdisjoint(node.op for node in definition.node_def):
-        return False
+class OnBatches(enum.Enum):
+    """What a function does with the rows of a batch."""
+
+    KEEPS = enum.auto()
+    #: A row meets others by its place. All that the function returns comes together in the model.
+    REGROUPS = enum.auto()
+    #: It makes one example of them all.
+    MERGES = enum.auto()
+
+
+def on_batches(definition: Any, layout: Layout, batch_size: int) -> OnBatches:
+    if _CUTS.union(_MERGING).isdisjoint(node.op for node in definition.node_def):
+        return OnBatches.KEEPS
     arguments, results = function_defs.as_graph(definition, layout.shapes)
     graph, rows = results[0].graph, arguments[: len(layout.shapes)]
     with graph.as_default():
         step = StepGraph(graph, tf.identity_n(results), dict.fromkeys(rows, 1), {})
-        return bool(regrouping(step, rows, batch_size))
+        with_rows = _with_rows(step, rows)
+        unmerged = step.computed_from(rows, lambda op: not (op.inputs[0] in with_rows and _removes_first_axis(op)))
+        if unmerged.isdisjoint(results) and not step.of_batch.isdisjoint(results):
+            return OnBatches.MERGES
+        return OnBatches.REGROUPS if regrouping(step, rows, batch_size) else OnBatches.KEEPS
+
+
+def _removes_first_axis(op: Any) -> bool:
+    if op.type in _MERGING:
+        axes, rank = constant_value(op.inputs[1]), op.inputs[0].shape.ndims
+        return reduces_all(op) or (axes is not None and any(axis in (0, -(rank or 0)) for axis in np.ravel(axes)))
+    if op.type == "StridedSlice":
+        return bool(op.get_attr("shrink_axis_mask") & 1 and _first_row(op) is not None)
+    return bool(op.type == "Unpack" and op.get_attr("axis") == 0)
+
+
+def reduces_all(op: Any) -> bool:
+    return op.type in REDUCTIONS and op.inputs[1].op.type == "Range" and op.inputs[1].op.inputs[1].op.type == "Rank"
 
 
 def is_sequence(step: StepGraph, tensors: Sequence[Any]) -> bool:

@@ -15,7 +15,7 @@ from resilient_train._input.faults import Fault
 from resilient_train._input.guard import Guard
 from resilient_train._input.naming import identify
 from resilient_train._input.pipeline import Pipeline
-from resilient_train._input.provenance import UNKNOWN, TagForm
+from resilient_train._input.provenance import TagForm
 from resilient_train._input.rows import Rows
 from resilient_train._input.states import States
 from resilient_train._ledger.budget import Streak
@@ -85,7 +85,7 @@ class Batcher:
             if is_group:
                 flags = Stream(variants[-1], Layout.scalars(tf.bool)).batch(self._size)
                 batch = flags.flat_map(lambda kept: self._batched(window.where_last()).only_if(tf.reduce_all(kept)))
-            return Guard.or_gap(batch, int64(UNKNOWN)) if self._below.held else batch
+            return Guard.or_gap(batch, tf.zeros([0], tf.int64)) if self._below.held else batch
 
         form = (rows.form or TagForm())._replace(is_batched=True, is_aligned=True)
         stream = self._for_each_window(rows.stream, one)

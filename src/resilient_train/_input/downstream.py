@@ -22,7 +22,7 @@ class Downstream(NamedTuple):
     batch_size: int = 0
     #: Whether no op batches them, so that each may be a whole batch already.
     is_never_batched: bool = False
-    #: Whether the elements here are batched further on, and not taken apart before that.
+    #: Whether each element here is one example further on: it is batched or merged, and not taken apart before that.
     is_batched_later: bool = False
     #: Whether each element here reaches the consumer as it is.
     is_delivered: bool = False

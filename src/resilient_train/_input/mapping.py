@@ -1,13 +1,13 @@
 """Maps and filters. Those that follow each other share one guard."""
 
 import threading
-from typing import Any, Sequence
+from typing import Any, Sequence, Set
 
 import numpy as np
 
 from resilient_train._errors import NoDataError
 from resilient_train._input import combining
-from resilient_train._input.batch_axis import regroups
+from resilient_train._input.batch_axis import OnBatches, on_batches
 from resilient_train._input.cut_jpegs import with_cut_jpegs_named
 from resilient_train._input.dataset_ops import SHARED_SEED, Position
 from resilient_train._input.downstream import Downstream
@@ -73,7 +73,10 @@ def applied(
     rewriter: Any, source: Node, functions: Sequence[UserFunction], below: Downstream, is_guarded: bool
 ) -> Rows:
     """The functions, one after the other, on the rows of ``source``."""
-    if not below.is_batched_later and _regroup(source, functions):
+    found = set() if below.is_batched_later else _on_batches(source, functions)
+    if OnBatches.MERGES in found:
+        below = below._replace(is_batched_later=True)
+    elif OnBatches.REGROUPS in found:
         below = below._replace(moved=(*below.moved, (Position.PARTNER, "its neighbours in a function of batches")))
     pipeline, draws, twins = rewriter.pipeline, None, _twins(rewriter, functions[0])
     apart = _apart(rewriter, functions[0])
@@ -119,17 +122,17 @@ def applied(
     )
 
 
-def _regroup(source: Node, functions: Sequence[UserFunction]) -> bool:
+def _on_batches(source: Node, functions: Sequence[UserFunction]) -> Set[OnBatches]:
+    """Empty if the functions take single examples."""
     batch = source
-    while batch.kind in (*MAPS, "Prefetch", "Shuffle", "Repeat", "Cache"):
+    while batch.kind in (*MAPS, *FILTERS, "Prefetch", "Shuffle", "Repeat", "Cache", "Take", "Skip", "Shard"):
         batch = batch.upstream[0]
     layouts = [source.layout] + [function.results for function in functions]
-    return batch.kind.endswith("Batch") and any(
-        layout
-        and not function.keeps_input
-        and regroups(function.definition, layout, int(batch.value("batch_size") or 0))
+    return {
+        on_batches(function.definition, layout, int(batch.value("batch_size") or 0))
         for function, layout in zip(functions, layouts)
-    )
+        if batch.kind.endswith("Batch") and layout and not function.keeps_input
+    }
 
 
 def _has_fixed_shapes(rows: Rows, functions: Sequence[UserFunction], result: Rows) -> bool:

@@ -3,7 +3,7 @@
 import collections
 from typing import Any, DefaultDict, Dict, FrozenSet, Iterable, List, Set, Tuple
 
-from resilient_train._input.batch_axis import INDEXING, REDUCTIONS, SUMS, regrouping
+from resilient_train._input.batch_axis import INDEXING, SUMS, reduces_all, regrouping
 from resilient_train._input.map_fn import ROW_WISE
 from resilient_train._rules import Purpose
 from resilient_train._tf import graphs, tf, undo
@@ -27,7 +27,7 @@ def purpose_of(step: StepGraph) -> Tuple[Purpose, bool]:
     """Of a run that does not train, and whether it gives a number for each batch."""
     read = step.computed_from(_starts(step), lambda op: op.type in _READING and not _has_variable(step, op))
     results = [each for each in step.fetched if each in step.of_batch and each not in read]
-    with_rows = step.computed_from(_starts(step), lambda op: not _reduces_all(op))
+    with_rows = step.computed_from(_starts(step), lambda op: not reduces_all(op))
     if any(each in with_rows and each.shape.ndims != 0 for each in results):
         return Purpose.PREDICTS, False
     gives_numbers = any(each.dtype != tf.string for each in results) and not step.writes
@@ -41,10 +41,6 @@ def _starts(step: StepGraph) -> List[Any]:
 def _has_variable(step: StepGraph, op: Any) -> bool:
     others = [tensor.op for tensor in step.inputs[op] if tensor not in step.of_batch]
     return any(each.type in VARIABLE_OPS for each in step.before(others))
-
-
-def _reduces_all(op: Any) -> bool:
-    return op.type in REDUCTIONS and op.inputs[1].op.type == "Range" and op.inputs[1].op.inputs[1].op.type == "Rank"
 
 
 class Partners:

@@ -47,9 +47,12 @@ class Rewriter:
         #: For the datasets that a function takes as arguments: their rows.
         self.given: Dict[Any, Rows] = {}
         self._shuffles = 0
+        #: The graph or the function in which the last op is built.
+        self._home: Any = None
 
     def rows(self, node: Node, below: Downstream) -> Rows:
         """They have gaps exactly if ``below`` holds places."""
+        self._home = self._home or tf.get_default_graph()
         return self._rows(node, below).with_gaps(bool(below.held))
 
     def is_guarded(self, node: Node, below: Downstream) -> bool:
@@ -82,6 +85,11 @@ class Rewriter:
             outer = Node.of(node.variant)
             if outer.kind and is_alike_when_remade(outer):
                 return self._rows(outer, below)
+            if (
+                outer.kind and below.parent is None
+            ):  # Its iterators share a cache or their seeds, so it is made once, as in stock.
+                with self._home.as_default():
+                    return self.rows(outer, below._replace(is_repeated=True))
             return self.given.get(id(node.variant)) or self.untouched(node, below)
         is_wanted = any(self.is_guarded(each, below) for each in node.walk())
         if not (is_wanted and node.layout) or row.identity is Identity.SEALS:
@@ -110,9 +118,14 @@ class Rewriter:
         may_number = below.is_counted and below.is_named and not below.is_nested and self.guards_all
         is_numbered = may_number and tf.variant not in node.layout.types and is_repeatable(node)
         above = self.above(node, below).without_gaps()._replace(layout=None)
+        if node.kind == "Window":
+            above = below.without_gaps().depending(Position.PARTNER, describe_op(node.kind))._replace(layout=None)
         above = above._replace(is_counted=False, on_pass=()) if is_numbered else above
         parts = [self.rows(each, above) for each in node.upstream]
-        stream = node.stream([part.plain() for part in parts], node.layout)
+        if node.kind == "Window":
+            stream = _whole_windows(node, *parts)
+        else:
+            stream = node.stream([part.plain() for part in parts], node.layout)
         stream = stream.then_call(self.pipeline.check_not_stopped) if row_of(node.kind).drops_errors else stream
         if is_numbered:
             rows = sources.renumbered(self.pipeline, stream, below).after(parts)
@@ -207,6 +220,18 @@ class Rewriter:
 
     def mapped_and_batched(self, node: Node, below: Downstream) -> Rows:
         return self.batched(node, below, source=node.as_map())
+
+
+def _whole_windows(node: Node, rows: Rows) -> Stream:
+    """Those without a gap."""
+    flagged = rows.stream.map(lambda _, *values: values)
+    windows = node.stream([flagged], Layout.scalars(*[tf.variant] * len(flagged.layout.types)))
+
+    def unless_gap(*variants: Any) -> Stream:
+        flags = Stream(variants[-1], Layout.scalars(tf.bool)).batch(node.inputs["size"][0])
+        return flags.flat_map(lambda kept: Stream.single(variants[:-1]).only_if(tf.reduce_all(kept)))
+
+    return windows.flat_map(unless_gap)
 
 
 def _each(kinds: Sequence[str], build: Callable[..., Rows]) -> Dict[str, Callable[..., Rows]]:
