@@ -84,3 +84,15 @@ def test_an_example_that_crashes_the_process_is_found_and_skipped_until_it_is_re
         assert launch()[26:28] == [4, 0]
         (bench.path / "data" / "27").write_text("27")
         assert launch()[26:28] == [6, 2]
+
+
+@pytest.mark.thorough
+def test_an_example_that_crashes_a_prediction_is_named_and_never_skipped(bench):
+    (bench.path / "data").mkdir()
+    for number in range(40):
+        (bench.path / "data" / "{:02}".format(number)).write_text("crash" if number == 27 else str(number))
+    result = bench.finish(
+        bench.start("--independent-streams", script=[script("crashing_decoder"), "dataset", "predict"])
+    )
+    assert result[:2] == (1, "")
+    assert "PairingError: data/27" in result.err and "crashes the process" in result.err

@@ -57,10 +57,14 @@ class SkipRecorder:
         with self._lock:
             return self.budget.bad_fraction
 
+    @property
+    def _is_independent(self) -> bool:
+        return self._context.policy.independent_streams and self._context.mode != "infer"
+
     def refusal_at(self, site: GuardSite) -> Optional[Refusal]:
         """What a bad example there would be answered with, as the graph is now."""
         below = site.follow()._replace(is_never_batched=False)
-        facts = self._facts(below)._replace(is_independent=self._context.policy.independent_streams)
+        facts = self._facts(below)._replace(is_independent=self._is_independent)
         return None if below.errors_ignored else may_skip(facts)
 
     def before_run(self, use: Use) -> None:
@@ -171,7 +175,7 @@ class SkipRecorder:
     def _facts(self, below: Downstream) -> SkipFacts:
         purpose, partners = self.uses.of(below.consumers, below.batch_size)
         if not self._context.managed:  # No run is seen. The user has asked for these very guards.
-            purpose, partners = Purpose.TRAINS, below.joined_with
+            purpose, partners = Purpose.PREDICTS if self._context.mode == "infer" else Purpose.TRAINS, below.joined_with
         in_input = tuple(where for position, where in below.moved if position is Position.PARTNER)
         filled = min(below.queues & self.uses.filled_queues, default="")
         moves = below.moves(Position.SPLIT), below.moves(Position.UNKNOWN)
@@ -187,7 +191,7 @@ class SkipRecorder:
         return facts._replace(alike=len(self._alike[end]), out_of_range="{} is not in [0, {})".format(value, end))
 
     def _refusal(self, fault: Fault, facts: SkipFacts) -> Optional[BaseException]:
-        refusal = may_skip(facts._replace(is_independent=self._context.policy.independent_streams))
+        refusal = may_skip(facts._replace(is_independent=self._is_independent))
         return refusal and refusal.error("{}\nIt cannot be skipped".format(fault))
 
     def _enforce(

@@ -7,6 +7,7 @@ from typing import Any, Callable, Dict, Iterator, List
 
 from resilient_train._checkpoints.save_restore import wrong_prefix
 from resilient_train._errors import EvaluationError, ResilientTrainError
+from resilient_train._input.context import GraphInputs
 from resilient_train._patching import exporters, inputs, trial
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
@@ -14,6 +15,7 @@ from resilient_train._patching.sessions import SESSIONS
 from resilient_train._retry import failing_first
 from resilient_train._roles import Role
 from resilient_train._supervisor import link
+from resilient_train._supervisor.crash_notes import has_crashed_before
 from resilient_train._text import counted, describe_error
 from resilient_train._tf import eager_runtime, estimators, tf
 from resilient_train._tf.attached import attach
@@ -206,7 +208,14 @@ def _predict(scope: ProtectionScope, original: Original, estimator: Any, *args: 
         arguments["checkpoint_path"] = (
             estimator.latest_checkpoint()
         )  # In a relaunch, the one that it was the first time.
-    with contextlib.closing(original(estimator, **arguments)) as predictions:
+    stack = contextlib.ExitStack()
+    if has_crashed_before():  # Guards can name the example, which is worth their cost now.
+        arguments["input_fn"] = inputs.guarded(
+            arguments["input_fn"],
+            policy=scope.policy,
+            before=lambda: stack.enter_context(GraphInputs.of_graph().real_errors()),
+        )
+    with stack, contextlib.closing(original(estimator, **arguments)) as predictions:
         with _stock():  # The graph and the session are made for the first.
             first = [prediction for _, prediction in zip(range(1), predictions)]
         yield from first

@@ -9,6 +9,7 @@ from resilient_train._input.context import GraphInputs
 from resilient_train._patching.datasets import DATASETS, InputScope
 from resilient_train._patching.queues import QUEUES
 from resilient_train._policy import Policy
+from resilient_train._supervisor.crash_notes import has_crashed_before
 from resilient_train._tf import datasets
 from resilient_train._tf.core import argument_names
 
@@ -36,7 +37,7 @@ def guarded(
         context = GraphInputs.of_graph(policy, directory and os.fsdecode(directory))
         if offered["mode"] and not context.managed:
             context.set_mode(offered["mode"])
-        if offered["mode"] == "infer" or not context.policy.guard_input:
+        if (offered["mode"] == "infer" and not has_crashed_before()) or not context.policy.guard_input:
             with guarding(None):
                 return input_fn(**given, **others)
         return _build(InputScope(lambda: context, validate), lambda: input_fn(**given, **others))

@@ -17,6 +17,11 @@ IN_FLIGHT, ON_TRIAL, CONFIRMED = ".example", ".trial", ".confirmed"
 _MAX_CONFIRMED = 16
 
 
+def has_crashed_before() -> bool:
+    """In a child."""
+    return VARIABLE in os.environ
+
+
 class CrashNotes:
     """The supervisor's side."""
 

@@ -30,6 +30,8 @@ def input_fn():
 
 
 def model_fn(features, mode):
+    if mode == tf.estimator.ModeKeys.PREDICT:
+        return tf.estimator.EstimatorSpec(mode, features)
     seen = tf.get_variable("seen", [40], tf.int64, tf.zeros_initializer(), trainable=False)
     with tf.control_dependencies([tf.scatter_add(seen, features, tf.ones_like(features))]):
         return tf.estimator.EstimatorSpec(
@@ -38,5 +40,7 @@ def model_fn(features, mode):
 
 
 estimator = tf.estimator.Estimator(model_fn, "model", tf.estimator.RunConfig(save_checkpoints_steps=3))
+if sys.argv[2:] == ["predict"]:
+    print(len(list(estimator.predict(input_fn))))
 estimator.train(input_fn)
 print(estimator.get_variable_value("seen").tolist())
