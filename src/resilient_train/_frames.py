@@ -1,6 +1,7 @@
 """Looks at the frames of the script that has called the library."""
 
 import argparse
+import collections
 import contextlib
 import inspect
 import itertools
@@ -44,10 +45,17 @@ def numbers_in(frame: Any, max_depth: int = 0) -> Dict[str, Union[int, float]]:
 
 
 def _fields(value: Any, package: str) -> Iterator[Tuple[str, Any]]:
-    """Of a dictionary, of a list that boxes one value, and of an object of the script's own."""
+    """Of a dictionary, of a list that boxes one value, and of an object of the script's own.
+
+    A list of numbers, such as the scores so far, has its length. That is a float, as any sum is.
+    """
     kind = type(value)
-    if kind is list and len(value) == 1:
-        yield from (("[0]", each) for each in value[:1])
+    if kind in (list, collections.deque):
+        with contextlib.suppress(IndexError):  # Another thread may empty it.
+            yield from [("[0]", value[0])] if len(value) == 1 else []
+            yield from (
+                [("'s length", float(len(value)))] if not value or issubclass(type(value[-1]), numbers.Real) else []
+            )
     elif issubclass(kind, dict) and dict.__len__(value) <= _MAX_FIELDS:
         yield from (("[{!r}]".format(key), each) for key, each in list(dict.items(value)) if type(key) is str)
     elif kind in (argparse.Namespace, types.SimpleNamespace) or _is_own(kind, package):

@@ -92,8 +92,9 @@ class Plan:
 
     def _write(self, name, data):
         path = os.path.join(self.directory, name)
-        with open(path, "wb") as file:
-            file.write(data)
+        if not os.path.exists(path):
+            with open(path, "wb") as file:
+                file.write(data)
         return path
 
     def _texts(self, is_sound):
@@ -362,7 +363,7 @@ def end_of(seed, directory, **chosen):
     return WRONG, "seed {}: {}\n  stock   {}\n  guarded {}\n  {}".format(seed, plan, *first, unguarded)
 
 
-def main(first, count):
+def main(first, count, end_of=end_of):
     logging.disable(logging.WARNING)
     counts = collections.Counter()
     while sum(counts[end] for end in (RIGHT, REFUSED, WRONG)) < count:

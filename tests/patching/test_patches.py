@@ -33,7 +33,7 @@ RELIED_ON = {
     **dict.fromkeys(["Session.__init__", "InteractiveSession.__init__"], "self target graph config"),
     **dict.fromkeys(["_CopyToDeviceDataset.__init__", "_PrefetchToDeviceDataset.__init__"], "self input_dataset"),
     **dict.fromkeys(["MultiDeviceIterator.__init__", "make_initializer"], "self dataset"),
-    **dict.fromkeys(["_Saveable.__init__", "_IteratorSaveable.__init__"], "self iterator_resource"),
+    **dict.fromkeys(["serialize_iterator", "deserialize_iterator"], "resource_handle"),
     **dict.fromkeys(["run_ps", "run_evaluator", "prepare_session", "wait_for_session", "predict"], "self"),
     **dict.fromkeys(["run_local", "run_master", "close", "Thread.start", "CheckpointManager.save"], "self"),
     **dict.fromkeys(["Checkpoint.save", "CheckpointV1.save", "write"], "self file_prefix"),

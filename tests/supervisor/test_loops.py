@@ -98,3 +98,35 @@ def test_a_count_that_is_kept_in_an_object_is_seen(bench, count, start, result):
     ended = bench.finish(bench.start(script=["train.py"]))
     assert ended[:2] == result, ended.err
     assert (count + " in train.py, train is 0, and was 6" in ended.err) == (start == "0")
+
+
+WITH_SCORES = """
+import os, tensorflow as tf
+weight = tf.Variable(0.0)
+update = tf.train.GradientDescentOptimizer(1.0).minimize(-weight)
+saver, best_saver, session, scores = tf.train.Saver(), tf.train.Saver(), tf.Session(), []
+session.run(weight.initializer)
+if tf.train.latest_checkpoint("model"):
+    saver.restore(session, tf.train.latest_checkpoint("model"))
+done = int(session.run(weight))
+for step in range(done + 1, 13):
+    session.run(update)
+    scores.append(abs(step - 4))
+    if {keeps_best} and scores[-1] == min(scores):
+        best_saver.save(session, "best/net")
+    if step % 3 == 0:
+        saver.save(session, "model/net", step)
+    if step == 8 and not done:
+        os.kill(os.getpid(), 9)
+print(int(session.run(weight)))
+"""
+
+
+@pytest.mark.parametrize("keeps_best, result", [(True, (1, "")), (False, (0, "12\n"))])
+def test_a_list_of_scores_is_missed_only_by_a_script_that_chooses_its_saves(bench, keeps_best, result):
+    (bench.path / "best").mkdir()
+    (bench.path / "train.py").write_text(WITH_SCORES.format(keeps_best=keeps_best))
+    ended = bench.finish(bench.start(script=["train.py"]))
+    assert ended[:2] == result, ended.err
+    assert ("scores's length" in ended.err) == keeps_best
+    assert not keeps_best or tf.train.load_variable(str(bench.path / "best"), "Variable") == 4

@@ -204,3 +204,36 @@ def test_a_function_that_fails_on_a_whole_batch_of_the_source_stops_the_run(way)
         ids, values, labels = data.map(checked).make_one_shot_iterator().get_next()
     with pytest.raises(rt.DataError, match="valid examples would be lost"):
         trained(ids, loss_of(tf.reshape(values, [-1, 3]), tf.reshape(labels, [-1])))
+
+
+def test_a_whole_batch_of_the_source_is_not_lost_where_the_script_feeds_it_back():
+    def load(number):
+        return tuple(tf.py_func(load_batch, [number], [tf.int64, tf.float32, tf.int64]))
+
+    batch = tf.data.Dataset.range(6).map(load).make_one_shot_iterator().get_next()
+    ids, values, labels, _ = fed(SIZE)
+    step = tf.train.AdamOptimizer().minimize(loss_of(values, labels))
+    with pytest.raises(rt.DataError, match="valid examples would be lost"), tf.train.MonitoredSession() as session:
+        while True:
+            session.run(step, dict(zip((ids, values, labels), session.run(batch))))
+
+
+@pytest.mark.parametrize("size", [4, 6])
+def test_a_row_of_a_transposed_batch_is_no_example(size):
+    def time_major(ids, values, labels):
+        return tf.transpose(ids), tf.transpose(values, [1, 0, 2]), tf.transpose(labels)
+
+    sequences = tuple(column.reshape(-1, 4, *column.shape[1:]) for column in (IDS, VALUES, LABELS))
+    data = tf.data.Dataset.from_tensor_slices(sequences).batch(size).map(time_major)
+    ids, values, labels = data.make_one_shot_iterator().get_next()
+    with pytest.raises(rt.DataError, match="has transposed the batch"):
+        trained(ids, loss_of(values, labels))
+
+
+def test_a_batch_whose_later_axes_are_transposed_keeps_its_examples():
+    def channels_first(ids, values, labels):
+        return ids, tf.transpose(values[:, :, None], [0, 2, 1]), labels[:, None]
+
+    data = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS)).batch(SIZE).map(channels_first)
+    ids, values, labels = data.make_one_shot_iterator().get_next()
+    assert trained(ids, loss_of(values, labels)) == all_but(COUNT, BAD)

@@ -52,10 +52,12 @@ class OnBatches(enum.Enum):
     REGROUPS = enum.auto()
     #: It makes one example of them all.
     MERGES = enum.auto()
+    #: It puts another axis first, as for a time-major model.
+    TRANSPOSES = enum.auto()
 
 
 def on_batches(definition: Any, layout: Layout, batch_size: int) -> OnBatches:
-    if _CUTS.union(_MERGING).isdisjoint(node.op for node in definition.node_def):
+    if _CUTS.union(_MERGING, ["Transpose"]).isdisjoint(node.op for node in definition.node_def):
         return OnBatches.KEEPS
     arguments, results = function_defs.as_graph(definition, layout.shapes)
     graph, rows = results[0].graph, arguments[: len(layout.shapes)]
@@ -65,7 +67,15 @@ def on_batches(definition: Any, layout: Layout, batch_size: int) -> OnBatches:
         unmerged = step.computed_from(rows, lambda op: not (op.inputs[0] in with_rows and _removes_first_axis(op)))
         if unmerged.isdisjoint(results) and not step.of_batch.isdisjoint(results):
             return OnBatches.MERGES
-        return OnBatches.REGROUPS if regrouping(step, rows, batch_size) else OnBatches.KEEPS
+        if regrouping(step, rows, batch_size):
+            return OnBatches.REGROUPS
+        turned = [op.outputs[0] for op, _ in _uses(step, with_rows) if _moves_first_axis(op)]
+        return OnBatches.KEEPS if _with_rows(step, turned).isdisjoint(results) else OnBatches.TRANSPOSES
+
+
+def _moves_first_axis(op: Any) -> bool:
+    order = constant_value(op.inputs[1]) if op.type == "Transpose" else [0]
+    return order is None or bool(order[0])
 
 
 def _removes_first_axis(op: Any) -> bool:

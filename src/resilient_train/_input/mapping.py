@@ -78,6 +78,8 @@ def applied(
         below = below._replace(is_batched_later=True)
     elif OnBatches.REGROUPS in found:
         below = below._replace(moved=(*below.moved, (Position.PARTNER, "its neighbours in a function of batches")))
+    elif OnBatches.TRANSPOSES in found:
+        rewriter.pipeline.learn(is_transposed=True)
     pipeline, draws, twins = rewriter.pipeline, None, _twins(rewriter, functions[0])
     apart = _apart(rewriter, functions[0])
     if apart and source.layout and not functions[0].keeps_input:

@@ -47,6 +47,8 @@ class PipelineInfo(NamedTuple):
     #: Whether its batches are padded with zeros, and whether it ends in queues.
     pads: bool = False
     is_queued: bool = False
+    #: Whether a function has put another axis of its batches first.
+    is_transposed: bool = False
     #: The guards that it has.
     guards: int = 0
 

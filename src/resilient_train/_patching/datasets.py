@@ -114,9 +114,9 @@ def _consumer(scope: InputScope, original: Original, consumer: Any, *args: Any, 
     return original(consumer, **kwargs)
 
 
-def saved_iterator(scope: object, original: Original, saveable: Any, resource: Any, *args: Any, **kwargs: Any) -> Any:
+def saved_iterator(scope: object, original: Original, resource_handle: Any, *args: Any, **kwargs: Any) -> Any:
     """An iterator that calls Python cannot be saved, so this one reads the stock dataset."""
-    iterator = getattr(resource, "op", None)
+    iterator = getattr(resource_handle, "op", None)
     if iterator is not None:
         attached_or_new(iterator, _Saved)
         with graphs.unfinalized(iterator.graph):
@@ -125,7 +125,7 @@ def saved_iterator(scope: object, original: Original, saveable: Any, resource: A
                     "The input's iterator is saved in checkpoints, so it is not guarded: a fault in it stops the run. "
                     "Without that, a protected run restores the input's position itself."
                 )
-    return original(saveable, resource, *args, **kwargs)
+    return original(resource_handle, *args, **kwargs)
 
 
 def _replacements() -> List[Replacement]:
@@ -137,7 +137,7 @@ def _replacements() -> List[Replacement]:
         if name in vars(owner)
     ]
     if datasets.SUPPORTED:
-        found.append(Replacement(datasets.iterator_saveable_class(), "__init__", saved_iterator))
+        found += [Replacement(*name, saved_iterator) for name in datasets.iterator_serializers()]
         found += [Replacement(*maker, _for_user(_iterator, any_caller=True)) for maker in datasets.iterator_makers()]
         consumers = [datasets.iterator_initializer(), *datasets.device_copiers()]
         found += [Replacement(*consumer, _for_user(_consumer, any_caller=True)) for consumer in consumers]

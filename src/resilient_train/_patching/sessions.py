@@ -210,7 +210,7 @@ def _replacements() -> List[Replacement]:
         *renames.replacements(),
     ]
     if datasets.SUPPORTED:
-        found.append(Replacement(datasets.iterator_saveable_class(), "__init__", saved_iterator))
+        found += [Replacement(*name, saved_iterator) for name in datasets.iterator_serializers()]
     return found
 
 

@@ -251,9 +251,9 @@ def op_of_iterator(iterator: Any) -> Any:
     return getattr(getattr(iterator, "_iterator_resource", None), "op", None)
 
 
-def iterator_saveable_class() -> Any:
-    module = internal("data.experimental.ops.iterator_ops")
-    return getattr(module, "_Saveable", None) or _iterator_ops._IteratorSaveable
+def iterator_serializers() -> List[Tuple[Any, str]]:
+    """Every way to save or restore an iterator goes through these."""
+    return [(internal("ops.gen_dataset_ops"), name) for name in ("serialize_iterator", "deserialize_iterator")]
 
 
 class _Own:

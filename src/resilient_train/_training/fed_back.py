@@ -4,6 +4,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
+from resilient_train._input.batch_axis import is_one_example
 from resilient_train._input.partners import describe_origin, rows_among
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.uses import Use
@@ -74,4 +75,8 @@ class FedBack:
             names += ["the separate stream " + name for name in sorted(sources) if name != source]
             return (*names, *plan.partners_of(same or list(fed), batch_size, but=list(fed)))
 
-        return Use(plan.purpose, sources, partners)
+        shapes = {key: np.shape(fed[key]) for key in same}
+        are_batches = bool(same) and not any(
+            shape[0] == 1 or is_one_example(plan.step, key, shape) for key, shape in shapes.items()
+        )
+        return Use(plan.purpose, sources, partners, takes_rows=lambda _: are_batches and plan.needs_transaction)

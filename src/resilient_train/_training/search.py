@@ -154,6 +154,8 @@ class Search:
             dense = [(column.tensors[0], row) for column, row in zip(batch.columns, batch.rows[0].values) if row]
             if is_sequence(step, [tensor for tensor, _ in dense]):
                 return "its row is a time step of all sequences of the batch"
+            if batch.pipeline and batch.pipeline.info.is_transposed:
+                return "the input has transposed the batch, so its row is a part of all examples"
             shapes = [(tensor, (len(batch.rows), *row[0].shape[1:])) for tensor, row in dense]
             if not batch.input and any(is_one_example(step, *each) for each in shapes):
                 return "its row is only a part of the one example that is fed"
