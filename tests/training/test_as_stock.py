@@ -44,8 +44,24 @@ def test_a_graph_seed_alone_gives_stocks_weights(tmp_path, loop, form):
         train(Job(tmp_path / name, lambda: INPUTS[form](path), spoil=with_dropout))
     assert seen(tmp_path / "ours") == list(range(12))
     for name in ("weights", "random"):
-        tolerance = 1e-5 if form == "queues" else 0  # Grappler may round a division in a runner's fed work differently.
-        np.testing.assert_allclose(stored(tmp_path / "ours", name), stored(tmp_path / "stock", name), tolerance)
+        np.testing.assert_array_equal(stored(tmp_path / "ours", name), stored(tmp_path / "stock", name))
+
+
+@pytest.mark.tf14
+@pytest.mark.parametrize("reader", ["TFRecordReader", "WholeFileReader"])
+def test_a_queue_runner_rounds_as_in_stock(tmp_path, reader):
+    path = write_records(tmp_path / "a.rec", range(12))
+
+    def scaled(protection):
+        with protection, tf.Graph().as_default():
+            _, data = getattr(tf, reader)().read(tf.train.string_input_producer([path], shuffle=False))
+            values = tf.reshape(tf.cast(tf.decode_raw(data, tf.uint8)[:300], tf.float32), [300])
+            noise = tf.random_uniform([], seed=1) - tf.random_uniform([], seed=1)
+            batch = tf.train.batch([(values / 255 - 0.5) * 2 * 3 + noise], 4)
+            with tf.train.MonitoredSession() as session:
+                return session.run(batch).tobytes()
+
+    assert scaled(rt.protect(FAST, model_dir=tmp_path)) == scaled(contextlib.ExitStack())
 
 
 @pytest.mark.parametrize("form", INPUTS)

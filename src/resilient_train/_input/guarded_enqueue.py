@@ -28,6 +28,7 @@ from resilient_train._input.rerun import PythonErrors
 from resilient_train._retry import failing_first
 from resilient_train._tf import calls, graphs, tf
 from resilient_train._tf.attached import attached
+from resilient_train._tf.feed_points import to_feed
 from resilient_train._tf.function_defs import OWN
 from resilient_train._tf.tagged_queues import takes_many
 
@@ -133,7 +134,7 @@ class GuardedEnqueue:
         self._is_batched = any(map(takes_many, input_ops)) or any(input_op.outputs[0].shape.ndims for input_op in own)
 
         crashes = CrashWatch(context, op.name.partition(OWN)[0], _MAX_THREADS * (not self._is_batched))
-        sources = taken + ([tagging.tags] if tagging else []) + self._draws
+        sources = [to_feed(op, each) for each in taken + ([tagging.tags] if tagging else []) + self._draws]
         self._work = _Work(context, op, sources, len(taken), halves.ops, crashes)
         self._takes_any_length = not any(tensor.shape[:1].is_fully_defined() for tensor in taken)
         self._rows_can_wait = all(tensor.shape[1:].is_fully_defined() for tensor in taken if tensor.shape.ndims != 0)

@@ -16,7 +16,7 @@ from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.pipeline_info import PipelineInfo
 from resilient_train._input.provenance import UNKNOWN, TagForm
 from resilient_train._input.queue_reader import direct_read
-from resilient_train._input.queue_runner import TaggedEnqueue, is_guarded
+from resilient_train._input.queue_runner import TaggedEnqueue, in_place_of, is_guarded
 from resilient_train._input.queue_sources import Dequeued, Fed, Iterated, KeyedRead, Produced, QueueSource
 from resilient_train._input.rows import tags_for_rows
 from resilient_train._ledger import content_key
@@ -24,6 +24,7 @@ from resilient_train._text import describe_error
 from resilient_train._tf import graphs, queues, tagged_queues, tf
 from resilient_train._tf.attached import attach, attached, attached_or_new
 from resilient_train._tf.dataset_graph import seeds_of
+from resilient_train._tf.feed_points import add_placeholders
 from resilient_train._tf.functions import py_call
 from resilient_train._tf.input_edges import await_values
 from resilient_train._tf.streams import INDEX
@@ -76,6 +77,11 @@ def tag_queues(context: GraphInputs, graph: Any, is_new_session: bool = False) -
                 context.ledger.warn_once(message.format(joined[0].name, describe_error(error)))
                 continue
             done += plan.take_over()
+        for op, each in halves.items():
+            if each.input_ops and each.has_work and not each.why_not_cut():
+                tagging = attached(in_place_of(op), Tagging)
+                taken = [tensor for input_op in each.input_ops for tensor in input_op.outputs]
+                add_placeholders(in_place_of(op), taken + each.run_first() + ([tagging.tags] if tagging else []))
 
 
 def _joined(halves: Dict[Any, Halves]) -> List[List[Any]]:

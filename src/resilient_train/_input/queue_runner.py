@@ -16,7 +16,7 @@ class TaggedEnqueue(NamedTuple):
     op: Any
 
 
-def _in_place_of(op: Any) -> Any:
+def in_place_of(op: Any) -> Any:
     tagged = attached(op, TaggedEnqueue)
     return tagged.op if tagged else op
 
@@ -53,7 +53,7 @@ def guard_runner(context: GraphInputs, runner: Any) -> None:
         sess: Any, coord: Any = None, daemon: bool = False, start: bool = False
     ) -> List[threading.Thread]:
         context.before_runner(sess)
-        for op in map(_in_place_of, runner.enqueue_ops):
+        for op in map(in_place_of, runner.enqueue_ops):
             tagging = attached(op, Tagging)
             if tagging and queues.is_feeding(runner):
                 _feed_anew(tagging, sess)
@@ -90,10 +90,10 @@ class _SessionView:
     def run(self, fetch: Any, *args: Any, **kwargs: Any) -> Any:
         """For the ops that close its queue, and for a runner that feeds."""
         with sessions.unobserved():
-            return self._session.run(_in_place_of(fetch), *args, **kwargs)
+            return self._session.run(in_place_of(fetch), *args, **kwargs)
 
     def make_callable(self, op: Any) -> Callable[[], None]:
-        op = _in_place_of(op)
+        op = in_place_of(op)
         guard, tagging = self._guards.get(op), attached(op, Tagging)
         sessions.THREAD.is_unobserved = True  # This is the runner's own thread.
         if guard:
