@@ -144,3 +144,25 @@ def test_a_missing_checkpoint_is_still_caught_as_the_error_that_stock_raises(tmp
         tf.train.get_or_create_global_step()
         tf.train.MonitoredSession(tf.train.ChiefSessionCreator(checkpoint_filename_with_path=str(tmp_path / "none")))
     assert isinstance(raised.value, type(raised.value.__cause__))
+
+
+def test_an_iterator_that_is_made_outside_the_device_of_its_dataset_is_guarded(tmp_path):
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default():
+        with tf.device("/cpu:1"):
+            data = tf.data.Dataset.from_tensor_slices(["1", "x", "3"]).map(tf.string_to_number).batch(2)
+        batch = data.make_one_shot_iterator().get_next()
+        with tf.Session(config=tf.ConfigProto(device_count={"CPU": 2})) as session:
+            assert session.run(batch).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("fault, kind", [("bad", "InvalidArgumentError"), ("flip", "DataLossError")])
+@pytest.mark.parametrize("count", [1, 12])
+def test_a_stop_is_caught_as_the_error_that_stock_raises(tmp_path, fault, kind, count):
+    path = write_records(tmp_path / "a.rec", range(count), **{fault: [0]})
+    with pytest.raises(getattr(tf.errors, kind)) as caught:
+        with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+            data = tf.data.TFRecordDataset(path).map(load).filter(lambda row: row["id"] < 99)
+            number = (data.take(5) if count > 1 else data).make_one_shot_iterator().get_next()["id"]
+            while True:
+                session.run(number)
+    assert isinstance(caught.value, rt.ResilientTrainError)

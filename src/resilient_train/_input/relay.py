@@ -9,6 +9,9 @@ from resilient_train._input.downstream import GuardSite
 from resilient_train._input.rerun import is_quoted
 from resilient_train._tf import tf
 
+#: A script may catch these. Other types would tell a session to recover, or that its input has ended.
+_DATA_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.DataLossError, tf.errors.NotFoundError)
+
 
 class ErrorRelay:
     """Of one graph."""
@@ -52,4 +55,4 @@ class ErrorRelay:
         if not isinstance(real, ResilientTrainError):
             return real
         self.failure = real
-        return instead_of(real, real.__cause__) if isinstance(real.__cause__, tf.errors.InvalidArgumentError) else real
+        return instead_of(real, real.__cause__) if isinstance(real.__cause__, _DATA_ERRORS) else real

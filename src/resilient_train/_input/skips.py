@@ -13,6 +13,7 @@ from resilient_train._input.uses import Use, Uses
 from resilient_train._ledger import content_key
 from resilient_train._ledger.budget import Budget
 from resilient_train._rules import Purpose, Refusal, SkipFacts, may_skip
+from resilient_train._tf import tf
 
 #: The budget's level for the examples that fail in the model. Readers count at 0, and guards at even numbers.
 IN_MODEL = 1
@@ -30,6 +31,10 @@ class _Made(NamedTuple):
     cause: Optional[BaseException]
 
 
+def _data_loss(fault: Fault) -> Any:
+    return tf.errors.DataLossError(None, None, "corrupted record in " + fault.name)
+
+
 class SkipRecorder:
     """Is told what the guards of ``context`` read and lose, from TensorFlow's threads."""
 
@@ -41,6 +46,8 @@ class SkipRecorder:
         self.uses = Uses()
         self._lock = threading.RLock()
         self._made: Dict[Downstream, _Made] = {}
+        #: What stock TensorFlow would have raised for the last skip.
+        self._cause: Optional[BaseException] = None
         #: By the end of a range, the examples whose value is just past it.
         self._alike: DefaultDict[int, Set[str]] = collections.defaultdict(set)
 
@@ -105,6 +112,7 @@ class SkipRecorder:
         below = below._replace(is_never_batched=below.is_never_batched and may_be_batch)
         with self._lock:
             self._context.errors.check()
+            cause = self._cause = cause or (_data_loss(fault) if fault.kind == "damaged_range" else None)
             verdict = None if below.errors_ignored else self._shifting(fault, below, cause)
             identity = (self._key(fault), position)
             verdict = verdict or self.budget.lose(level, identity, str(fault), not below.errors_ignored, **counts)
@@ -116,12 +124,13 @@ class SkipRecorder:
         below = site.downstream.without_gaps()._replace(is_never_batched=False)
         with self._lock:
             self._context.errors.check()
-            verdict = None if is_empty or below.errors_ignored else self._shifting(fault, below, None)
+            cause = self._cause = None if is_empty else _data_loss(fault)
+            verdict = None if is_empty or below.errors_ignored else self._shifting(fault, below, cause)
             self.budget.expect_files(len(self.expected_files))
             is_lost = holds_data and not below.errors_ignored
             verdict = verdict or self.budget.lose_file(fault.name, "{} {}".format(fault, fault.advice), is_lost)
         self._record(fault, skipped=not verdict)
-        self._enforce(verdict, None, site)
+        self._enforce(verdict, cause, site)
 
     def skip_in_step(
         self, faults: List[Fault], purpose: Purpose, partners: Tuple[str, ...], cause: BaseException
@@ -146,7 +155,7 @@ class SkipRecorder:
         self._context.errors.check()
         with self._lock:
             self._context.ledger.flush()
-            self._enforce(self.budget.end_of_input())
+            self._enforce(self.budget.end_of_input(), self._cause)
 
     def end_of_run(self) -> None:
         """The budget holds however short the run was."""
@@ -162,7 +171,7 @@ class SkipRecorder:
     def stop_if_nothing_read(self) -> None:
         with self._lock:
             if self.budget.read[0] <= self.budget.lost.get(0, 0):
-                self._enforce(self.budget.nothing_read())
+                self._enforce(self.budget.nothing_read(), self._cause)
 
     def _shifting(self, fault: Fault, below: Downstream, cause: Optional[BaseException]) -> Optional[BaseException]:
         facts = self._facts(below)

@@ -137,7 +137,10 @@ def _init(self: Any, stock: Any, rewrite: Callable[[Any], Any], options: Any) ->
 
 def _variant(self: Any) -> Any:
     stock = self.stock._variant_tensor if _HAS_OWN_OPS else self.stock._as_variant_tensor()
-    with tf.device(stock.device), tf.control_dependencies(None), stock_graph.own_scope("input"):
+    device = tf.DeviceSpec.from_string(stock.device)
+    # An iterator on the first CPU cannot run our functions in its own thread if they are placed on another.
+    is_later_cpu = device.device_type == "CPU" and device.device_index
+    with tf.device("" if is_later_cpu else stock.device), tf.control_dependencies(None), stock_graph.own_scope("input"):
         variant = self.rewrite(stock)
     if variant is not stock:
         stock_graph.stands_for(variant, stock)
