@@ -328,7 +328,8 @@ def _drain(plan, is_sound):
         session.run([tf.tables_initializer(), tf.global_variables_initializer()])
         if plan.iterator == "feedable":
             feeds[chosen] = session.run(handle)
-        for initializer in initializers or [[]]:
+        # At the end of a pass, a race decides whether the labels' own iterator moves on.
+        for initializer in initializers[: 1 if plan.has_labels_by_position else None] or [[]]:
             session.run(initializer, {feed: 5})
             try:
                 while True:

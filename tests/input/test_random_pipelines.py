@@ -30,6 +30,12 @@ FINISHED = {
 REFUSALS = {
     "first_in_a_whole_batch": {"bad": [0], "steps": [("filter", 4), ("take", 3)], "extra": "ragged", "parallel": None},
     "in_a_dropped_window": {"bad": [5], "steps": [("filter", 9), ("whole_windows", 5)]},
+    "before_a_parallel_op": {
+        "bad": [6],
+        "parallel": None,
+        "steps": [("interleave", 4), ("groups", 3), ("zip", 3), ("prefetch", 2)],
+        "extra": "sparse",
+    },
     "csv_row": {"source": "csv", "bad": [4], "steps": [("filter", 4), ("skip", 4)]},
 }
 

@@ -160,7 +160,8 @@ class Batcher:
         return node.stream([rows], layout, **padding)
 
     def _for_each_window(self, rows: Stream, body: Callable[..., Stream]) -> Stream:
-        return rows.window(self._size, self._drops_remainder).flat_map(body).then_call(self._pipeline.check_not_stopped)
+        results = rows.window(self._size, self._drops_remainder).flat_map(body)
+        return results.with_errors_apart().then_call(self._pipeline.check_not_stopped)
 
     def _checked(self, inputs: Stream, number: Any) -> Stream:
         def keep(*row: Any) -> List[Any]:

@@ -23,6 +23,7 @@ from resilient_train._user_files import file_system
 _MANY_PASSES = 1 << 31
 #: More than a copy to a device reads ahead.
 _RECENT_BATCHES = 64
+_READING_AHEAD = ("Prefetch", "Parallel", "LegacyParallel", "MapAndBatch")
 _SAMPLES, _SAMPLE_BYTES = 8, 4096
 
 
@@ -47,7 +48,7 @@ class Pipeline:
         self.table = SourceTable()
         #: Each is called when an iterator starts.
         self.on_begin: List[Callable[[], None]] = []
-        self._sites: List[GuardSite] = []
+        self._sites: List[Tuple[GuardSite, Downstream]] = []
         self._graph = outermost_graph()
         self._beyond = -1, Downstream()
         self.start_session(is_followed=False)
@@ -79,8 +80,9 @@ class Pipeline:
                 is_never_batched=not is_batched,
             )
 
-        self._sites.append(self.context.new_site(follow))
-        return self._sites[-1]
+        site = self.context.new_site(follow)
+        self._sites.append((site, below))
+        return site
 
     def beyond(self) -> Downstream:
         """What the graph does with the elements that the pipeline delivers."""
@@ -118,16 +120,20 @@ class Pipeline:
             self.start_session(not self.progress.why_unknown)
             self.starts = starts
         self.starts += 1
-        for site in self._sites:
+        for site, _ in self._sites:
             site.stop = None
         for callback in self.on_begin:
             callback()
         return np.int64(1)
 
-    def check_not_stopped(self) -> None:
-        """At the end of an op that may have dropped an error, and taken the stop behind it for the end of the data."""
-        for site in self._sites:
-            if site.stop is not None:
+    def check_not_stopped(self, is_at_end: bool = False) -> None:
+        """After an op that may have dropped an error, and taken the stop behind it for the end of the data.
+
+        At the end of the input, a stop does not count if it may have been read ahead of a ``take``.
+        """
+        reads_ahead = any(kind.startswith(_READING_AHEAD) for kind in self.info.kinds)
+        for site, below in self._sites:
+            if site.stop is not None and not (is_at_end and reads_ahead and below.ends_early):
                 raise site.stop
 
     def repeat_count(self, count: int) -> Any:

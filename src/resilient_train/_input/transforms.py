@@ -126,7 +126,8 @@ class Rewriter:
             stream = _whole_windows(node, *parts)
         else:
             stream = node.stream([part.plain() for part in parts], node.layout)
-        stream = stream.then_call(self.pipeline.check_not_stopped) if row_of(node.kind).drops_errors else stream
+        if row_of(node.kind).drops_errors:
+            stream = stream.with_errors_apart().then_call(self.pipeline.check_not_stopped)
         if is_numbered:
             rows = sources.renumbered(self.pipeline, stream, below).after(parts)
         else:

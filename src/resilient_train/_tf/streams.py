@@ -178,6 +178,10 @@ class Stream(NamedTuple):
         layout = Layout.scalars(*[tf.variant] * len(self.layout.types))
         return self._derive(_ops.window_dataset, size, size, 1, drop_remainder, layout=layout)
 
+    def with_errors_apart(self) -> "Stream":
+        """A last window can give an error and the end at once, and a parallel op behind it would see only the end."""
+        return Stream.choose(Stream.constant(int64(0)), [self])
+
     def of_window(self, variants: Sequence[Any]) -> "Stream":
         parts = [Stream(variant, self.layout.part(index, index + 1)) for index, variant in enumerate(variants)]
         return Stream.zip(parts) if parts[1:] else parts[0]
