@@ -33,6 +33,7 @@ REFUSALS = {
     "before_a_parallel_op": {
         "bad": [6],
         "parallel": None,
+        "ending": "none",
         "steps": [("interleave", 4), ("groups", 3), ("zip", 3), ("prefetch", 2)],
         "extra": "sparse",
     },
