@@ -1,5 +1,6 @@
 """Finds the examples that have made a step fail, leaves them out, and runs the step again in the same session."""
 
+import functools
 import re
 from typing import Any, Dict, List, NoReturn, Optional, Sequence
 
@@ -71,7 +72,9 @@ class Search:
             return True
         for group, first in zip(groups, suspects):
             count = len(group[0].rows)
-            rows = bad_rows(count, lambda rows, group=group: bool(self._problem_with(group, rows)), first)  # type: ignore[misc]
+            rows = self._known_and_failing(group, first) or bad_rows(
+                count, functools.partial(self._fails_with, group), first
+            )
             if rows:
                 self._leave_out(group, rows)
                 return True
@@ -114,6 +117,16 @@ class Search:
             )
 
         return [at for at in range(len(group[0].rows)) if any(is_suspect(each, each.rows[at]) for each in group)]
+
+    def _known_and_failing(self, group: Group, suspects: List[int]) -> List[int]:
+        """An earlier search has shown that their batch-mates pass. The step itself will show it for these."""
+        count = len(group[0].rows)
+        is_known = all(any(self._suspects.fault_at(each.places(each.rows[at])) for each in group) for at in suspects)
+        has_mates = is_known and 2 * len(suspects) < count
+        return [at for at in suspects if has_mates and self._fails_with(group, [at] * count)]
+
+    def _fails_with(self, group: Group, rows: Sequence[int]) -> bool:
+        return bool(self._problem_with(group, rows))
 
     def _problem_with(self, group: Group, rows: Sequence[int], goal: Any = None) -> str:
         return self._problem({key: value for batch in group for key, value in batch.feeds(rows).items()}, goal)
