@@ -78,7 +78,8 @@ class Plan:
     @property
     def may_be_refused(self):
         names = [name for name, _ in self.steps]
-        lost_at = next((at for at, name in enumerate(names) if name in ENDS_GAPS), len(names))
+        ends_gaps = ENDS_GAPS + ["epochs"] * (self.source in ("slices", "range", "generator"))
+        lost_at = next((at for at, name in enumerate(names) if name in ends_gaps), len(names))
         goes_by_position = "scan" in names or any(name in BY_POSITION + GROUPING for name in names[lost_at + 1 :])
         return bool(self.bad) and (goes_by_position or self.has_labels_by_position)
 

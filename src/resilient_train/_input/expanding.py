@@ -6,7 +6,13 @@ from resilient_train._input import mapping, sources
 from resilient_train._input.dataset_ops import describe_op, row_of
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.map_fn import UserFunction, parallel_calls
-from resilient_train._input.pipeline_info import FILE_KINDS, functions_of, is_alike_when_remade, leaves_order_free
+from resilient_train._input.pipeline_info import (
+    FILE_KINDS,
+    PipelineInfo,
+    functions_of,
+    is_alike_when_remade,
+    leaves_order_free,
+)
 from resilient_train._input.provenance import Origin, TagForm
 from resilient_train._input.rows import Rows, tags_for_rows
 from resilient_train._tf import function_defs, tf
@@ -31,7 +37,7 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     if not function.can_be_split:
         return _unguarded(rewriter, node, below)
     kinds = {kind_of(inner.op) for each in functions_of(node) for inner in each.node_def}
-    kinds |= {each.kind for outer in node.captured for each in outer.walk()}
+    kinds |= {kind for outer in node.captured for kind in PipelineInfo.of(outer).kinds}
     opens_sources = bool(kinds & FILE_KINDS) or ("Generator" in kinds and source.kind == "Tensor")
     opens_sources |= not all(map(is_alike_when_remade, node.captured))
     if below.is_counted and not opens_sources and any(row_of(kind).is_random for kind in kinds if kind):

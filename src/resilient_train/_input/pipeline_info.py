@@ -89,7 +89,7 @@ def _mixes_passes(root: Node) -> bool:
     def repeats(node: Node) -> bool:
         inner = {kind_of(each.op) for function in functions_of(node) for each in function.node_def}
         lists = [file_names_behind(t) for name in ("components", "filenames") for t in node.inputs.get(name, ())]
-        inner |= {each.kind for outer in node.captured for each in outer.walk()}
+        inner |= {kind for outer in node.captured for kind in PipelineInfo.of(outer).kinds}
         reopens = bool(inner & FILE_KINDS) and any(each.kind == "Range" for each in node.walk())
         is_listed_twice = any(len(set(names)) < len(names) for names in lists)
         return reopens or is_listed_twice or any("Repeat" in kind for kind in inner | {node.kind})
