@@ -275,6 +275,11 @@ def _as_lists(value):
     return [each.tolist() for each in value] if isinstance(value, tuple) else np.asarray(value).tolist()
 
 
+def _next_after(element, iterator):
+    with tf.control_dependencies([tf.identity(element["id"])]):
+        return iterator.get_next()
+
+
 def _labels(kind, iterator, element, size):
     """One for each row. Also a function that makes the feeds of a run from a session and the number of the run."""
     count, step = tf.size(element["id"], out_type=tf.int64), tf.train.get_or_create_global_step()
@@ -288,7 +293,7 @@ def _labels(kind, iterator, element, size):
         "fed": lambda: fed,
         "second_iterator": others.get_next,
         "second_handle": lambda: tf.data.Iterator.from_string_handle(handle, tf.int64, [size]).get_next(),
-        "second_pull": lambda: tf.tile(tf.reshape(iterator.get_next()["id"], [-1]), [size]),
+        "second_pull": lambda: tf.tile(tf.reshape(_next_after(element, iterator)["id"], [-1]), [size]),
     }[kind]()
     feeds = {
         "fed": lambda _, run: {fed: table[run % len(table)]},

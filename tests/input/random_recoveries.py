@@ -61,8 +61,11 @@ def end_of(seed, directory):
             _train(plan, ours, False, rejected, cut_at)
         _train(plan, ours, False, rejected)
     except Exception as error:
-        is_resume = isinstance(error, rt.DataError) and "restart_input" in str(error) and rejected >= 0
-        if is_resume or (isinstance(error, rt.PairingError) and plan.may_be_refused):
+        is_resume = isinstance(error, rt.DataError) and "restart_input" in str(error)
+        has_no_mates = any(len(step) > 1 and {row[0] for row in step} == {rejected} for step in stock)
+        if is_resume or (has_no_mates and "no example is at fault" in str(error)):
+            return REFUSED, ""
+        if isinstance(error, rt.PairingError) and plan.may_be_refused:
             return REFUSED, ""
         return WRONG, "{}\n  {}: {}".format(what, type(error).__name__, error)
     wanted = collections.Counter(row for step in stock for row in step if row[0] != rejected)

@@ -5,6 +5,7 @@ import pytest
 from resilient_train._input.dataset_ops import OPS
 from resilient_train._tf import VERSION, function_defs
 from resilient_train._tf.dataset_graph import kind_of
+from tests.input import random_recoveries
 from tests.input.random_pipelines import REFUSED, RIGHT, end_of
 from tests.marks import thorough_except
 
@@ -63,6 +64,12 @@ def test_it_finishes(tmp_path, name):
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refusal_reaches_the_script(tmp_path, name):
     assert end_of(0, tmp_path, **{"ending": "whole_batches", "size": 3, **PLAIN, **REFUSALS[name]}) == (REFUSED, "")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", [17, 45, 102])
+def test_a_loop_that_is_cut_short_has_each_example_once(tmp_path, seed):
+    assert random_recoveries.end_of(seed, tmp_path) in [(RIGHT, ""), (REFUSED, "")]
 
 
 def test_each_dataset_op_of_this_runtime_has_a_row():

@@ -166,3 +166,14 @@ def test_a_stop_is_caught_as_the_error_that_stock_raises(tmp_path, fault, kind, 
             while True:
                 session.run(number)
     assert isinstance(caught.value, rt.ResilientTrainError)
+
+
+@pytest.mark.skipif(VERSION < (1, 13), reason="Each of its maps takes that for the end.")
+def test_a_stop_iteration_where_a_map_keeps_its_length_is_stocks_error(tmp_path):
+    def stop(number):
+        raise StopIteration
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="has raised StopIteration"):
+        with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+            fused = experimental.map_and_batch(lambda number: tf.py_func(stop, [number], tf.int64), 2)
+            session.run(tf.data.Dataset.range(4).apply(fused).make_one_shot_iterator().get_next())

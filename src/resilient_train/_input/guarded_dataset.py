@@ -38,14 +38,10 @@ def guarded(context: GraphInputs, stock: Any, consumer: Any = None) -> Any:
         def begin(_: Any) -> List[Any]:
             return after([stage.clear() for stage in rewriter.stages], py_call(pipeline.begin, [], INDEX))
 
-        def end() -> None:
-            pipeline.check_not_stopped(is_at_end=True)
-            context.skips.end_of_input()
-
         body = trace_stream(lambda _: whole(), INDEX)
         stream = Stream.range(0, 1).map(begin).expand(body)
         context.pipelines.append(pipeline)
-        return stream.then_call(end).as_layout(layout, pipeline.marker)
+        return stream.then_call(pipeline.end).as_layout(layout, pipeline.marker)
 
     dataset = _rewritten(context, stock, rewrite, is_final=True)
     return dataset if dataset is stock else datasets.as_own(dataset)

@@ -126,6 +126,12 @@ class Pipeline:
             callback()
         return np.int64(1)
 
+    def end(self) -> None:
+        self.check_not_stopped(is_at_end=True)
+        if self.progress.resume.is_anew:  # An op has ended a generator that seemed to have no epochs.
+            self.progress.resume.on_mismatch("the generator has begun anew, and its input has an end", False, False)
+        self.context.skips.end_of_input()
+
     def check_not_stopped(self, is_at_end: bool = False) -> None:
         """After an op that may have dropped an error, and taken the stop behind it for the end of the data.
 

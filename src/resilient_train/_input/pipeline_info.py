@@ -154,6 +154,12 @@ def is_endless(node: Node) -> bool:
     return (all if node.kind == "Zip" else any)(map(is_endless, node.upstream))
 
 
+def has_last_choice(node: Node) -> bool:
+    """Whether the selector of a ``choose_from_datasets`` may end it, and so decides which examples are left over."""
+    selectors = node.inputs.get("selector_input_dataset", ())
+    return any(not (is_endless(each) or "Random" in {inner.kind for inner in each.walk()}) for each in selectors)
+
+
 def _has_free_order(function: Any) -> bool:
     zeros = {n.name for n in function.node_def if n.op == "Const" and not any(n.attr["value"].tensor.int64_val)}
     for node in function.node_def:

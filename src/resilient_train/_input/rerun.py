@@ -7,6 +7,7 @@ from typing import Any, Callable, Deque, List, Optional, Sequence
 import numpy as np
 
 from resilient_train._diagnosis import Phase, Symptom, Verdict, diagnose
+from resilient_train._errors import DataError, instead_of
 from resilient_train._input.map_fn import UserFunction
 from resilient_train._text import printable
 from resilient_train._tf import calls, function_defs, tf
@@ -119,7 +120,13 @@ class PythonErrors:
     def _on_error(self, error: BaseException) -> None:
         self._raised.append(error)
         ends = self._ends_on_stop and isinstance(error, StopIteration)
-        if not ends and diagnose(Symptom.of(error, Phase.EXAMPLE)).verdict is Verdict.STOP:
+        if isinstance(error, StopIteration) and not ends:
+            message = (
+                "A py_func has raised StopIteration, which this kind of map does not take for the end of the data."
+            )
+            cause = tf.errors.InvalidArgumentError(None, None, message)
+            self.bug = self.bug or instead_of(DataError(message + " Use from_generator, or end it with take."), cause)
+        elif not ends and diagnose(Symptom.of(error, Phase.EXAMPLE)).verdict is Verdict.STOP:
             self.bug = self.bug or error
 
 

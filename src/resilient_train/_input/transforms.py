@@ -16,6 +16,7 @@ from resilient_train._input.generators import GeneratorSource
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.pipeline_info import (
     FILE_KINDS,
+    has_last_choice,
     is_alike_when_remade,
     is_endless,
     is_repeatable,
@@ -63,6 +64,7 @@ class Rewriter:
         row = row_of(node.kind)
         keeps_order = row.position is not Position.ORDER or self.pipeline.info.is_deterministic
         position = Position.LIMIT if node.kind == "Take" and is_endless(node.upstream[0]) else row.position
+        position, keeps_order = (Position.SPLIT, True) if has_last_choice(node) else (position, keeps_order)
         below = below.depending(position if keeps_order else None, describe_op(node.kind))
         below = below if row.passes_gaps else below.without_gaps()
         return below._replace(
