@@ -15,7 +15,8 @@ def records(path):
     def noisy(row):
         return dict(row, mean=row["mean"] + tf.random_uniform([]))
 
-    return tf.data.TFRecordDataset(path).map(load).shuffle(12).map(noisy).batch(4)
+    rows = tf.data.TFRecordDataset(path).map(load).shuffle(12)
+    return (rows.map(noisy) if VERSION >= (1, 14) else rows).batch(4)  # Earlier, the graph's seed misses a function.
 
 
 def from_initializable(path):

@@ -130,13 +130,18 @@ def _without_rewrites(options: Any) -> Any:
     return plain
 
 
-def _init(self: Any, stock: Any, rewrite: Callable[[Any], Any], options: Any) -> None:
-    self.stock, self.rewrite, self.own_options = stock, rewrite, options
+def _init(self: Any, stock: Any, rewrite: Callable[[Any], Any], options: Any, is_final: bool) -> None:
+    self.stock, self.rewrite, self.own_options, self.is_final = stock, rewrite, options, is_final
     _Base.__init__(self, *[_variant(self)] if _HAS_OWN_OPS else [])
 
 
 def _variant(self: Any) -> Any:
-    stock = self.stock._variant_tensor if _HAS_OWN_OPS else self.stock._as_variant_tensor()
+    if _HAS_OWN_OPS:
+        stock = self.stock._variant_tensor
+    elif self.is_final and VERSION >= (1, 13):  # Later seeds go by the number of ops, with those for its options.
+        stock = self.stock._apply_options()._as_variant_tensor()
+    else:
+        stock = self.stock._as_variant_tensor()
     device = tf.DeviceSpec.from_string(stock.device)
     # An iterator on the first CPU cannot run our functions in its own thread if they are placed on another.
     is_later_cpu = device.device_type == "CPU" and device.device_index
@@ -171,7 +176,7 @@ def rewritten(stock: Any, rewrite: Callable[[Any], Any], is_final: bool) -> Any:
     TensorFlow does not optimise one that ``is_final``, unless the variant has stayed the same.
     """
     options = _without_rewrites(_options(stock)) if is_final else _options(stock)
-    dataset = _Rewritten(stock, rewrite, options)
+    dataset = _Rewritten(stock, rewrite, options, is_final)
     if _HAS_OWN_OPS and dataset._variant_tensor is stock._variant_tensor:
         return stock
     if hasattr(stock, "_options_attr"):  # Here the options travel in ops, which do not reach out of a function.
