@@ -53,9 +53,8 @@ def _fields(value: Any, package: str) -> Iterator[Tuple[str, Any]]:
     if kind in (list, collections.deque):
         with contextlib.suppress(IndexError):  # Another thread may empty it.
             yield from [("[0]", value[0])] if len(value) == 1 else []
-            yield from (
-                [("'s length", float(len(value)))] if not value or issubclass(type(value[-1]), numbers.Real) else []
-            )
+            if not value or issubclass(type(value[-1]), numbers.Real):
+                yield "'s length", float(len(value))
     elif issubclass(kind, dict) and dict.__len__(value) <= _MAX_FIELDS:
         yield from (("[{!r}]".format(key), each) for key, each in list(dict.items(value)) if type(key) is str)
     elif kind in (argparse.Namespace, types.SimpleNamespace) or _is_own(kind, package):

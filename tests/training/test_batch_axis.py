@@ -237,3 +237,12 @@ def test_a_batch_whose_later_axes_are_transposed_keeps_its_examples():
     data = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS)).batch(SIZE).map(channels_first)
     ids, values, labels = data.make_one_shot_iterator().get_next()
     assert trained(ids, loss_of(values, labels)) == all_but(COUNT, BAD)
+
+
+def test_a_batch_that_is_unstacked_and_stacked_again_is_no_group():
+    def each_row(rows):
+        return tf.stack([row * 1 for row in tf.unstack(rows)])
+
+    data = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS)).map(checked).map(lambda ids, *_: ids)
+    ids = data.batch(4, drop_remainder=True).map(each_row).make_one_shot_iterator().get_next()
+    assert trained(ids, tf.reduce_mean(tf.cast(ids, tf.float32)) * tf.Variable(1.0)) == all_but(45, BAD)

@@ -65,7 +65,9 @@ def on_batches(definition: Any, layout: Layout, batch_size: int) -> OnBatches:
         step = StepGraph(graph, tf.identity_n(results), dict.fromkeys(rows, 1), {})
         with_rows = _with_rows(step, rows)
         unmerged = step.computed_from(rows, lambda op: not (op.inputs[0] in with_rows and _removes_first_axis(op)))
-        if unmerged.isdisjoint(results) and not step.of_batch.isdisjoint(results):
+        stacks = [op for op in step.ops if op.type in ("Pack", "ConcatV2") and 1 < batch_size <= len(op.inputs)]
+        is_stacked_again = any(step.of_batch.issuperset(op.inputs[:batch_size]) for op in stacks)
+        if unmerged.isdisjoint(results) and not (is_stacked_again or step.of_batch.isdisjoint(results)):
             return OnBatches.MERGES
         if regrouping(step, rows, batch_size):
             return OnBatches.REGROUPS

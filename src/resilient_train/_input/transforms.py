@@ -87,9 +87,8 @@ class Rewriter:
             outer = Node.of(node.variant)
             if outer.kind and is_alike_when_remade(outer):
                 return self._rows(outer, below)
-            if (
-                outer.kind and below.parent is None
-            ):  # Its iterators share a cache or their seeds, so it is made once, as in stock.
+            if outer.kind and below.parent is None:
+                # Its iterators share a cache or their seeds, so it is made once, as in stock.
                 with self._home.as_default():
                     return self.rows(outer, below._replace(is_repeated=True))
             return self.given.get(id(node.variant)) or self.untouched(node, below)

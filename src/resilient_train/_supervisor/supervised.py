@@ -169,12 +169,8 @@ class SupervisedLink(Link):
         can_relaunch = not (self.job.script_resumes or _roles.in_lockstep()) and self.job.policy.max_attempts > 1
         past = unfinished.stored_history(self.job, directory) if can_relaunch else None
         saved = past and past.checkpoints.get(directory)
-        if (
-            saved
-            and 0 < saved.step
-            and (saved.step <= step or fell_back)
-            and self._send("unfinished", directory=directory)
-        ):
+        is_there = saved and saved.step > 0 and (saved.step <= step or fell_back)
+        if is_there and self._send("unfinished", directory=directory):
             os._exit(1)
 
     def end_training(self, step: int) -> None:
