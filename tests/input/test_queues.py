@@ -234,3 +234,30 @@ def test_a_loop_that_takes_out_as_many_as_it_puts_in_is_not_left_waiting(tmp_pat
         session.run(*fill)
         with pytest.raises(rt.PairingError, match="(?s)three.*fills the queue fifo_queue itself"):
             session.run(batch, options=patience)
+
+
+def _after(tensor, value):
+    with tf.control_dependencies([tensor]):
+        return tf.identity(value)
+
+
+UNREAD = {
+    "a_count_of_epochs": lambda number, other: tf.train.limit_epochs(number, 40),
+    "its_shape": lambda number, other: number + tf.shape(tf.reshape(other, [1]))[0] - 1,
+    "zeros_like_it": lambda number, other: number + tf.zeros_like(tf.reshape(other, [])),
+    "an_awaited_value": lambda number, other: _after(other + 1, number),
+}
+
+
+@pytest.mark.parametrize("has_identity", [True, False])
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_value_that_the_work_does_not_read_costs_no_example(tmp_path, name, has_identity):
+    """Grappler leaves a control edge in its place, which would have the op behind the fed value run again."""
+
+    def build():
+        numbers = tf.train.slice_input_producer([tf.range(40)], 1, shuffle=False)[0]
+        queue = tf.FIFOQueue(5, [tf.int32] * 2, [()] * 2, shared_name=None if has_identity else "shared")
+        tf.train.add_queue_runner(tf.train.QueueRunner(queue, [queue.enqueue([numbers, numbers])]))
+        return batched([UNREAD[name](*queue.dequeue())], threads=1)
+
+    assert protected_loop(tmp_path, build)[0] == hand_written_loop(build) == list(range(40))

@@ -95,13 +95,14 @@ def _outputs(tensors: Sequence[Any]) -> Any:
 
 
 class Runner:
-    """Runs an op, or computes an int64 vector, from values for ``feeds``. It raises ``OpError``."""
+    """Runs ops, and computes at most one int64 vector, from values for ``feeds``. It raises ``OpError``."""
 
-    def __init__(self, session: Any, goal: Any, feeds: Sequence[Any], options: Any = None) -> None:
+    def __init__(
+        self, session: Any, targets: List[Any], fetches: List[Any], feeds: Sequence[Any], options: Any
+    ) -> None:
         session._extend_graph()
         self._session, self._options = session, options.SerializeToString() if options else b""
         self._makers = [_tensor_maker(tensor.dtype.base_dtype) for tensor in feeds]
-        targets, fetches = ([goal], []) if isinstance(goal, tf.Operation) else ([], [goal])
         self._feeds, self._fetches = _outputs(feeds), _outputs(fetches)
         self._targets = (_POINTER * len(targets))(*[int(op._c_op) for op in targets])
 

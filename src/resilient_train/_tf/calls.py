@@ -7,7 +7,7 @@ from typing import Any, Callable, List, Sequence, Tuple
 import numpy as np
 
 from resilient_train._text import printable
-from resilient_train._tf import c_api
+from resilient_train._tf import c_api, graphs
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import VERSION, internal, tf
 from resilient_train._tf.streams import Stream
@@ -19,6 +19,21 @@ class OwnGraph:
     """Is attached to a graph that the script knows nothing of."""
 
 
+def _first_uses(goal: Any, feeds: Sequence[Any]) -> List[Any]:
+    """The ops on the way to the op ``goal`` that take a fed tensor. As targets, they are left alone by Grappler.
+
+    It would turn one whose value is not read into a control edge, and that has the fed op run: a dequeue, say.
+    """
+    fed = {tensor.name for tensor in feeds}
+
+    def sources(op: Any) -> List[Any]:
+        return [tensor.op for tensor in op.inputs if tensor.name not in fed] + list(op.control_inputs)
+
+    needed = graphs.reached([goal], sources) - {goal} if fed else set()
+    uses = dict.fromkeys(op for tensor in feeds for op in tensor.consumers())
+    return [op for op in uses if op in needed and op.graph.is_fetchable(op) and not graphs.in_control_flow(op)]
+
+
 def runner(session: Any, goal: Any, feeds: Sequence[Any] = (), in_caller: bool = False) -> Callable[..., List[int]]:
     """A function of values for ``feeds``. It runs the op ``goal``, or returns the int64 vector ``goal``.
 
@@ -27,12 +42,16 @@ def runner(session: Any, goal: Any, feeds: Sequence[Any] = (), in_caller: bool =
     """
     options = tf.RunOptions(inter_op_thread_pool=_CALLING_THREAD) if in_caller and VERSION >= (1, 12) else None
     is_plain = isinstance(session, internal("client.session").BaseSession)
-    if is_plain and c_api.IS_NEEDED:
-        return c_api.Runner(session, goal, feeds, options)
     is_op = isinstance(goal, tf.Operation)
+    targets, fetches = ([goal, *_first_uses(goal, feeds)], []) if is_op else ([], [goal])
+    if is_plain and c_api.IS_NEEDED:
+        return c_api.Runner(session, targets, fetches, feeds, options)
     if is_plain and VERSION >= (2, 0) and not session.sess_str:
         wanted = internal("client.session").config_pb2.CallableOptions(
-            feed=[tensor.name for tensor in feeds], run_options=options, **{"target" if is_op else "fetch": [goal.name]}
+            feed=[tensor.name for tensor in feeds],
+            fetch=[tensor.name for tensor in fetches],
+            target=[op.name for op in targets],
+            run_options=options,
         )
         call, types = session._make_callable_from_options(wanted), [tensor.dtype.as_numpy_dtype for tensor in feeds]
 
@@ -43,7 +62,7 @@ def runner(session: Any, goal: Any, feeds: Sequence[Any] = (), in_caller: bool =
     else:
 
         def results(values: Sequence[Any]) -> Any:
-            return session.run([goal], {tensor.name: value for tensor, value in zip(feeds, values)})
+            return session.run(fetches + targets, {tensor.name: value for tensor, value in zip(feeds, values)})
 
     def run(*values: Any) -> List[int]:
         try:

@@ -16,7 +16,10 @@ from resilient_train._tf.tagged_queues import beside
 
 
 class _Placeholders(Dict[int, Any]):
-    """Of an op, by the number of its output."""
+    """By the number of an op's output: its placeholder, as read by an ``Identity``.
+
+    That is the op which ``calls.runner`` keeps from Grappler, so the script's own ops are rewritten as in stock.
+    """
 
 
 def _uses(goal: Any, tensor: Any) -> List[Any]:
@@ -30,14 +33,15 @@ def add_placeholders(goal: Any, tensors: Sequence[Any]) -> None:
         known = attached_or_new(tensor.op, _Placeholders)
         if tensor.value_index not in known:
             with beside(tensor.op), tf.name_scope(OWN + "fed"):
-                known[tensor.value_index] = claimed(tensor, tensor.shape)
+                known[tensor.value_index] = tf.identity(claimed(tensor, tensor.shape))
+        read = known[tensor.value_index]
         for op in _uses(goal, tensor):
             for index, each in enumerate(list(op.inputs)):
-                if each is tensor and op is not known[tensor.value_index].op:
-                    change_input(op, index, known[tensor.value_index])
+                if each is tensor and op is not read.op.inputs[0].op:
+                    change_input(op, index, read)
 
 
 def to_feed(goal: Any, tensor: Any) -> Any:
     """Its placeholder, if ``goal`` needs it only through that."""
-    placeholder = attached_or_new(tensor.op, _Placeholders).get(tensor.value_index)
-    return placeholder if placeholder is not None and {placeholder.op} >= set(_uses(goal, tensor)) else tensor
+    read = attached_or_new(tensor.op, _Placeholders).get(tensor.value_index)
+    return read.op.inputs[0] if read is not None and {read.op.inputs[0].op} >= set(_uses(goal, tensor)) else tensor
