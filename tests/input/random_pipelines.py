@@ -25,7 +25,9 @@ from tests import damage
 from tests.support import FAST, experimental, lookup
 
 Dataset = tf.data.Dataset
-ENDS = RIGHT, REFUSED, WRONG, NOT_IN_STOCK = "right", "refused by name", "wrong", "that stock cannot run"
+RIGHT, REFUSED, UNGUARDED, WRONG = "right", "refused by name", "stopped without guards", "wrong"
+NOT_IN_STOCK = "that stock cannot run"
+ENDS = RIGHT, REFUSED, UNGUARDED, WRONG, NOT_IN_STOCK
 POLICY = FAST.replace(max_bad_fraction=1)
 RECORDS = "records record_files interleaved listed gzip long".split()
 SOURCES = RECORDS + "lines fixed slices range generator".split() + ["csv"] * (VERSION >= (1, 15))
@@ -86,6 +88,12 @@ class Plan:
     @property
     def has_labels_by_position(self):
         return self.labels in LABELS[1:]
+
+    @property
+    def may_lack_guards(self):
+        """Where a function's dataset keeps a state between its iterators, and has two readers."""
+        names = [name for name, _ in self.steps]
+        return "epochs" in names and "self_zip" in names[names.index("epochs") :]
 
     def _goes_by_position_after(self, at):
         later = [name for name, _ in self.steps[at:]]
@@ -361,9 +369,11 @@ def end_of(seed, directory, **chosen):
         is_named = re.search(r"faulty|example \d|element \d|^x\d\d", str(error))
         if isinstance(error, rt.PairingError) and is_named and plan.may_be_refused:
             return REFUSED, ""
+        if plan.may_lack_guards and plan.bad and any("not guarded" in event.message for event in events):
+            return UNGUARDED, ""
         return WRONG, "seed {}: {}\n  {}: {}".format(seed, plan, type(error).__name__, error)
     unguarded = [event.message for event in events if "not guarded" in event.message]
-    if stock == guarded and not unguarded:
+    if stock == guarded and (plan.may_lack_guards or not unguarded):
         return RIGHT, ""
     pairs = itertools.zip_longest(stock, guarded)
     first = next((pair for pair in pairs if pair[0] != pair[1]), (None, None))
@@ -373,7 +383,7 @@ def end_of(seed, directory, **chosen):
 def main(first, count, end_of=end_of):
     logging.disable(logging.WARNING)
     counts = collections.Counter()
-    while sum(counts[end] for end in (RIGHT, REFUSED, WRONG)) < count:
+    while sum(counts.values()) - counts[NOT_IN_STOCK] < count:
         with tempfile.TemporaryDirectory() as directory:
             end, problem = end_of(first + sum(counts.values()), directory)
         counts[end] += 1

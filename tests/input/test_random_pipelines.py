@@ -24,6 +24,7 @@ FINISHED = {
     "windows": {"bad": [7, 29], "steps": [("whole_windows", 4)]},
     "a_batch_that_is_merged": {"bad": [7], "steps": [("groups", 3)], "ending": "none"},
     "groups_before_a_split": {"bad": [2, 3, 13], "steps": [("groups", 2), ("shard", 2)], "ending": "none"},
+    "two_readers_of_epochs": {"steps": [("shuffle", 3), ("epochs", 3), ("self_zip", 2)]},
     "epochs_of_a_cache": {"bad": [7], "steps": [("cache", 2), ("epochs", 2)]},
     "epochs_of_a_seeded_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3)]},
 }
@@ -38,6 +39,7 @@ REFUSALS = {
         "steps": [("interleave", 4), ("groups", 3), ("zip", 3), ("prefetch", 2)],
         "extra": "sparse",
     },
+    "labels_after_an_unbatch": {"bad": [4], "steps": [("rebatch", 2)], "ending": "none", "labels": "fed"},
     "csv_row": {"source": "csv", "bad": [4], "steps": [("filter", 4), ("skip", 4)]},
 }
 

@@ -64,6 +64,8 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
         rows = _with_prefix(rewriter, node, function, above, opens_sources)
     else:
         rows = rewriter.rows(source, above)
+    if rows.is_batched:
+        pipeline.learn(batch_size=0)
     width = len(rows.values.types) - (len(function.prefix.signature.output_arg) if function.prefix else 0)
     inner: List[Rows] = []
 
@@ -132,6 +134,7 @@ def _numbered_parts(rewriter: Any, parts: Rows, whole: Rows, tag: Any, count: An
 def unbatched(rewriter: Any, node: Node, below: Downstream) -> Rows:
     above = rewriter.above(node, below)._replace(is_expanded=True, is_batched_later=False, layout=None)
     rows: Rows = rewriter.rows(node.upstream[0], above)
+    rewriter.pipeline.learn(batch_size=1)
     assert node.layout
     layout, inner = node.layout, []
     dense = [index for index, dtype in enumerate(layout.types) if dtype != tf.variant]

@@ -96,6 +96,8 @@ def applied(
         )
     else:
         rows = rewriter.rows(source, above)
+    if OnBatches.MERGES in found:
+        pipeline.learn(batch_size=1)
     if draws:
         rows = _on_all(rows, draws).with_gaps(bool(below.held))
     why_unguarded = "takes datasets" if rows.has_datasets else next(filter(None, map(_why_unguarded, functions)), "")

@@ -3,6 +3,8 @@
 The way up tells each op what lies below it. The way down builds the streams.
 """
 
+import collections
+import re
 from typing import Any, Callable, Dict, List, Optional, Sequence
 
 import numpy as np
@@ -48,12 +50,13 @@ class Rewriter:
         #: For the datasets that a function takes as arguments: their rows.
         self.given: Dict[Any, Rows] = {}
         self._shuffles = 0
-        #: The graph or the function in which the last op is built.
+        #: The last op, and the graph or the function in which it is built.
+        self._root: Any = None
         self._home: Any = None
 
     def rows(self, node: Node, below: Downstream) -> Rows:
         """They have gaps exactly if ``below`` holds places."""
-        self._home = self._home or tf.get_default_graph()
+        self._root, self._home = self._root or node, self._home or tf.get_default_graph()
         return self._rows(node, below).with_gaps(bool(below.held))
 
     def is_guarded(self, node: Node, below: Downstream) -> bool:
@@ -85,12 +88,8 @@ class Rewriter:
         kind, row = node.kind, row_of(node.kind)
         if not kind:
             outer = Node.of(node.variant)
-            if outer.kind and is_alike_when_remade(outer):
-                return self._rows(outer, below)
-            if outer.kind and below.parent is None:
-                # Its iterators share a cache or their seeds, so it is made once, as in stock.
-                with self._home.as_default():
-                    return self.rows(outer, below._replace(is_repeated=True))
+            if outer.kind:
+                return self._captured(outer, below)
             return self.given.get(id(node.variant)) or self.untouched(node, below)
         is_wanted = any(self.is_guarded(each, below) for each in node.walk())
         if not (is_wanted and node.layout) or row.identity is Identity.SEALS:
@@ -104,6 +103,17 @@ class Rewriter:
             return self._source(node, below)
         build: Callable[..., Rows] = Rewriter._kept if row.identity is Identity.KEEPS else Rewriter.forgotten
         return _BY_KIND.get(kind, build)(self, node, below)
+
+    def _captured(self, outer: Node, below: Downstream) -> Rows:
+        """For a dataset that a function uses from outside."""
+        if is_alike_when_remade(outer):
+            return self._rows(outer, below)
+        uses = collections.Counter(id(each.variant) for each in self._root.walk())
+        is_shared = any(uses[id(each.variant)] > 1 for each in outer.walk() if re.search("Shuffle|Cache", each.kind))
+        if is_shared or below.parent is not None:  # Whether its readers share them depends on how it is optimised.
+            raise ValueError("A function uses a dataset with a seed or a cache that has a second reader. Use repeat.")
+        with self._home.as_default():  # Its iterators share a cache or their seeds, so it is made once, as in stock.
+            return self.rows(outer, below._replace(is_repeated=True))
 
     def untouched(self, node: Node, below: Downstream) -> Rows:
         """The stock dataset."""
