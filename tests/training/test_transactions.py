@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -187,6 +188,87 @@ def test_keras_fit_leaves_the_row_out(tmp_path):
         history = network.fit(values, labels, SIZE, epochs=2, verbose=0, shuffle=False).history
         assert np.isfinite(history["loss"]).all() and all(np.isfinite(each).all() for each in network.get_weights())
     assert [event.times for event in rt.load_report(tmp_path).bad_examples] == [2]
+
+
+def loaded_loop(columns, batches, protection):
+    """Python functions load the batches, and count the steps for a schedule."""
+    loaded, steps = ([column[batch] for column in columns] for batch in batches), itertools.count(1)
+
+    def rate():
+        return np.float32(1 / next(steps))
+
+    with protection, tf.Graph().as_default(), tf.Session() as session:
+        batch = tf.py_func(lambda: next(loaded), [], [tf.as_dtype(column.dtype) for column in columns])
+        for tensor, column in zip(batch, columns):
+            tensor.set_shape([None, *column.shape[1:]])
+        train_op = model(batch[0], batch[1] * tf.reshape(tf.py_func(rate, [], tf.float32), []), batch[2])
+        session.run(tf.global_variables_initializer())
+        for _ in batches:
+            session.run(train_op)
+        return variables(session)
+
+
+@faults
+def test_python_functions_that_need_no_batch_are_called_once_a_step(tmp_path, fault):
+    found = loaded_loop(rows(fault), in_batches(all_but(COUNT)), rt.protect(FAST, model_dir=tmp_path))
+    assert_same(found, loaded_loop(rows(None), shortened(), contextlib.ExitStack()))
+    assert len(rt.load_report(tmp_path).bad_examples) == 1
+
+
+def test_the_error_of_a_python_loader_comes_through(tmp_path):
+    """A second call would pass, with the next batch."""
+    texts = iter(["1", "two", "3"])
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        value = tf.reshape(tf.py_func(lambda: np.float32(next(texts)), [], tf.float32), [])
+        train_op = tf.train.GradientDescentOptimizer(0.1).minimize(tf.Variable(1.0) * value)
+        session.run(tf.global_variables_initializer())
+        session.run(train_op)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="two"):
+            session.run(train_op)
+
+
+def _optimizer_under(condition, loss, weights):
+    gradients = [(tf.gradients(loss(), weights)[0], weights)]
+    return tf.cond(condition, lambda: tf.train.GradientDescentOptimizer(0.1).apply_gradients(gradients), tf.no_op)
+
+
+def _subtraction_under(condition, loss, weights):
+    gradient, count = tf.gradients(loss(), weights)[0], tf.Variable(0, trainable=False)
+    is_due = condition & (count.assign_add(1) > 0)
+    return tf.cond(is_due, lambda: tf.group(weights.assign_sub(0.1 * gradient)), lambda: tf.group(count.assign_add(5)))
+
+
+def _all_under_two(condition, loss, weights):
+    def update():
+        return tf.train.GradientDescentOptimizer(0.1).minimize(loss())
+
+    return tf.cond(tf.reduce_sum(weights) < 99, lambda: tf.cond(condition, update, tf.no_op), tf.no_op)
+
+
+@pytest.mark.parametrize("fault", [None, "nan", "label"])
+@pytest.mark.parametrize("update", [_optimizer_under, _subtraction_under, _all_under_two])
+def test_an_update_under_a_condition_is_checked_only_when_it_is_made(tmp_path, update, fault):
+    def trained(columns, batches, protection):
+        with protection, tf.Graph().as_default(), tf.Session() as session:
+            ids, values, labels = holders = [tf.placeholder(c.dtype, [None, *c.shape[1:]]) for c in columns]
+            weights, is_wanted = tf.Variable(np.ones([2, 3], np.float32)), tf.reduce_max(ids) > 7
+
+            def loss():  # Is not finite in the first two steps.
+                each = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=tf.matmul(values, weights))
+                return tf.reduce_mean(each) / tf.cast(is_wanted, tf.float32)
+
+            train_op = update(is_wanted, loss, weights)
+            if fault and update is _all_under_two and train_op.graph._functions:
+                pytest.skip("Control flow v2 hides these gradients in a function.")
+            session.run(tf.global_variables_initializer())
+            for batch in batches:
+                session.run(train_op, {holder: column[batch] for holder, column in zip(holders, columns)})
+            return variables(session)
+
+    whole = in_batches(all_but(COUNT))
+    expected = trained(rows(None), shortened() if fault else whole, contextlib.ExitStack())
+    assert_same(trained(rows(fault), whole, rt.protect(FAST, model_dir=tmp_path)), expected)
+    assert len(rt.load_report(tmp_path).bad_examples) == bool(fault)
 
 
 def test_results_come_in_the_form_of_the_fetches(tmp_path):

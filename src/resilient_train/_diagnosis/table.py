@@ -36,7 +36,9 @@ _HDFS_FAILURE = r"\A(hdfs|viewfs|har)://.*; Unknown error:? 255(\n|\Z)"
 #: How GCS, and S3 from TensorFlow 2.2 on, end their own retries. It is an AbortedError, but no session is lost.
 _RETRIES_RAN_OUT = r"\AAll \d+ retry attempts failed"
 _PROGRAM_ADVICE = "This is a fault in the program, so no example is skipped."
-_DIVERGENCE_ADVICE = "Lower the learning rate, clip the gradients, and look for a log or a division of zero."
+DIVERGENCE_ADVICE = (
+    "If the data holds no NaN, lower the learning rate, clip the gradients, and look for a log or a division of zero."
+)
 _STORAGE_ADVICE = "Check the disk, the mount or the connection to the storage."
 _EXIT = (Phase.EXIT,)
 _HOST_MEMORY_ADVICE = "Lower the batch size, the shuffle buffer or the queue sizes, or give the job more memory."
@@ -54,7 +56,7 @@ _CRASHED = (-6, -8, -11, -getattr(signal, "SIGBUS", 11), 0xC0000005, 0xC0000094,
 
 # fmt: off
 RULES = (
-    Rule("non_finite", Verdict.ROLL_BACK, _DIVERGENCE_ADVICE, phases=_SESSION,
+    Rule("non_finite", Verdict.ROLL_BACK, DIVERGENCE_ADVICE, phases=_SESSION,
          types=("NonFiniteError", "NanLossDuringTrainingError")),
     Rule("evaluator_checkpoint", Verdict.RESTART, "The chief may replace that checkpoint. See its log if this lasts.",
          phases=_EXIT, types=("EvaluatorCheckpoint",)),
@@ -167,7 +169,7 @@ RULES = (
     Rule("unreadable", Verdict.STOP, "Check the path.", phases=(Phase.READ,)),
 
     # The model.
-    Rule("non_finite", Verdict.ROLL_BACK, _DIVERGENCE_ADVICE, phases=(Phase.STEP,), types=("InvalidArgumentError",),
+    Rule("non_finite", Verdict.ROLL_BACK, DIVERGENCE_ADVICE, phases=(Phase.STEP,), types=("InvalidArgumentError",),
          pattern=r"(?m)(^|\s): Tensor had [-+ ,\w]*(NaN|Inf)[-+ ,\w]* values|\A(Nan|Infinity) in summary histogram"),
     Rule("unbatchable", Verdict.STOP,
          "Examples of different shapes met in a batch. Resize or pad them.", phases=(Phase.STEP,),

@@ -25,17 +25,13 @@ _CUTTING = ("Split", "Slice", "StridedSlice", "Unpack", "DynamicPartition")
 
 def purpose_of(step: StepGraph) -> Tuple[Purpose, bool]:
     """Of a run that does not train, and whether it gives a number for each batch."""
-    read = step.computed_from(_starts(step), lambda op: op.type in _READING and not _has_variable(step, op))
+    read = step.computed_from(step.batch, lambda op: op.type in _READING and not _has_variable(step, op))
     results = [each for each in step.fetched if each in step.of_batch and each not in read]
-    with_rows = step.computed_from(_starts(step), lambda op: not reduces_all(op))
+    with_rows = step.computed_from(step.batch, lambda op: not reduces_all(op))
     if any(each in with_rows and each.shape.ndims != 0 for each in results):
         return Purpose.PREDICTS, False
     gives_numbers = any(each.dtype != tf.string for each in results) and not step.writes
     return (Purpose.MAKES_METRICS if results or step.writes else Purpose.READS), gives_numbers
-
-
-def _starts(step: StepGraph) -> List[Any]:
-    return [tensor for tensor in step.of_batch if tensor in step.fed or graphs.is_input_op(tensor.op)]
 
 
 def _has_variable(step: StepGraph, op: Any) -> bool:
@@ -48,7 +44,7 @@ class Partners:
 
     def __init__(self, step: StepGraph, purpose: Purpose) -> None:
         self._step = step
-        origins = {op: list(op.outputs) for op in step.input_ops}
+        origins = {op: list(op.outputs) for op in step.input_ops + step.loaders}
         origins.update({tensor: [tensor] for tensor, size in step.fed.items() if size is not None})
         self._reach = {origin: step.computed_from(tensors) for origin, tensors in origins.items()}
         #: For each origin, the others that it meets.

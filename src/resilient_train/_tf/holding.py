@@ -1,11 +1,12 @@
 """Works out which writes of a step can wait until it is known to work, and which have to be undone."""
 
-from typing import Any, Iterable, List, NamedTuple, Optional, Set, Tuple
+from typing import Any, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from resilient_train._tf import function_defs, graphs, undo
+from resilient_train._tf.core import tf
 from resilient_train._tf.dataset_graph import seeds_of
 from resilient_train._tf.functions import PY_FUNC_OPS
-from resilient_train._tf.step_graph import IN_LOOP, StepGraph
+from resilient_train._tf.step_graph import IN_LOOP, Conditions, StepGraph
 
 #: Ops that change something other than a variable.
 ACCUMULATORS = ("AccumulatorApply", "SparseAccumulatorApply", "ResourceAccumulatorApply")
@@ -21,6 +22,18 @@ _MAX_UNDONE_BYTES = 32 << 20
 _LARGE = 1 << 16
 
 
+class Gradient(NamedTuple):
+    """Or a value that goes into a metric. It has to be finite only under the conditions of its update."""
+
+    tensor: Any
+    conditions: Conditions
+
+    @property
+    def tensors(self) -> List[Any]:
+        """Those that its check needs."""
+        return [self.tensor, *_by_name(predicate for predicate, _ in self.conditions)]
+
+
 class Holding(NamedTuple):
     #: The writes that wait, and all that follows them. Empty if they cannot be made to wait.
     held: Set[Any]
@@ -30,8 +43,7 @@ class Holding(NamedTuple):
     certain: Set[Any]
     undone: List[Any]
     other_writes: Tuple[str, ...]
-    #: The gradients, or the values that go into metrics.
-    checked: List[Any]
+    checked: List[Gradient]
     #: For an optimizer that skips updates which overflow: the tensor that says so, and its value if none does.
     applies: Optional[Tuple[Any, bool]]
 
@@ -42,8 +54,8 @@ class Holding(NamedTuple):
         updates = [op for op, found in step.writes.items() if learnt is None or {v.name for v in found} & learnt]
         updates += [op for op in step.ops if op.type.startswith(ACCUMULATORS)]
         applies = next(filter(None, (_overflow_check(step, op, conditions[op]) for op in updates if learnt)), None)
-        checked = {tensor for op in updates for tensor in _gradients(step, op)}
-        early = step.before(tensor.op for tensor in checked if tensor not in step.fed)
+        checked = {each for op in updates for each in _gradients_and_conditions(step, op, conditions[op])}
+        early = step.before(tensor.op for each in checked for tensor in each.tensors if tensor not in step.fed)
         early |= {op for op in step.ops if IN_LOOP in conditions[op]}
         undone = _small({variable for op in early.intersection(step.writes) for variable in step.writes[op]})
         late = {op for op, found in step.writes.items() if op not in early or not undone.issuperset(found)}
@@ -56,9 +68,11 @@ class Holding(NamedTuple):
         others = collectives or [op for op in cone if IN_LOOP in conditions[op] or _has_own_state(op)]
         if others:
             return cls(set(), free, certain, [], ("what goes through " + others[0].name,), [], None)
-        known = [tensor for tensor in checked if tensor.op in certain or tensor in step.fed]
+        once = {op for op in free if IN_LOOP not in conditions[op]}
+        known = [each for each in checked if all(t.op in once or t in step.fed for t in each.tensors)]
+        known.sort(key=lambda each: [tensor.name for tensor in each.tensors])
         applies = applies if applies and applies[0].op in certain else None
-        return cls(cone, free, certain, _by_name(undone), (), _by_name(known), applies)
+        return cls(cone, free, certain, _by_name(undone), (), known, applies)
 
 
 def tests_for_overflow(graph: Any) -> bool:
@@ -80,6 +94,33 @@ def _gradients(step: StepGraph, op: Any) -> List[Any]:
             tensor = step.inputs[tensor.op][0]
         found.append(tensor)
     return found
+
+
+def _gradients_and_conditions(step: StepGraph, op: Any, conditions: Conditions) -> Iterator[Gradient]:
+    """It leaves out those for which it cannot be told whether they are applied."""
+    if IN_LOOP in conditions or op.type == "Case":
+        return
+    with step.graph.as_default():
+        inner = function_defs.called_by([op.node_def]) if graphs.is_call(op) else []
+    if any(node.op in ("If", "Case") for each in inner for node in each.node_def):
+        return
+    for tensor in _gradients(step, op):
+        branches = _branches_using(op, tensor) if op.type == "If" and tensor in step.inputs[op] else (0, 1)
+        if len(branches) == 2:
+            yield Gradient(tensor, conditions)
+        elif branches and op.inputs[0].dtype == tf.bool:
+            yield Gradient(tensor, conditions | {(op.inputs[0], branches[0])})
+
+
+def _branches_using(op: Any, tensor: Any) -> Tuple[int, ...]:
+    """The values of the predicate of an ``If`` at which it uses that input."""
+
+    def uses(attr: str) -> bool:
+        definition = function_defs.find(op.get_attr(attr).name, op.graph)
+        name = function_defs.arguments_of(definition)[list(op.inputs).index(tensor) - 1][0]
+        return any(name in node.input for node in definition.node_def)
+
+    return tuple(branch for branch, attr in enumerate(["else_branch", "then_branch"]) if uses(attr))
 
 
 def _overflow_check(step: StepGraph, op: Any, conditions: Any) -> Optional[Tuple[Any, bool]]:
@@ -113,15 +154,15 @@ def _has_own_state(op: Any) -> bool:
     return bool(seeds_of(op.node_def)) or (not len(op.inputs) and function_defs.is_stateful(op.type))
 
 
-def _add_large_results(step: StepGraph, cone: Set[Any], checked: Set[Any]) -> None:
+def _add_large_results(step: StepGraph, cone: Set[Any], checked: Set[Gradient]) -> None:
     """Else the new values of all weights and slots would be in memory at once."""
     for op in reversed(step.ops):
         followers = step.followers.get(op, ())
         is_large = op.type in _ELEMENTWISE and (op.outputs[0].shape.num_elements() or 0) >= _LARGE
         if is_large and op not in cone and followers and all(f in cone and "Apply" not in f.type for f in followers):
             cone.add(op)
-            if op.outputs[0] in checked:
-                checked.update(tensor for tensor in step.inputs[op] if tensor in step.of_batch)
+            for each in [each for each in checked if each.tensor is op.outputs[0]]:
+                checked.update(each._replace(tensor=tensor) for tensor in step.inputs[op] if tensor in step.of_batch)
 
 
 def _by_name(elements: Iterable[Any]) -> List[Any]:

@@ -40,8 +40,19 @@ class StepGraph:
         #: The variables that each op may change.
         self.writes = {op: found for op in self.ops for found in [written_by(op)] if found}
         rows = [tensor for tensor, size in fed.items() if size is not None]
-        #: The tensors whose values depend on the batch.
-        self.of_batch = self.computed_from([*rows, *(tensor for op in self.input_ops for tensor in op.outputs)])
+        python = [op for op in self.ops if self._may_have_state(op)]
+        later = self.after(follower for op in python for follower in self.followers.get(op, ()))
+        #: The Python functions that give the batch, in a step that has no other input.
+        self.loaders = [op for op in python if op not in later] if self.writes and not (self.input_ops or rows) else []
+        #: The tensors in which the batch comes, and those whose values depend on it.
+        self.batch = [*rows, *(tensor for op in self.input_ops + self.loaders for tensor in op.outputs)]
+        self.of_batch = self.computed_from(self.batch)
+        #: The Python functions that need no batch. A second call may move a schedule on, or load the next batch.
+        self.called_once = [op for op in python if self.of_batch.isdisjoint(self.inputs[op])]
+
+    def _may_have_state(self, op: Any) -> bool:
+        is_used = op.type in ("PyFunc", "EagerPyFunc") and any(tensor in self.consumers for tensor in op.outputs)
+        return is_used and OWN not in op.name
 
     def _add(self, root: Any, roots: List[Any]) -> None:
         pending = [(root, False)]

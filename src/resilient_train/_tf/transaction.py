@@ -12,8 +12,8 @@ from resilient_train._tf.core import internal, tf
 from resilient_train._tf.effects import VARIABLE_OPS, source_of
 from resilient_train._tf.function_defs import OWN, new_name
 from resilient_train._tf.functions import Layout
-from resilient_train._tf.holding import Holding
-from resilient_train._tf.step_graph import StepGraph
+from resilient_train._tf.holding import Gradient, Holding
+from resilient_train._tf.step_graph import Conditions, StepGraph
 from resilient_train._tf.streams import Stage
 
 #: Begins the name of each op that is made here.
@@ -54,9 +54,10 @@ class Transaction:
     ) -> None:
         self._step, self.holding = step, holding
         self._copies: Dict[Any, Any] = {}
+        self._sums: Dict[Gradient, Any] = {}
         with graphs.adding_to(step.graph, SCOPE):
             self.kept = [Kept(tensors) for tensors in batches]
-            devices = {tensor.device for tensor in [*holding.checked, *losses]}
+            devices = {tensor.device for tensor in [*(each.tensor for each in holding.checked), *losses]}
             with tf.device(min(devices) if devices and all("CPU" in each.upper() for each in devices) else ""):
                 with tf.device("/cpu:0"):  # On a GPU, TensorFlow 1.15 would copy each default to the host.
                     #: Is fed with true to have each overflow close the barrier, or with ``is_off`` none.
@@ -91,9 +92,11 @@ class Transaction:
         names |= {name.rsplit("/", depth)[0] for name in names for depth in range(name.count("/") + 1)}
         if self.check is not None and self.check.name in names:
             return self.barrier
-        failed = [op for op in self.holding.free if op.name in names and not graphs.is_input_op(op)]
-        later = self._step.after(sorted(failed, key=lambda op: len(op.name))[-1:]) & self.holding.certain
-        return next((op for op in self._step.ops if op in later and op.graph.is_fetchable(op)), None)
+        step = self._step
+        failed = [op for op in self.holding.free.difference(step.input_ops, step.called_once) if op.name in names]
+        later = step.after(sorted(failed, key=lambda op: len(op.name))[-1:])
+        goals = [op for op in step.ops if op in later and op in self.holding.certain and op.graph.is_fetchable(op)]
+        return next(iter(goals + [total.op for each, total in self._sums.items() if each.tensor.op in later]), None)
 
     def scales(self) -> List[Any]:
         """The tensors that give the loss's scale."""
@@ -107,10 +110,12 @@ class Transaction:
         holding, tests = self.holding, []
         if holding.applies or holding.checked:
             applies, branch = holding.applies or (None, True)
-            passes = _all_finite(holding.checked) if applies is None else tf.equal(tf.reshape(applies, []), branch)
+            if applies is None:
+                self._sums = {each: _zero_unless(each.conditions, _sum(each.tensor)) for each in holding.checked}
+            passes = _all_finite(self._sums.values()) if applies is None else tf.equal(tf.reshape(applies, []), branch)
             if is_lenient or holding.applies:
                 batch = [tensor for each in self.kept for tensor in each.tensors] + list(self._step.fed)
-                passes |= _all_finite([tensor for tensor in batch if tensor.dtype.is_floating]) & ~self.is_strict
+                passes |= _all_finite(_sum(tensor) for tensor in batch if tensor.dtype.is_floating) & ~self.is_strict
             tests.append(passes)
         if not holding.other_writes:
             tests += [~tf.reduce_any(tf.is_nan(loss)) for loss in losses if loss.op in holding.certain]
@@ -142,14 +147,23 @@ def _is_given(op: Any, kept: Sequence[Kept]) -> bool:
     return is_fed_again or op.type in (*VARIABLE_OPS, "Const") or op.type.startswith("Placeholder")
 
 
-def _all_finite(tensors: Sequence[Any]) -> Any:
-    """Each tensor is summed where it is, so one number leaves its device."""
-    sums = [tf.constant(0.0)]
-    for tensor in tensors:
-        with tf.device(tensor.device):
-            if tensor.dtype.base_dtype in (tf.float32, tf.float64):
-                with tensor.graph.colocate_with(tensor.op):
-                    sums.append(tf.cast(tf.reduce_sum(tensor), tf.float32))
-            else:
-                sums.append(tf.reduce_sum(tf.cast(tensor, tf.float32)))
-    return tf.is_finite(tf.add_n(sums))
+def _all_finite(sums: Iterable[Any]) -> Any:
+    return tf.is_finite(tf.add_n([tf.constant(0.0), *sums]))
+
+
+def _sum(tensor: Any) -> Any:
+    """It is made where the tensor is, so one number leaves its device."""
+    with tf.device(tensor.device):
+        if tensor.dtype.base_dtype not in (tf.float32, tf.float64):
+            return tf.reduce_sum(tf.cast(tensor, tf.float32))
+        with tensor.graph.colocate_with(tensor.op):
+            return tf.cast(tf.reduce_sum(tensor), tf.float32)
+
+
+def _zero_unless(conditions: Conditions, number: Any) -> Any:
+    """What goes into an update that is not made may be NaN, or not be computed at all."""
+    flow, zeros = internal("ops.control_flow_ops"), []
+    for predicate, branch in sorted(conditions, key=lambda each: each[0].name):
+        number = flow.switch(number, predicate)[branch]
+        zeros.append(flow.switch(0.0, predicate)[1 - branch])
+    return tf.identity(flow.merge([number, *zeros])[0]) if zeros else number

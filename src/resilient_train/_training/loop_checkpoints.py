@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Sequence,
 
 from resilient_train._checkpoints import last_good, names, resume
 from resilient_train._checkpoints.lookup import Lookups
+from resilient_train._diagnosis.table import DIVERGENCE_ADVICE
 from resilient_train._errors import NonFiniteError, RestartRequiredError
 from resilient_train._files import FileSystem, is_url, join
 from resilient_train._ledger import content_key
@@ -176,7 +177,7 @@ class LoopCheckpoints:
             error,
             "" if str(error).endswith(".") else ".",
             "The last finite checkpoint is {}.".format(printable(last)) if last else "There is no finite checkpoint.",
-            "Lower the learning rate, clip the gradients, and look for a log or a division of zero.",
+            DIVERGENCE_ADVICE,
         )
         return (DivergedError if last and self._link.supervised else NonFiniteError)(message)
 

@@ -90,9 +90,8 @@ class StepPlan:
     def add_transaction(self, losses: Sequence[Any]) -> None:
         step, trains = self.step, self.purpose is Purpose.TRAINS
         holding = Holding.of(step, Variables.of(step.graph).learnt() if trains else None)
-        found = {
-            op: columns_of(step, op) if op in holding.certain else None for op in step.input_ops if op in holding.free
-        }
+        sources = [op for op in step.input_ops + step.called_once if op in holding.free]
+        found = {op: columns_of(step, op) if op in holding.certain else None for op in sources}
         inputs = [
             StepInput(op, [(index, each) for index, each in enumerate(columns) if each], attached(op, QueuedBatch))
             for op, columns in found.items()

@@ -92,7 +92,8 @@ class Search:
 
     def _groups(self, batches: List[Batch]) -> List[Group]:
         groups: List[Group] = []
-        for batch in batches:
+        step = self._plan.step
+        for batch in (each for each in batches if each.origin in step.loaders or each.origin not in step.called_once):
             others = self._plan.partners.others[batch.origin] if len(batches) > 1 else set()
             is_apart = self._context.policy.independent_streams and batch.input is not None
             for group in groups:
@@ -224,7 +225,8 @@ class Search:
     def _skip(self, group: Group, faults: List[Fault], moves_others: bool) -> None:
         origins = [batch.origin for batch in group]
         size = len(group[0].rows) if group[0].is_batched else 1
-        others = [] if moves_others else [*self._plan.step.input_ops, *self._plan.step.fed]  # They keep their places.
+        step = self._plan.step
+        others = [] if moves_others else [*step.input_ops, *step.loaders, *step.fed]  # They keep their places.
         partners = self._plan.partners_of(origins, size, but=origins + others)
         skips = self._context.skips
         self._attempt.state.has_moved_rows |= moves_others
