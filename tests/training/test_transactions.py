@@ -38,7 +38,9 @@ def model(ids, values, labels):
             tf.train.MomentumOptimizer(0.1, 0.9).minimize(tf.square(prior - 1), var_list=[prior]),
         ]
     updates.append(tf.train.AdamOptimizer(0.1).minimize(loss, tf.train.get_or_create_global_step(), [weights]))
-    return tf.group(tf.assign_sub(bias, 0.1 * tf.gradients(loss, bias)[0]), *updates)
+    gradient = tf.gradients(loss, bias)[0]
+    with tf.control_dependencies(updates):  # So these come before a gradient, and have to be undone.
+        return tf.group(tf.assign_sub(bias, 0.1 * gradient))
 
 
 def variables(session):

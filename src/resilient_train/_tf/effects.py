@@ -8,7 +8,7 @@ from resilient_train._tf import graphs
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.checkpoints import roles_in_graph
 from resilient_train._tf.core import constant_value, tf
-from resilient_train._tf.function_defs import node_name
+from resilient_train._tf.function_defs import node_name, op_def
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
@@ -116,10 +116,13 @@ class Variables:
 
 def written_by(op: Any) -> List[Any]:
     """The ops of the variables that an op may change."""
-    return [source_of(op.inputs[index]) for index in _written_inputs(op.graph, op.type, op)]
+    return [source_of(op.inputs[index]) for index in sorted(_written_inputs(op.graph, op.type, op))]
 
 
 def _written_inputs(graph: Any, kind: str, node: Any) -> Set[int]:
+    if "Apply" in kind and kind.startswith(_WRITES):  # An optimizer changes its slots too.
+        arguments = enumerate(op_def(kind).input_arg)
+        return {index for index, each in arguments if each.is_ref or each.type == tf.resource.as_datatype_enum}
     if kind not in graphs.CALLS:
         return (
             {0} if kind.startswith(_WRITES) and not kind.startswith("ScatterNdNon") and kind != "ScatterNd" else set()
