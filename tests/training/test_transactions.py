@@ -9,6 +9,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import VERSION, tf
+from resilient_train._tf.core import internal
 from tests.support import FAST, all_but
 
 COUNT, SIZE, BAD = 25, 4, 9
@@ -215,6 +216,21 @@ def test_python_functions_that_need_no_batch_are_called_once_a_step(tmp_path, fa
     found = loaded_loop(rows(fault), in_batches(all_but(COUNT)), rt.protect(FAST, model_dir=tmp_path))
     assert_same(found, loaded_loop(rows(None), shortened(), contextlib.ExitStack()))
     assert len(rt.load_report(tmp_path).bad_examples) == 1
+
+
+def test_an_op_that_is_not_known_gives_one_batch_a_step(tmp_path):
+    columns = rows("label")
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        shapes = [[None, *column.shape[1:]] for column in columns]
+        area = internal("ops.data_flow_ops").MapStagingArea([c.dtype for c in columns], shapes, ordered=True)
+        train_op = model(*[tf.placeholder_with_default(*each) for each in zip(area.get()[1], shapes)])
+        session.run(tf.global_variables_initializer())
+        batches = in_batches(all_but(COUNT))
+        for key, batch in enumerate(batches + batches):
+            session.run(area.put(np.int64(key), [tf.constant(column[batch]) for column in columns], [0, 1, 2]))
+        for _ in batches:
+            session.run(train_op)
+        assert_same(variables(session), fed_loop(rows(None), shortened(), contextlib.ExitStack()))
 
 
 def test_the_error_of_a_python_loader_comes_through(tmp_path):

@@ -121,8 +121,8 @@ def written_by(op: Any) -> List[Any]:
 
 def _written_inputs(graph: Any, kind: str, node: Any) -> Set[int]:
     if "Apply" in kind and kind.startswith(_WRITES):  # An optimizer changes its slots too.
-        arguments = enumerate(op_def(kind).input_arg)
-        return {index for index, each in arguments if each.is_ref or each.type == tf.resource.as_datatype_enum}
+        given = enumerate(op_def(kind).input_arg)
+        return {index for index, each in given if each.is_ref or each.type == tf.resource.as_datatype_enum}
     if kind not in graphs.CALLS:
         return (
             {0} if kind.startswith(_WRITES) and not kind.startswith("ScatterNdNon") and kind != "ScatterNd" else set()

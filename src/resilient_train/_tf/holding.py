@@ -10,7 +10,10 @@ from resilient_train._tf.step_graph import IN_LOOP, Conditions, StepGraph
 
 #: Ops that change something other than a variable.
 ACCUMULATORS = ("AccumulatorApply", "SparseAccumulatorApply", "ResourceAccumulatorApply")
-EFFECTS = ACCUMULATORS + ("QueueEnqueue", "Stage", "LookupTableInsert", "LookupTableRemove", "MakeIterator", "Save")
+EFFECTS = ACCUMULATORS + tuple(
+    "QueueEnqueue Stage MapStage OrderedMapStage BarrierInsert LookupTableInsert LookupTableRemove LookupTableImport "
+    "MakeIterator Save".split()
+)
 #: Ops that only tell of the step, so it does no harm if they run twice.
 REPORTS = ("Write", "Print", *PY_FUNC_OPS)
 #: Ops that other ranks wait for. They are paired by their names, and overlap with the backward pass.

@@ -4,14 +4,17 @@ import collections
 from typing import Any, Callable, DefaultDict, Dict, FrozenSet, Iterable, List, Set, Tuple
 
 from resilient_train._tf import graphs
+from resilient_train._tf.core import tf
 from resilient_train._tf.effects import written_by
-from resilient_train._tf.function_defs import OWN
+from resilient_train._tf.function_defs import OWN, is_stateful
 
 #: Ops whose results do not depend on the values of their inputs.
 SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 #: The predicates under which an op runs, each with its branch. A loop has ``IN_LOOP`` in place of one.
 Conditions = FrozenSet[Tuple[Any, int]]
 IN_LOOP = (None, 0)
+#: TensorFlow calls these stateful, yet it does no harm if they run twice.
+_REPEATABLE = (*graphs.CALLS, *"CheckNumerics Cudnn DeepCopy Empty GuaranteeConst Print Restore Stack Tensor".split())
 
 
 class StepGraph:
@@ -40,19 +43,25 @@ class StepGraph:
         #: The variables that each op may change.
         self.writes = {op: found for op in self.ops for found in [written_by(op)] if found}
         rows = [tensor for tensor, size in fed.items() if size is not None]
-        python = [op for op in self.ops if self._may_have_state(op)]
-        later = self.after(follower for op in python for follower in self.followers.get(op, ()))
-        #: The Python functions that give the batch, in a step that has no other input.
-        self.loaders = [op for op in python if op not in later] if self.writes and not (self.input_ops or rows) else []
+        stateful = [op for op in self.ops if self._may_have_state(op)]
+        later = self.after(follower for op in stateful for follower in self.followers.get(op, ()))
+        #: The Python functions, or ops that are not known, which give the batch, in a step that has no other input.
+        self.loaders = (
+            [op for op in stateful if op not in later] if self.writes and not (self.input_ops or rows) else []
+        )
         #: The tensors in which the batch comes, and those whose values depend on it.
         self.batch = [*rows, *(tensor for op in self.input_ops + self.loaders for tensor in op.outputs)]
         self.of_batch = self.computed_from(self.batch)
-        #: The Python functions that need no batch. A second call may move a schedule on, or load the next batch.
-        self.called_once = [op for op in python if self.of_batch.isdisjoint(self.inputs[op])]
+        #: All such that need no batch. A second call may move a schedule on, or load the next batch.
+        self.called_once = [op for op in stateful if self.of_batch.isdisjoint(self.inputs[op])]
 
     def _may_have_state(self, op: Any) -> bool:
-        is_used = op.type in ("PyFunc", "EagerPyFunc") and any(tensor in self.consumers for tensor in op.outputs)
-        return is_used and OWN not in op.name
+        """One that is not a random op's, nor behind a handle."""
+        if not is_stateful(op.type) or op.type.startswith(_REPEATABLE) or graphs.is_input_op(op) or OWN in op.name:
+            return False
+        has_handle = any(each.dtype._is_ref_dtype or each.dtype == tf.resource for each in [*op.inputs, *op.outputs])
+        is_used = any(tensor in self.consumers for tensor in op.outputs)
+        return is_used and not (has_handle or "seed" in op.node_def.attr)
 
     def _add(self, root: Any, roots: List[Any]) -> None:
         pending = [(root, False)]
