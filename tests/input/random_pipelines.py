@@ -92,8 +92,7 @@ class Plan:
     @property
     def may_lack_guards(self):
         """Where a function's dataset keeps a state between its iterators, and has two readers."""
-        names = [name for name, _ in self.steps]
-        return "epochs" in names and "self_zip" in names[names.index("epochs") :]
+        return {"epochs", "self_zip"} <= {name for name, _ in self.steps}
 
     def _goes_by_position_after(self, at):
         later = [name for name, _ in self.steps[at:]]
@@ -166,6 +165,7 @@ class Plan:
         holds_bad = is_sound and bool(self.bad) and (is_ignored or not self.has_labels_by_position)
         for at, (name, number) in enumerate(self.steps):
             passes = name in GROUPS or (name in BATCHED and self._goes_by_position_after(at))
+            passes &= not (is_ignored and name in ("rebatch", "two_repeats"))  # There stock moves the split as well.
             if holds_bad and name in ENDS_GAPS and not passes:
                 rows, holds_bad = without_bad(rows), False
             if name == "file_cache":

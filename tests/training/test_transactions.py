@@ -233,6 +233,21 @@ def test_an_op_that_is_not_known_gives_one_batch_a_step(tmp_path):
         assert_same(variables(session), fed_loop(rows(None), shortened(), contextlib.ExitStack()))
 
 
+def test_a_row_that_fails_an_assertion_is_left_out(tmp_path):
+    """Under control flow v2, the error names only a node inside a function."""
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        ids, values, labels = (
+            tf.data.Dataset.from_tensor_slices(rows("label")).batch(SIZE).make_one_shot_iterator().get_next()
+        )
+        with tf.control_dependencies([tf.assert_non_negative(labels)]):
+            labels = tf.abs(labels)
+        train_op = model(ids, values, labels)
+        session.run(tf.global_variables_initializer())
+        for _ in shortened():
+            session.run(train_op)
+        assert_same(variables(session), fed_loop(rows(None), shortened(), contextlib.ExitStack()))
+
+
 def test_the_error_of_a_python_loader_comes_through(tmp_path):
     """A second call would pass, with the next batch."""
     texts = iter(["1", "two", "3"])

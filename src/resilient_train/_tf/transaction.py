@@ -66,6 +66,9 @@ class Transaction:
             awaited = [op for op in _last(step, holding.certain) if not _is_given(op, self.kept)]
             with graphs.awaiting([*awaited, *[each.put for each in self.kept], *filter(None, [self.check])]):
                 self.barrier = tf.no_op("barrier")
+            with graphs.awaiting(awaited):
+                #: Has run if all that the barrier waits for has, but for the check.
+                self.computed = tf.no_op("computed")
             for op in (op for op in step.ops if op in holding.held):
                 self._copies[op] = self._copy(op)
             ends = [getattr(each, "op", each) for each in map(self.in_place_of, step.fetched) if each not in step.fed]
@@ -87,12 +90,17 @@ class Transaction:
         )
 
     def first_to_need(self, node_names: Iterable[str]) -> Optional[Any]:
-        """For the nodes that an error names: an op that fails with them, if the barrier waits for it."""
+        """For the nodes that an error names: an op that fails with them, if the barrier waits for it.
+
+        An error from inside a function may name no op of the step. Then it is ``computed``, which has to be tried.
+        """
         names = set(node_names)
         names |= {name.rsplit("/", depth)[0] for name in names for depth in range(name.count("/") + 1)}
         if self.check is not None and self.check.name in names:
             return self.barrier
         step = self._step
+        if names.isdisjoint(op.name for op in [*step.ops, *self._copies.values()]):
+            return self.computed
         failed = [op for op in self.holding.free.difference(step.input_ops, step.called_once) if op.name in names]
         later = step.after(sorted(failed, key=lambda op: len(op.name))[-1:])
         goals = [op for op in step.ops if op in later and op in self.holding.certain and op.graph.is_fetchable(op)]

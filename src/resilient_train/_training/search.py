@@ -47,7 +47,7 @@ class Search:
             self._error = error
             self._goal = self._transaction.first_to_need(_NODES.findall(error.message))
             batches = self._attempt.failed_batches() if self._goal is not None else None
-            if batches is None:
+            if batches is None or (self._goal is self._transaction.computed and not self._problem({})):
                 self._give_up([], [])
             is_overflow = self._is_check and self._transaction.holding.applies is not None
             self._unscaled = dict.fromkeys(self._transaction.scales(), 1.0) if is_overflow else {}
