@@ -248,6 +248,17 @@ def test_a_row_that_fails_an_assertion_is_left_out(tmp_path):
         assert_same(variables(session), fed_loop(rows(None), shortened(), contextlib.ExitStack()))
 
 
+def test_a_state_that_starts_at_infinity_may_stay_there(tmp_path):
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        scores, weight, best = tf.placeholder(tf.float32, [2]), tf.Variable(1.0), tf.Variable([-np.inf] * 2, False)
+        with tf.control_dependencies([tf.train.GradientDescentOptimizer(1).minimize(weight * tf.exp(best))]):
+            train_op = best.assign(tf.maximum(best, scores))
+        session.run(tf.global_variables_initializer())
+        for _ in range(3):
+            session.run(train_op, {scores: [0, -np.inf]})
+        assert session.run(weight) == -1
+
+
 def test_the_error_of_a_python_loader_comes_through(tmp_path):
     """A second call would pass, with the next batch."""
     texts = iter(["1", "two", "3"])

@@ -110,9 +110,14 @@ def _roles(trainable: Sequence[Any], node_named: Any) -> Roles:
         name = variable.variable_name.partition(":")[0]
         names = {name, variable.save_slice_info_def.full_name or name}
         roles.trainable.update(names)
-        if not all(np.all(np.isfinite(value)) for value in _initial_constants(variable.initializer_name, node_named)):
+        if not starts_finite(variable.initializer_name, node_named):
             roles.start_non_finite.update(names)
     return roles
+
+
+def starts_finite(initializer: str, node_named: Any) -> bool:
+    """A mask or a running maximum may hold infinity on purpose."""
+    return all(np.all(np.isfinite(value)) for value in _initial_constants(initializer, node_named))
 
 
 def _initial_constants(name: str, node_named: Any, depth: int = 4) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from typing import Any, Dict, FrozenSet, Iterable, List, NamedTuple, Optional, S
 
 from resilient_train._tf import graphs
 from resilient_train._tf.attached import attached_or_new
-from resilient_train._tf.checkpoints import roles_in_graph
+from resilient_train._tf.checkpoints import roles_in_graph, starts_finite
 from resilient_train._tf.core import constant_value, tf
 from resilient_train._tf.function_defs import node_name, op_def
 
@@ -88,15 +88,19 @@ class Variables:
         return self.global_step in effects.updated or not effects.updated.isdisjoint(self.weights)
 
     def learnt(self) -> Set[str]:
-        """The weights that start finite, and each variable whose value goes into their updates."""
+        """The weights, and each variable whose value goes into their updates, if they start finite."""
         if self._learnt[0] != self._count:
             weights = self.weights.keys() - roles_in_graph(self._graph).start_non_finite
             ops = [op for op in self._graph.get_operations() if any(v.name in weights for v in written_by(op))]
             ops = [op for op in ops if op.type not in _ASSIGNMENTS or not self._assignment(op, written_by(op)[0])]
             sources = graphs.reached(ops, lambda op: () if graphs.is_input_op(op) else (t.op for t in op.inputs))
             state = {op.name for op in sources if op.type in VARIABLE_OPS} - self.weights.keys()
-            self._learnt = self._count, weights | state
+            self._learnt = self._count, weights | set(filter(self._starts_finite, state))
         return self._learnt[1]
+
+    def _starts_finite(self, name: str) -> bool:
+        initializer = getattr(getattr(self.all.get(name), "initializer", None), "name", "")
+        return not initializer or starts_finite(initializer, lambda op: self._graph.get_operation_by_name(op).node_def)
 
     def _assignment(self, op: Any, variable: Any) -> Optional[Assignment]:
         """None if the new value is computed from the old one."""
