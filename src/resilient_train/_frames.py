@@ -57,14 +57,14 @@ def _fields(value: Any, package: str) -> Iterator[Tuple[str, Any]]:
                 yield "'s length", float(len(value))
     elif issubclass(kind, dict) and dict.__len__(value) <= _MAX_FIELDS:
         yield from (("[{!r}]".format(key), each) for key, each in list(dict.items(value)) if type(key) is str)
-    elif kind in (argparse.Namespace, types.SimpleNamespace) or _is_own(kind, package):
+    elif kind in (argparse.Namespace, types.SimpleNamespace) or is_own(kind, package):
         with contextlib.suppress(AttributeError):
             yield from (
                 (".{}".format(key), each) for key, each in list(object.__getattribute__(value, "__dict__").items())
             )
 
 
-def _is_own(kind: type, package: str) -> bool:
+def is_own(kind: type, package: str = "__main__") -> bool:
     """Whether the class is of the frame's package, or of no installed one. A progress bar's count is no state."""
     name = str(kind.__module__)
     path = str(vars(sys.modules.get(name, sys)).get("__file__") or os.__file__)

@@ -66,6 +66,7 @@ class PipelineInfo(NamedTuple):
         has_one_loop = len(repeats) == 1 and is_endless(root) and all(kind_of(node.op) != "Repeat" for node in inner)
         is_mixed = bool(kinds & {"Concatenate", "DirectedInterleave", "Zip"})
         has_order = not is_free and any(row_of(kind).is_random for kind in kinds)
+        has_python_source = "Generator" not in kinds and any(node.op == "PyFunc" and not node.input for node in inner)
         return cls(
             _fingerprint(nodes, kinds),
             kinds,
@@ -76,7 +77,7 @@ class PipelineInfo(NamedTuple):
             is_endless(root),
             has_one_loop and not (is_mixed or has_order),
             not _mixes_passes(root),
-            needs_replay=bool(seeds) and not is_free,
+            needs_replay=(bool(seeds) or has_python_source) and not is_free,
         )
 
 

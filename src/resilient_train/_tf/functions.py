@@ -110,6 +110,11 @@ def py_call(callback: Callable[..., Any], args: Sequence[Any], results: Layout, 
 
 def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseException], None]) -> None:
     """Passes on each exception that the Python functions among ``nodes`` raise. TensorFlow keeps only its text."""
+    wrap_py_funcs(graph, nodes, lambda function: _watched(function, on_error))
+
+
+def wrap_py_funcs(graph: Any, nodes: Sequence[Any], wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Has the ``py_func`` ops among ``nodes`` call ``wrap(their function)``, in any session."""
     scripts = internal("ops.script_ops")
     for node in nodes:
         if node.op in PY_FUNC_OPS:
@@ -118,10 +123,10 @@ def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseExc
             if registered is None:
                 continue
             if node.op == "EagerPyFunc":
-                registered._func = _watched(registered._func, on_error)
+                registered._func = wrap(registered._func)
             else:
-                scripts._py_funcs._funcs[token] = watched = _watched(registered, on_error)
-                attached_or_new(graph, KeptAlive).append(watched)
+                scripts._py_funcs._funcs[token] = wrapped = wrap(registered)
+                attached_or_new(graph, KeptAlive).append(wrapped)
 
 
 def with_py_funcs_wrapped(definition: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Any:

@@ -17,10 +17,12 @@ from resilient_train._tf.run_calls import RunCall
 from resilient_train._training import script_state
 from resilient_train._training.fed_back import FedBack
 from resilient_train._training.plans import StepPlan
-from resilient_train._training.position_files import Content, Keys, Stored
+from resilient_train._training.position_files import PROCESS, Content, Keys, Stored
+from resilient_train._training.python_sources import PythonSources
 from resilient_train._training.resume import InputResume, StoredInput, inputs_in
 from resilient_train._training.script_state import ScriptState
 from resilient_train._training.session_state import SessionState
+from resilient_train._training.unsaved_state import UnsavedState
 
 if TYPE_CHECKING:
     from resilient_train._training.run import Run
@@ -49,6 +51,9 @@ class InputPosition:
         self._script: Dict[str, Any] = {}
         #: The counters that a relaunch has lost, which is harmless only if they do not end the loop.
         self.lost_counters: List[str] = []
+        #: The Python loaders that it has begun anew, which is harmless only if their end is never reached.
+        self._lost_loaders: List[str] = []
+        self._unsaved = attached_or_new(session, UnsavedState)
 
     def find(self, session: Any) -> Stored:
         with self._lock, sessions.unobserved():
@@ -101,8 +106,14 @@ class InputPosition:
         pipelines = [self._pipelines[name] for name in sorted(self._trained & self._pipelines.keys())]
         return next(filter(None, (self._resume.refusal_for(each, self._state) for each in pipelines)), None)
 
-    def after_step(self, session: Any) -> None:
+    def after_step(self, session: Any, plan: StepPlan) -> None:
         self._resume.report()
+        if self._state.steps == 1 and self._script.get("python"):
+            earlier, what = self._script["python"], "the Python function of {} begins anew".format
+            self._lost_loaders = [what(op.name) for op in plan.step.loaders if op.name in earlier]
+            lost = PythonSources.of(session.graph).begun_anew(earlier)
+            if lost:
+                self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(map(what, lost))))
         if self._run.positions.is_due():
             with self._warning():
                 self.store(session, self._state.global_step(session) or self._state.step, "", {})
@@ -151,6 +162,9 @@ class InputPosition:
             script.first = self._script.get("first", script.now)
             if self._has_started_over(script.now):
                 self._pending, self._script, script.first = {}, {}, script.now
+            if self._run.loop.is_alone:
+                first, then, process = self._script.get("unsaved", ({}, {}, ""))
+                self._unsaved.set_back(session, first, then, process == PROCESS)
         elif self._has_stored:
             saved, first = self._script.get("saved", {}), script.first
             again = {name for name, value in script.now.items() if first.get(name) == value != saved.get(name, value)}
@@ -158,12 +172,20 @@ class InputPosition:
             anew = [name for name in self._script.get("inputs", ()) if not self._taken[name] or name in self._ended]
             self._script["starts_anew"] = bool(anew)
 
-            def change(content: Content) -> None:
-                content["script"] = dict(content.get("script", {}), next=script.now, anew=anew)
+            unsaved = self._unsaved_state(session)
 
-            if script.now or anew:
+            def change(content: Content) -> None:
+                content["script"] = dict(content.get("script", {}), next=script.now, anew=anew, **unsaved)
+
+            if script.now or anew or unsaved:
                 with self._warning():
                     self._run.positions.amend(change)
+
+    def _unsaved_state(self, session: Any) -> Dict[str, Any]:
+        now = self._unsaved.snapshot(session) if self._run.loop.is_alone else {}
+        is_same_process = self._script.get("unsaved", ("",))[-1] == PROCESS
+        first = self._script["unsaved"][0] if is_same_process else self._unsaved.first
+        return {"unsaved": (first, now, PROCESS)} if now else {}
 
     def _has_started_over(self, now: script_state.Values) -> bool:
         """Whether the script has not come to the checkpoint as it was there. A relaunch then stops."""
@@ -173,12 +195,12 @@ class InputPosition:
         inputs = self.stored.content.get("inputs", {}) if self.stored else {}
         ends_by_itself = self._run.loop.has_last_step or self._run.loop.ends_by_global_step
         ends_by_itself |= bool(inputs) and all(each["is_single_pass"] for each in inputs.values())
-        if ends_by_itself and not (self._script.get("has_schedule") or self._script.get("chooses_saves")):
-            self.lost_counters = script_state.describe(lost, now)
-            return False
-        facts = RelaunchFacts(not_restored="", reset=tuple(script_state.describe(lost, now)))
-        self._run.link.check_relaunch(facts)
-        return not self._run.link.relaunched
+        may_go_on = ends_by_itself and not (self._script.get("has_schedule") or self._script.get("chooses_saves"))
+        described = script_state.describe(lost, now)
+        if not may_go_on or script_state.has_fed(lost):
+            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(described)))
+        self.lost_counters = described if may_go_on else self.lost_counters
+        return not (may_go_on or self._run.link.relaunched)
 
     def check_end(self) -> None:
         """For a loop that has ended well."""
@@ -186,6 +208,8 @@ class InputPosition:
         is_at_target = outcome.target is not None and (outcome.step or 0) >= outcome.target
         if self.lost_counters and not (outcome.input_ended or is_at_target or self._run.loop.ends_by_global_step):
             self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(self.lost_counters)))
+        if self._lost_loaders and outcome.input_ended:
+            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(self._lost_loaders)))
 
     def store(self, session: Any, step: int, path: str, facts: Dict[str, Any]) -> None:
         """Between two steps. ``facts`` are of the script's saves. Raises ``OSError``."""
@@ -217,6 +241,8 @@ class InputPosition:
             first, saved = script.first, script.values(session)
             has_schedule = script_state.has_fed_changed(first, saved) or self._script.get("has_schedule", False)
             self._script.update(facts, first=first, saved=saved, inputs=list(inputs), has_schedule=has_schedule)
+            python = {**PythonSources.of(session.graph).with_state, **self._script.get("python", {})}
+            self._script.update(self._unsaved_state(session), python=python)
             self._script = {name: value for name, value in self._script.items() if name not in ("next", "anew")}
             content["script"], script.is_due, self._has_stored = dict(self._script), True, True
         self._run.positions.store(self._keys(), step, path, content)

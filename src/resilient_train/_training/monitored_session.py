@@ -2,15 +2,17 @@
 
 import contextlib
 import sys
-from typing import Any, Callable, Optional, TypeVar
+from typing import Any, Callable, List, Optional, TypeVar
 
 from resilient_train._tf import sessions, tf
+from resilient_train._tf.attached import attached_or_new
 from resilient_train._training import session_creation
 from resilient_train._training.call import TrainingCall
 from resilient_train._training.call_watch import CallWatch
 from resilient_train._training.overflows import check_loss
 from resilient_train._training.run import Run
 from resilient_train._training.session_state import SessionState
+from resilient_train._training.unsaved_state import UnsavedState
 
 T = TypeVar("T")
 
@@ -18,13 +20,14 @@ T = TypeVar("T")
 class _FirstHook(tf.train.SessionRunHook):
     """Sees a session, and the result of a step, before any hook can save it."""
 
-    def __init__(self, run: Run, call: Optional[TrainingCall]) -> None:
+    def __init__(self, run: Run, call: Optional[TrainingCall], hooks: List[Any]) -> None:
         self.session: Any = None
-        self._run, self._call = run, call
+        self._run, self._call, self._hooks = run, call, hooks
         self._args = tf.train.SessionRunArgs(list(run.loop.losses)) if run.loop.losses else None
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         self.session = session
+        attached_or_new(session, UnsavedState).hooks = self._hooks
         if self._call:
             self._call.session_ready(session)
 
@@ -56,7 +59,7 @@ class RecoveringSession(sessions.WrappedSession):
         on_close: Callable[[Optional[BaseException]], Any] = lambda error: None,
     ) -> None:
         self._run, self._creator, self._call, self._watch, self._on_close = run, creator, call, watch, on_close
-        self._hook = _FirstHook(run, call)
+        self._hook = _FirstHook(run, call, list(creator.hooks))
         self._stop_hook = sessions.StopHook.among(creator.hooks) if call else None
         self._is_at_target = False
         self._sess: Any = None

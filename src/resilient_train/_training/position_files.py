@@ -21,7 +21,7 @@ TASK_INTERVAL_SECS = 10.0
 LOOP_FILE = ".resilient-position.json"
 _VERSION = 1
 _DIGESTED = ("input", "batches", "examples", "pipelines", "queues")
-_PROCESS = uuid.uuid4().hex
+PROCESS = uuid.uuid4().hex
 
 
 class Stored(NamedTuple):
@@ -233,7 +233,7 @@ class LoopPositions(Positions):
         found = [each for each in entries if each.get("checkpoint") == digest]
         # The process may have died between writing the checkpoint and naming it here.
         found = found or [each for each in entries[-1:] if "checkpoint" not in each and name.startswith(each["name"])]
-        if not found or found[-1].get("process") == _PROCESS or found[-1].get("digest") != _digest(found[-1]):
+        if not found or found[-1].get("process") == PROCESS or found[-1].get("digest") != _digest(found[-1]):
             return Stored()
         self._paths.add(path)
         is_other = found[-1]["input"] != keys.input
@@ -243,11 +243,11 @@ class LoopPositions(Positions):
         directory, name = names.split(path)
         file, fs = join(directory or ".", LOOP_FILE), file_system(path)
         if fs.is_local and not os.path.isdir(directory or "."):  # Whether that is an error is for the save to say.
-            self._last = file, [], dict(content, name=name, process=_PROCESS, digest=_digest(content))
+            self._last = file, [], dict(content, name=name, process=PROCESS, digest=_digest(content))
             return
         older = [each for each in _read(fs, file).get("saves", ()) if isinstance(each, dict) and "checkpoint" in each]
         last_of_each = list({each.get("name"): each for each in older[: -self._KEPT]}.values())[-self._KEPT :]
-        entry = dict(content, name=name, process=_PROCESS, digest=_digest(content))
+        entry = dict(content, name=name, process=PROCESS, digest=_digest(content))
         self._last = file, last_of_each + older[-self._KEPT :], entry
         self.amend(lambda entry: None)
 
@@ -257,7 +257,7 @@ class LoopPositions(Positions):
     def amend(self, change: Callable[[Content], None]) -> None:
         if self._last:
             file, older, entry = self._last
-            same = [each for each in older if each.get("process") == _PROCESS and each["steps"] == entry["steps"]]
+            same = [each for each in older if each.get("process") == PROCESS and each["steps"] == entry["steps"]]
             for each in [entry] if "checkpoint" not in entry else same + [entry]:
                 change(each)
             self._paths.add(file)

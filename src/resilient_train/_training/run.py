@@ -21,6 +21,7 @@ from resilient_train._training.observations import Observations
 from resilient_train._training.plans import StepPlan
 from resilient_train._training.position_files import Positions
 from resilient_train._training.preemption import Preemption
+from resilient_train._training.python_sources import PythonSources
 from resilient_train._training.recovery import Recovery
 from resilient_train._training.saves import Saves
 from resilient_train._training.script_state import ScriptState
@@ -152,6 +153,7 @@ class Run:
                 self.loop.before_first_step(call.session)
             state.has_begun = True
         if self.mode == "train":
+            PythonSources.of(call.session.graph).watch(plan.step)
             script = attached_or_new(call.session, ScriptState)
             if script.note_step(call, has_frames=not self.loop.ends_by_global_step):
                 self.position_of(call.session).after_script_state(call.session, script)
@@ -166,7 +168,7 @@ class Run:
         outcome.step = state.step
         self.link.stepped(state.step)
         self.recovery.note_run(call, plan)
-        self.position_of(call.session).after_step(call.session)
+        self.position_of(call.session).after_step(call.session, plan)
 
     def outside_step(self, plan: StepPlan) -> ContextManager[Any]:
         stack = contextlib.ExitStack()

@@ -6,6 +6,7 @@ import numpy as np
 
 from resilient_train._tf.run_calls import RunCall
 from resilient_train._training.plans import StepPlan
+from resilient_train._training.python_sources import PythonSources
 
 _MAX_FED_BYTES, _MAX_ENTRIES = 64 << 20, 200000
 
@@ -31,6 +32,8 @@ class RunLog:
         changes_input = any(kind in plan.ops_by_type for kind in ("MakeIterator", "QueueEnqueue", "QueueClose"))
         if not (plan.step.writes or plan.step.input_ops or changes_input):
             return
+        if plan.step.called_once and PythonSources.of(plan.step.graph).with_state:  # They cannot go back.
+            self.has_only_stepped, self.entries = False, None
         self.has_only_stepped &= not call.feeds if plan.is_step else not (plan.effects.assigned or plan.effects.updated)
         if self.entries is None:
             return

@@ -63,6 +63,10 @@ def has_fed_changed(first: Values, later: Values) -> bool:
     return any(first.get(name) != later[name] for name in numbers)
 
 
+def has_fed(values: Values) -> bool:
+    return any(name.startswith(_FED) for name in values)
+
+
 def reset(stored: Dict[str, Any], now: Values) -> Values:
     """The values that are as at the first step, and were not at the checkpoint, each with what it was there."""
     first, saved = stored.get("first") or {}, stored.get("next") or stored.get("saved") or {}
