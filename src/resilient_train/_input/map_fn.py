@@ -8,7 +8,14 @@ from resilient_train._tf import function_defs, tf
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import constant_value, outermost_graph
 from resilient_train._tf.dataset_graph import kind_of, seeds_of
-from resilient_train._tf.functions import OBSERVER, PY_FUNC_OPS, Function, Layout, with_py_funcs_wrapped
+from resilient_train._tf.functions import (
+    OBSERVER,
+    PY_FUNC_OPS,
+    Function,
+    Layout,
+    is_python_source,
+    with_py_funcs_wrapped,
+)
 from resilient_train._tf.graphs import INPUT_OPS
 from resilient_train._tf.streams import HAS_FAST_PATHS, Stream
 
@@ -63,6 +70,12 @@ class UserFunction(NamedTuple):
     def takes_data(self) -> bool:
         """Whether it takes data from elsewhere than its arguments. Running it twice would lose some."""
         return any(op.startswith(INPUT_OPS) or op.endswith("CountUpTo") for op in self.ops)
+
+    @property
+    def counts_calls(self) -> bool:
+        """Whether it may add something to an example that goes by how many have come before."""
+        writes = any(op.startswith(("Assign", "ResourceScatter")) for op in self.ops) and "ReadVariableOp" in self.ops
+        return self.takes_data or writes or any(map(is_python_source, self.nodes))
 
     @property
     def order_matters(self) -> bool:

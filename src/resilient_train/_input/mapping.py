@@ -87,6 +87,10 @@ def applied(
         functions, below = [rest], _without_skips(rest, twins, below)
     if any(_draws_by_dataset(each) or each.takes_data for each in functions):
         below = below.without_gaps()
+    if source.kind != "Tensor" and any(each.counts_calls for each in functions):
+        below = below._replace(
+            moved=(*below.moved, (Position.PARTNER, "what a function counts or takes from elsewhere"))
+        )
     above = below._replace(extra_calls=0, layout=None).depending(
         Position.ORDER if draws and twins else None, SHARED_SEED
     )

@@ -11,6 +11,7 @@ from resilient_train._input.downstream import Dependence, Downstream
 from resilient_train._tf import graphs, stock_graph
 from resilient_train._tf.dataset_graph import kind_of
 from resilient_train._tf.function_defs import OWN, called_names
+from resilient_train._tf.functions import is_python_source
 from resilient_train._tf.tagged_queues import batch_length, takes_many
 from resilient_train._tf.transaction import SCOPE
 
@@ -48,6 +49,7 @@ def follow(graph: Any, marker: str, op_name: str = "") -> Downstream:
         for other, is_in_input in _other_streams(body, marked, reached):
             moved += [(Position.PARTNER, other)] if is_in_input or nodes is not top else []
             found = found._replace(joined_with=(*found.joined_with, other))
+        moved += [(Position.PARTNER, "what Python gives at " + name) for name in _python_beside(body, reached)]
         found = found._replace(moved=found.moved + tuple(moved))
         if nodes is top:
             found = _with_consumers(found, graph, body, marked, reached)
@@ -98,6 +100,18 @@ def _is_shard(node: Any, body: _Body, library: Dict[str, List[Any]]) -> bool:
         and {"FloorMod", "Equal"} <= {inner.op for inner in library[consumer.attr["predicate"].func.name]}
         for consumer in consumers
     )
+
+
+def _python_beside(body: _Body, reached: Set[str]) -> Iterator[str]:
+    """The ``py_func`` ops without arguments that go into a queue together with an example."""
+
+    def is_input(name: str) -> bool:
+        return body.nodes[name].op.startswith(graphs.INPUT_OPS) or graphs.OWN_READ in name
+
+    for enqueue in sorted(name for name in reached if body.nodes[name].op.startswith("QueueEnqueue")):
+        work = graphs.reached([enqueue], lambda name: () if is_input(name) else body.producers.get(name, ()))
+        if any(map(is_input, work)):
+            yield from sorted(name for name in work if is_python_source(body.nodes[name]))
 
 
 def _other_streams(body: _Body, marked: Set[str], reached: Set[str]) -> Iterator[Tuple[str, bool]]:

@@ -11,6 +11,7 @@ from resilient_train._ledger import content_key
 from resilient_train._tf import function_defs
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.dataset_graph import Node, is_sloppy, kind_of, seeds_of
+from resilient_train._tf.functions import is_python_source
 from resilient_train._tf.graphs import file_names_behind
 
 FILE_KINDS = frozenset(["TFRecord", "TextLine", "FixedLengthRecord", "CSV"])
@@ -66,7 +67,7 @@ class PipelineInfo(NamedTuple):
         has_one_loop = len(repeats) == 1 and is_endless(root) and all(kind_of(node.op) != "Repeat" for node in inner)
         is_mixed = bool(kinds & {"Concatenate", "DirectedInterleave", "Zip"})
         has_order = not is_free and any(row_of(kind).is_random for kind in kinds)
-        has_python_source = "Generator" not in kinds and any(node.op == "PyFunc" and not node.input for node in inner)
+        has_python_source = "Generator" not in kinds and any(map(is_python_source, inner))
         return cls(
             _fingerprint(nodes, kinds),
             kinds,

@@ -6,7 +6,7 @@ import numpy as np
 
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
-from resilient_train._tf.function_defs import edited, new_name
+from resilient_train._tf.function_defs import OWN, edited, new_name
 
 #: Is in the name of an op that only looks at the values of a function.
 OBSERVER = "observer"
@@ -99,13 +99,18 @@ def fits_py_func(tensor_or_type: Any) -> bool:
     return getattr(tensor_or_type, "dtype", tensor_or_type).base_dtype.name in _PY_FUNC_TYPES
 
 
-def py_call(callback: Callable[..., Any], args: Sequence[Any], results: Layout, name: str = "py") -> List[Any]:
+def py_call(callback: Callable[..., Any], args: Sequence[Any], results: Layout, name: str = OWN + "py") -> List[Any]:
     scripts = internal("ops.script_ops")  # The public name logs a deprecation.
     tensors = getattr(scripts, "py_func_common", scripts.py_func)(callback, list(args), results.types, name=name)
     attached_or_new(outermost_graph(), KeptAlive).append(callback)
     for tensor, shape in zip(tensors, results.shapes):
         tensor.set_shape(shape)
     return tensors
+
+
+def is_python_source(node: Any) -> bool:
+    """Whether it is a ``py_func`` of the script's without arguments. What it gives may go by its calls so far."""
+    return node.op in PY_FUNC_OPS and OWN not in node.name and all(name.startswith("^") for name in node.input)
 
 
 def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseException], None]) -> None:
