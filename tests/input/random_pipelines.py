@@ -80,8 +80,7 @@ class Plan:
     @property
     def may_be_refused(self):
         names = [name for name, _ in self.steps]
-        ends_gaps = ENDS_GAPS + ["epochs"] * (self.source in ("slices", "range", "generator"))
-        lost_at = next((at for at, name in enumerate(names) if name in ends_gaps), len(names))
+        lost_at = next(filter(self._ends_gaps, range(len(names))), len(names))
         goes_by_position = "scan" in names or any(name in BY_POSITION + GROUPING for name in names[lost_at + 1 :])
         return bool(self.bad) and (goes_by_position or self.has_labels_by_position)
 
@@ -93,6 +92,12 @@ class Plan:
     def may_lack_guards(self):
         """Where a function's dataset keeps a state between its iterators, and has two readers."""
         return {"epochs", "self_zip"} <= {name for name, _ in self.steps}
+
+    def _ends_gaps(self, at):
+        """Epochs of data in memory are a ``flat_map`` like any other, unless they share a seed or a cache."""
+        is_shared = any(re.search("shuffle|sample|cache", name) for name, _ in self.steps[:at])
+        is_plain = self.source in ("slices", "range", "generator") and not is_shared
+        return self.steps[at][0] in ENDS_GAPS + ["epochs"] * is_plain
 
     def _goes_by_position_after(self, at):
         later = [name for name, _ in self.steps[at:]]
@@ -165,8 +170,8 @@ class Plan:
         holds_bad = is_sound and bool(self.bad) and (is_ignored or not self.has_labels_by_position)
         for at, (name, number) in enumerate(self.steps):
             passes = name in GROUPS or (name in BATCHED and self._goes_by_position_after(at))
-            passes &= not (is_ignored and name in ("rebatch", "two_repeats"))  # There stock moves the split as well.
-            if holds_bad and name in ENDS_GAPS and not passes:
+            passes &= not (is_ignored and name in BATCHED)  # There stock moves the split as well.
+            if holds_bad and self._ends_gaps(at) and not passes:
                 rows, holds_bad = without_bad(rows), False
             if name == "file_cache":
                 rows = rows.cache(os.path.join(self.directory, "cache_{}_{}".format(is_sound, at)))

@@ -25,6 +25,7 @@ FINISHED = {
     "a_batch_that_is_merged": {"bad": [7], "steps": [("groups", 3)], "ending": "none"},
     "groups_before_a_split": {"bad": [2, 3, 13], "steps": [("groups", 2), ("shard", 2)], "ending": "none"},
     "two_readers_of_epochs": {"steps": [("shuffle", 3), ("epochs", 3), ("self_zip", 2)]},
+    "epochs_of_a_repeated_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("repeat", 2), ("epochs", 3)]},
     "epochs_of_a_cache": {"bad": [7], "steps": [("cache", 2), ("epochs", 2)]},
     "epochs_of_a_seeded_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3)]},
 }

@@ -30,7 +30,7 @@ from resilient_train._tf import tf
 from resilient_train._tf.dataset_graph import Node
 from resilient_train._tf.datasets import Optimisations
 from resilient_train._tf.functions import Layout, py_call
-from resilient_train._tf.shuffle_fusion import fused, is_dropped, stock_variant
+from resilient_train._tf.shuffle_fusion import REWRITES_CAPTURED_DATASETS, fused, is_dropped, stock_variant
 from resilient_train._tf.streams import INDEX, Stage, Stream, int64
 
 _TURNS_BETWEEN_CHECKS = 64
@@ -112,8 +112,12 @@ class Rewriter:
         is_shared = any(uses[id(each.variant)] > 1 for each in outer.walk() if re.search("Shuffle|Cache", each.kind))
         if is_shared or below.parent is not None:  # Whether its readers share them depends on how it is optimised.
             raise ValueError("A function uses a dataset with a seed or a cache that has a second reader. Use repeat.")
+        optimisations = self.optimisations
+        self.optimisations = optimisations if REWRITES_CAPTURED_DATASETS else Optimisations()
         with self._home.as_default():  # Its iterators share a cache or their seeds, so it is made once, as in stock.
-            return self.rows(outer, below._replace(is_repeated=True))
+            rows = self.rows(outer, below._replace(is_repeated=True))
+        self.optimisations = optimisations
+        return rows
 
     def untouched(self, node: Node, below: Downstream) -> Rows:
         """The stock dataset."""

@@ -9,6 +9,8 @@ from resilient_train._tf.datasets import Optimisations
 
 #: Whether a shuffle makes an iterator for a further pass over its input, even if there is to be none.
 SHUFFLE_RENEWS_INPUT = VERSION < (2, 10)
+#: Whether the optimiser sees a dataset that a function uses from outside.
+REWRITES_CAPTURED_DATASETS = VERSION < (2, 6)
 _FUSED = {"ShuffleDataset": "ShuffleAndRepeatDataset", "ShuffleDatasetV3": "ShuffleAndRepeatDatasetV2"}
 #: The argument of an op, and its value, with which the op changes nothing.
 _NEUTRAL = {"Take": ("count", -1), "Skip": ("count", 0), "Repeat": ("count", 1), "Prefetch": ("buffer_size", 0)}
