@@ -218,6 +218,20 @@ def test_python_functions_that_need_no_batch_are_called_once_a_step(tmp_path, fa
     assert len(rt.load_report(tmp_path).bad_examples) == 1
 
 
+@pytest.mark.parametrize("wrong", [np.nan, 1e38])
+def test_a_python_function_without_a_state_gets_a_second_call(tmp_path, wrong):
+    factors = iter([1, 1, 1, wrong, 1, 1])
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        values, weight = tf.placeholder(tf.float32, [None]), tf.Variable(0.0)
+        factor = tf.reshape(tf.py_func(lambda: np.float32(next(factors)), [], tf.float32), [])
+        train_op = tf.train.GradientDescentOptimizer(1).minimize(-tf.reduce_sum(weight * values) * factor)
+        session.run(weight.initializer)
+        for _ in range(5):
+            session.run(train_op, {values: [10, 10]})
+        assert (session.run(weight), list(factors)) == (100, [])
+    assert not rt.load_report(tmp_path).bad_examples
+
+
 def test_an_op_that_is_not_known_gives_one_batch_a_step(tmp_path):
     columns = rows("label")
     with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:

@@ -75,7 +75,9 @@ class UserFunction(NamedTuple):
     def counts_calls(self) -> bool:
         """Whether it may add something to an example that goes by how many have come before."""
         writes = any(op.startswith(("Assign", "ResourceScatter")) for op in self.ops) and "ReadVariableOp" in self.ops
-        return self.takes_data or writes or any(map(is_python_source, self.nodes))
+        given = [*self.definition.ret.values(), *(name for node in self.nodes for name in node.input)]
+        used = {function_defs.node_name(name) for name in given if not name.startswith("^")}
+        return self.takes_data or writes or any(is_python_source(node) and node.name in used for node in self.nodes)
 
     @property
     def order_matters(self) -> bool:

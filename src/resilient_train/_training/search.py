@@ -19,6 +19,7 @@ from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.run_calls import leaves
 from resilient_train._training.attempt import Attempt
 from resilient_train._training.batches import Batch, Row, Waiting
+from resilient_train._training.python_sources import PythonSources
 
 #: So many single examples in a row may fail. With more, the fault is the model's.
 _MAX_LONE_IN_A_ROW = 4
@@ -81,6 +82,10 @@ class Search:
         if any(suspects) and not is_last_try and not self._problem({}):
             self._permit(None, "")
             return True
+        if not is_last_try and self._call_again([each for each in batches if not self._has_examples(each)]):
+            self._permit(None, "")
+            self._note_rerun()
+            return True
         for group in groups:
             self._explain_short_batch(group)
             all_hold_nan = self._is_check and all(group[0].not_finite_in(row) for row in group[0].rows)
@@ -88,12 +93,23 @@ class Search:
                 return True
         if self._is_check and (self._transaction.holding.applies or self._plan.purpose is not Purpose.TRAINS):
             return False
-        self._give_up(batches, groups)
+        self._give_up(list(filter(self._has_examples, batches)), groups)
+
+    def _has_examples(self, batch: Batch) -> bool:
+        step = self._plan.step
+        return batch.origin in step.loaders or batch.origin not in step.called_once
+
+    def _call_again(self, batches: List[Batch]) -> bool:
+        """Whether the step passes after a second call of the Python functions that have shown no state."""
+        sources = PythonSources.of(self._plan.step.graph)
+        steady = [batch for batch in batches if batch.input and sources.is_steady(batch.origin.name)]
+        for batch in steady:
+            batch.rows = batch.take_next(self._attempt.call)
+        return bool(steady) and not self._problem({})
 
     def _groups(self, batches: List[Batch]) -> List[Group]:
         groups: List[Group] = []
-        step = self._plan.step
-        for batch in (each for each in batches if each.origin in step.loaders or each.origin not in step.called_once):
+        for batch in filter(self._has_examples, batches):
             others = self._plan.partners.others[batch.origin] if len(batches) > 1 else set()
             is_apart = self._context.policy.independent_streams and batch.input is not None
             for group in groups:
