@@ -5,6 +5,7 @@ from typing import Any, Iterable, Iterator, List, NamedTuple, Optional, Set, Tup
 from resilient_train._tf import function_defs, graphs, undo
 from resilient_train._tf.core import tf
 from resilient_train._tf.dataset_graph import seeds_of
+from resilient_train._tf.effects import Variables
 from resilient_train._tf.functions import PY_FUNC_OPS
 from resilient_train._tf.step_graph import IN_LOOP, Conditions, StepGraph
 
@@ -56,7 +57,6 @@ class Holding(NamedTuple):
         conditions = step.conditions()
         updates = [op for op, found in step.writes.items() if learnt is None or {v.name for v in found} & learnt]
         updates += [op for op in step.ops if op.type.startswith(ACCUMULATORS)]
-        applies = next(filter(None, (_overflow_check(step, op, conditions[op]) for op in updates if learnt)), None)
         checked = {each for op in updates for each in _gradients_and_conditions(step, op, conditions[op])}
         early = step.before(tensor.op for each in checked for tensor in each.tensors if tensor not in step.fed)
         early |= {op for op in step.ops if IN_LOOP in conditions[op]}
@@ -74,7 +74,10 @@ class Holding(NamedTuple):
         once = {op for op in free if IN_LOOP not in conditions[op]}
         known = [each for each in checked if all(t.op in once or t in step.fed for t in each.tensors)]
         known.sort(key=lambda each: [tensor.name for tensor in each.tensors])
-        applies = applies if applies and applies[0].op in certain else None
+        weights = Variables.of(step.graph).weights  # The scale itself is written in both branches.
+        of_weights = [op for op in updates if op not in step.writes or any(v.name in weights for v in step.writes[op])]
+        tests = (test for op in of_weights if learnt for test in _overflow_checks(step, op, conditions[op]))
+        applies = next((test for test in tests if test[0].op in certain), None)
         return cls(cone, free, certain, _by_name(undone), (), known, applies)
 
 
@@ -126,15 +129,15 @@ def _branches_using(op: Any, tensor: Any) -> Tuple[int, ...]:
     return tuple(branch for branch, attr in enumerate(["else_branch", "then_branch"]) if uses(attr))
 
 
-def _overflow_check(step: StepGraph, op: Any, conditions: Any) -> Optional[Tuple[Any, bool]]:
+def _overflow_checks(step: StepGraph, op: Any, conditions: Conditions) -> Iterator[Tuple[Any, bool]]:
     tests = [(predicate, bool(branch)) for predicate, branch in conditions if predicate is not None]
+    tests.sort(key=lambda test: test[0].name)
     tests += [(step.inputs[op][0], True)] if op.type == "If" else []
     is_update = graphs.is_call(op) or bool(_gradients(step, op))
     for predicate, branch in tests if is_update else ():
         ops = graphs.reached([predicate.op], lambda op: () if op.type.startswith("Is") else step.needs.get(op, ()))
         if any(each.type in ("IsFinite", "IsNan", "IsInf") for each in ops):
-            return predicate, branch
-    return None
+            yield predicate, branch
 
 
 def _small(variables: Set[Any]) -> Set[Any]:
