@@ -55,6 +55,10 @@ class StepGraph:
         #: All such that need no batch. A second call may move a schedule on, or load the next batch.
         self.called_once = [op for op in stateful if self.of_batch.isdisjoint(self.inputs[op])]
 
+    def gives_examples(self, origin: Any) -> bool:
+        """False for an op that is called once and is no loader, such as a schedule."""
+        return origin in self.loaders or origin not in self.called_once
+
     def _may_have_state(self, op: Any) -> bool:
         """One that is not a random op's, nor behind a handle."""
         if not is_stateful(op.type) or op.type.startswith(_REPEATABLE) or graphs.is_input_op(op) or OWN in op.name:

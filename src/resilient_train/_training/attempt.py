@@ -192,9 +192,9 @@ class Attempt:
             self.call.run(self.transaction.undo, {})
 
     def _new_batch(self, given: StepInput) -> Batch:
-        holder, step = self._holders.get(given.op, given.op), self.plan.step
-        if given.op in step.called_once and given.op not in step.loaders:
+        if not self.plan.step.gives_examples(given.op):
             return Batch.of_input(given, None)
+        holder = self._holders.get(given.op, given.op)
         if holder is given.op:
             direct = pipeline = given.queued.pipeline if given.queued else None
             is_batched = False

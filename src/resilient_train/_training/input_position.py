@@ -111,9 +111,7 @@ class InputPosition:
         if self._state.steps == 1 and self._script.get("python"):
             earlier, what = self._script["python"], "the Python function of {} begins anew".format
             self._lost_loaders = [what(op.name) for op in plan.step.loaders if op.name in earlier]
-            lost = PythonSources.of(session.graph).begun_anew(earlier)
-            if lost:
-                self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(map(what, lost))))
+            self._check_relaunch([what(name) for name in PythonSources.of(session.graph).begun_anew(earlier)])
         if self._run.positions.is_due():
             with self._warning():
                 self.store(session, self._state.global_step(session) or self._state.step, "", {})
@@ -198,7 +196,7 @@ class InputPosition:
         may_go_on = ends_by_itself and not (self._script.get("has_schedule") or self._script.get("chooses_saves"))
         described = script_state.describe(lost, now)
         if not may_go_on or script_state.has_fed(lost):
-            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(described)))
+            self._check_relaunch(described)
         self.lost_counters = described if may_go_on else self.lost_counters
         return not (may_go_on or self._run.link.relaunched)
 
@@ -206,10 +204,15 @@ class InputPosition:
         """For a loop that has ended well."""
         outcome = self._run.outcome
         is_at_target = outcome.target is not None and (outcome.step or 0) >= outcome.target
-        if self.lost_counters and not (outcome.input_ended or is_at_target or self._run.loop.ends_by_global_step):
-            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(self.lost_counters)))
-        if self._lost_loaders and outcome.input_ended:
-            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(self._lost_loaders)))
+        if not (outcome.input_ended or is_at_target or self._run.loop.ends_by_global_step):
+            self._check_relaunch(self.lost_counters)
+        if outcome.input_ended:
+            self._check_relaunch(self._lost_loaders)
+
+    def _check_relaunch(self, lost: List[str]) -> None:
+        """``lost`` says in words what the script no longer has of its state at the checkpoint."""
+        if lost:
+            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(lost)))
 
     def store(self, session: Any, step: int, path: str, facts: Dict[str, Any]) -> None:
         """Between two steps. ``facts`` are of the script's saves. Raises ``OSError``."""

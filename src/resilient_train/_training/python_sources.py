@@ -38,7 +38,7 @@ class PythonSources:
         return attached_or_new(graph, cls)
 
     def watch(self, step: StepGraph) -> None:
-        if not step.called_once or step in self._seen:
+        if step in self._seen:
             return
         self._seen.add(step)
         written = {tensor for op in step.writes for tensor in step.inputs[op]}

@@ -153,7 +153,8 @@ class Run:
                 self.loop.before_first_step(call.session)
             state.has_begun = True
         if self.mode == "train":
-            PythonSources.of(call.session.graph).watch(plan.step)
+            if plan.step.called_once:
+                PythonSources.of(call.session.graph).watch(plan.step)
             script = attached_or_new(call.session, ScriptState)
             if script.note_step(call, has_frames=not self.loop.ends_by_global_step):
                 self.position_of(call.session).after_script_state(call.session, script)

@@ -96,8 +96,7 @@ class Search:
         self._give_up(list(filter(self._has_examples, batches)), groups)
 
     def _has_examples(self, batch: Batch) -> bool:
-        step = self._plan.step
-        return batch.origin in step.loaders or batch.origin not in step.called_once
+        return self._plan.step.gives_examples(batch.origin)
 
     def _call_again(self, batches: List[Batch]) -> bool:
         """Whether the step passes after a second call of the Python functions that have shown no state."""
