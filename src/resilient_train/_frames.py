@@ -23,9 +23,14 @@ def script_frames(thread: Optional[int] = None) -> Iterator[Any]:
     """Those of a thread, or of this one, from the innermost outwards and without those of libraries."""
     frame = inspect.currentframe() if thread is None else vars(sys)["_current_frames"]().get(thread)
     while frame:
-        if not str(frame.f_globals.get("__name__")).partition(".")[0].startswith(_LIBRARIES):
+        if not is_library(frame.f_globals):
             yield frame
         frame = frame.f_back
+
+
+def is_library(scope: Dict[str, Any]) -> bool:
+    """Whether these are the globals of a module that only runs the script's code."""
+    return str(scope.get("__name__")).partition(".")[0].startswith(_LIBRARIES)
 
 
 def numbers_in(frame: Any, max_depth: int = 0) -> Dict[str, Union[int, float]]:
@@ -64,9 +69,9 @@ def _fields(value: Any, package: str) -> Iterator[Tuple[str, Any]]:
             )
 
 
-def is_own(kind: type, package: str = "__main__") -> bool:
-    """Whether the class is of the frame's package, or of no installed one. A progress bar's count is no state."""
-    name = str(kind.__module__)
+def is_own(code: Any, package: str = "__main__") -> bool:
+    """Whether a class, function or module is of this package, or of no installed one. A progress bar is not."""
+    name = str(code.__name__ if inspect.ismodule(code) else code.__module__)
     path = str(vars(sys.modules.get(name, sys)).get("__file__") or os.__file__)
     is_installed = path.startswith(os.path.dirname(os.__file__)) or "-packages" in path
     return name.partition(".")[0] == package or not (is_installed or name.startswith(_LIBRARIES))

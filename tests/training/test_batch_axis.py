@@ -7,6 +7,7 @@ import pytest
 
 import resilient_train as rt
 from resilient_train._tf import tf
+from tests.marks import thorough_except
 from tests.support import FAST, all_but
 
 COUNT, SIZE, BAD = 48, 8, 21
@@ -133,20 +134,69 @@ def test_clones_are_no_pairs_in_a_summary_or_in_their_total_loss(tmp_path):
     assert [event.details["index"] for event in rt.load_report(tmp_path).bad_examples] == [BAD]
 
 
+LABELS_BY_PLACE = {
+    "constant": lambda _: tf.constant([0] * 4 + [1] * 4),
+    "halves": lambda _: tf.concat([tf.zeros([4], tf.int32), tf.ones([4], tf.int32)], 0),
+    "range": lambda _: tf.range(SIZE),
+    "array_range": lambda _: tf.constant(np.arange(SIZE)),
+    "remainder": lambda count: tf.range(count) % 3,
+    "threshold": lambda count: tf.cast(tf.range(count) < count // 2, tf.int32),
+    "tile": lambda count: tf.tile([0, 1], [count // 2]),
+    "tiled_rows": lambda _: tf.reshape(tf.tile(tf.range(2)[None], [4, 1]), [-1]),
+    "repeat": lambda _: tf.reshape(tf.tile(tf.range(2)[:, None], [1, 4]), [-1]),
+    "table": lambda count: tf.gather([2, 0, 1] * 3, tf.range(count)),
+    "slice": lambda count: tf.constant([2, 0, 1] * 3)[:count],
+    "sum": lambda count: tf.cumsum(tf.ones([count], tf.int32), exclusive=True),
+}
+
+
+def length_of(rows):
+    return tf.shape(tf.placeholder_with_default(rows, None))[0]
+
+
+def train_with_labels(where, labels_of):
+    data = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS)).map(checked).batch(SIZE, True)
+    outer = labels_of(SIZE)
+
+    def labelled(ids, values, _):
+        return ids, values, outer if where == "captured" else labels_of(length_of(ids))
+
+    batch = (data if where == "model" else data.map(labelled)).make_one_shot_iterator().get_next()
+    ids, values, labels = labelled(*batch) if where == "model" else batch
+    logits = tf.matmul(values, tf.Variable(tf.ones([3, SIZE])))
+    return trained(ids, tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)))
+
+
+@pytest.mark.parametrize("where", ["model", "function", "captured"])
+@pytest.mark.parametrize("name", thorough_except(LABELS_BY_PLACE, "remainder"))
+def test_labels_that_go_by_the_place_in_the_batch_stop_the_run(where, name):
+    with pytest.raises(rt.PairingError, match="for each place"):
+        train_with_labels(where, LABELS_BY_PLACE[name])
+
+
+@pytest.mark.parametrize("where", ["model", "function"])
 @pytest.mark.parametrize(
-    "labels, is_positional",
+    "labels_of",
     [
-        (lambda: tf.constant([0] * 4 + [1] * 4), True),
-        (lambda: tf.concat([tf.zeros([4], tf.int64), tf.ones([4], tf.int64)], 0), True),
-        (lambda: tf.constant([1] * 8), False),
+        lambda _: tf.constant([1] * 8),
+        lambda count: tf.tile([1], [count]),
+        lambda _: tf.stack([tf.constant(2) - 1 for _ in range(SIZE)]),
     ],
 )
-def test_constant_labels_stop_the_run_if_they_differ(labels, is_positional):
-    ids, values, _ = batch("input")
-    logits = tf.matmul(values, tf.Variable(tf.ones([3, 3])))
-    loss = tf.losses.sparse_softmax_cross_entropy(labels(), logits)
-    with pytest.raises(rt.PairingError, match="a constant") if is_positional else contextlib.ExitStack():
-        assert trained(ids, loss) == all_but(COUNT, BAD)[:40]
+def test_one_label_for_all_does_not(where, labels_of):
+    assert train_with_labels(where, labels_of) == all_but(COUNT, BAD)[:40]
+
+
+def test_row_numbers_as_indices_and_for_a_matrix_of_pairs_do_not():
+    def with_columns(ids, values, _):
+        return ids, values, tf.cast(tf.range(tf.shape(tf.placeholder_with_default(values, None))[1]), tf.float32)
+
+    data = tf.data.Dataset.from_tensor_slices((IDS, VALUES, LABELS)).map(checked).batch(SIZE).map(with_columns)
+    ids, values, columns = data.make_one_shot_iterator().get_next()
+    rows, codes = tf.range(tf.shape(ids)[0]), (values + columns) * tf.Variable(1.0)
+    picked = tf.gather(tf.reshape(codes, [-1]), rows * 3 + tf.cast(ids % 3, tf.int32))
+    pairs = tf.losses.sparse_softmax_cross_entropy(rows, tf.matmul(codes, codes, transpose_b=True))
+    assert trained(ids, tf.reduce_mean(picked) + pairs) == all_but(COUNT, BAD)
 
 
 def states(values, **options):

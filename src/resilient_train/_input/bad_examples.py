@@ -102,6 +102,7 @@ class BadExampleHandler:
         return [row for row in range(size) if bad and row not in bad]
 
     def _reruns(self, example: NamedExample, values: Sequence[Any]) -> Generator[None, None, Optional[BaseException]]:
+        self._context.errors.check()
         if self.rerunner.python.take_stop_iteration() and self.rerunner.python.bug is None:
             raise EndOfData()
         error = self._look(example, values)
@@ -110,9 +111,9 @@ class BadExampleHandler:
                 break
             problem = "failed once, and passed on a second look."
             advice = "The storage may be unreliable, or a random draw may not suit this example."
-            self._context.skips.note(
-                Fault("second_look", example.name, problem, example.content, example.details, (), advice)
-            )
+            fault = Fault("second_look", example.name, problem, example.content, example.details, (), advice)
+            self._context.skips.note(fault)
+            self._context.skips.watch(self.rerunner.python.used, fault, None)
             yield
             error = self._look(example, values)
         return error

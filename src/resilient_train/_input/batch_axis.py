@@ -6,6 +6,7 @@ from typing import Any, DefaultDict, Dict, Iterable, List, Optional, Sequence, S
 
 import numpy as np
 
+from resilient_train._input.place_values import COUNTING, PlaceValues
 from resilient_train._tf import function_defs, graphs, tf
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.effects import VARIABLE_OPS
@@ -23,10 +24,11 @@ _LOOPS = ("Enter", "While", "StatelessWhile")
 _CUTS = frozenset("Reshape Slice StridedSlice Split SplitV Unpack Gather GatherV2".split())
 _MERGING = (*REDUCTIONS, "ReduceJoin")
 _ROW_BY_ROW = ("Sub", "Add", "AddV2", "Mul", "Equal", "SquaredDifference", "Select", "SelectV2")
-_AS_IT_IS = ("Identity", "Cast", "OneHot", "Reshape", "ExpandDims", "StopGradient")
 
 
-def regrouping(step: StepGraph, tensors: Sequence[Any], batch_size: int) -> List[str]:
+def regrouping(
+    step: StepGraph, tensors: Sequence[Any], batch_size: int, outer: Optional[Dict[Any, Any]] = None
+) -> List[str]:
     """In words, what a row meets by its place in the batch, as in pairs and triplets."""
     uses = _uses(step, _with_rows(step, tensors))
     firsts = [op for op, tensor in uses if step.inputs[op][0] is tensor]
@@ -34,10 +36,11 @@ def regrouping(step: StepGraph, tensors: Sequence[Any], batch_size: int) -> List
         step, [op for op, _ in uses]
     )
     groups += _joining_cuts(step, firsts + [op for op, _ in uses if op.type == "Split"], batch_size)
+    places = PlaceValues(step.of_batch.union(step.fed), batch_size, outer or {})
     kinds = {
         "its neighbours in the batch": groups,
         "a constant with a row for each place": [
-            op for op, each in uses if _has_constant_rows(step, op, each, batch_size)
+            op for op, each in uses if _meets_place_values(step, op, each, places)
         ],
         "a state with a row for each place": _kept_rows(step, batch_size),
     }
@@ -50,17 +53,24 @@ class OnBatches(enum.Enum):
     KEEPS = enum.auto()
     #: A row meets others by its place. All that the function returns comes together in the model.
     REGROUPS = enum.auto()
+    #: It gives a value for each place beside them.
+    NUMBERS = enum.auto()
     #: It makes one example of them all.
     MERGES = enum.auto()
     #: It puts another axis first, as for a time-major model.
     TRANSPOSES = enum.auto()
 
 
-def on_batches(definition: Any, layout: Layout, batch_size: int) -> OnBatches:
-    if _CUTS.union(_MERGING, ["Transpose"]).isdisjoint(node.op for node in definition.node_def):
+def on_batches(definition: Any, captures: Sequence[Any], layout: Layout, batch_size: int) -> OnBatches:
+    lengths = [
+        dim.size for n in definition.node_def if n.op == "Const" for dim in n.attr["value"].tensor.tensor_shape.dim
+    ]
+    has_table = any(length > 1 for length in lengths) or any(each.shape.ndims for each in captures)
+    if not has_table and _CUTS.union(_MERGING, COUNTING, ["Transpose"]).isdisjoint(n.op for n in definition.node_def):
         return OnBatches.KEEPS
-    arguments, results = function_defs.as_graph(definition, layout.shapes)
+    arguments, results = function_defs.as_graph(definition, layout.shapes + [each.shape for each in captures])
     graph, rows = results[0].graph, arguments[: len(layout.shapes)]
+    outer = dict(zip(arguments[len(rows) :], captures))
     with graph.as_default():
         step = StepGraph(graph, tf.identity_n(results), dict.fromkeys(rows, 1), {})
         with_rows = _with_rows(step, rows)
@@ -69,8 +79,10 @@ def on_batches(definition: Any, layout: Layout, batch_size: int) -> OnBatches:
         is_stacked_again = any(step.of_batch.issuperset(op.inputs[:batch_size]) for op in stacks)
         if unmerged.isdisjoint(results) and not (is_stacked_again or step.of_batch.isdisjoint(results)):
             return OnBatches.MERGES
-        if regrouping(step, rows, batch_size):
+        if regrouping(step, rows, batch_size, outer):
             return OnBatches.REGROUPS
+        if any(each in PlaceValues(step.of_batch, batch_size, outer) for each in results):
+            return OnBatches.NUMBERS
         turned = [op.outputs[0] for op, _ in _uses(step, with_rows) if _moves_first_axis(op)]
         return OnBatches.KEEPS if _with_rows(step, turned).isdisjoint(results) else OnBatches.TRANSPOSES
 
@@ -236,24 +248,17 @@ def _joining_cuts(step: StepGraph, ops: List[Any], batch_size: int) -> List[Any]
     return [op for op, firsts in meeting.items() if len(set(firsts.values())) > 1]
 
 
-def _has_constant_rows(step: StepGraph, op: Any, tensor: Any, batch_size: int) -> bool:
+def _meets_place_values(step: StepGraph, op: Any, tensor: Any, places: PlaceValues) -> bool:
+    """Row numbers may become indices, or the labels of a matrix of all pairs."""
     is_loss = op.type.endswith("CrossEntropyWithLogits")
-    others = [each for each in step.inputs[op] if each not in step.of_batch and each not in step.fed]
-    for other in others if batch_size > 1 and (is_loss or op.type in _ROW_BY_ROW) else ():
-        has_rows = other.shape.ndims and other.shape.as_list()[0] == batch_size
-        if has_rows and (is_loss or other.shape.ndims == tensor.shape.ndims):
-            while other.op.type in _AS_IT_IS and other not in step.fed:
-                other = other.op.inputs[0]
-            if other.op.type == "ConcatV2" or (other.op.type == "Const" and _is_uneven(other.op)):
-                return other not in step.fed
-    return False
-
-
-def _is_uneven(constant: Any) -> bool:
-    """Row numbers, and a matrix of all pairs, fit the rows in any order."""
-    value = tf.make_ndarray(constant.get_attr("value"))
-    is_square = value.ndim > 1 and value.shape[0] == value.shape[1]
-    return bool(value.ndim and value.dtype != object and not is_square and np.diff(value.astype(float), 2, 0).any())
+    others = step.inputs[op] if is_loss or op.type in _ROW_BY_ROW else ()
+    found = [each for each in others if (is_loss or each.shape.ndims == tensor.shape.ndims) and each in places]
+    if not (found and all(map(places.are_row_numbers, found))):
+        return bool(found)
+    is_square = all(each.shape.ndims > 1 and each.shape[0] == each.shape[1] for each in found)
+    is_index = tensor.dtype.is_integer and op.type != "Equal"
+    products = (each for each in step.before([tensor.op]) if each.type == "MatMul")
+    return not (is_square or is_index or any(step.of_batch.issuperset(step.inputs[each]) for each in products))
 
 
 def _is_backward(op: Any) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any, Callable, FrozenSet, NamedTuple, Optional, Tuple
 
 from resilient_train._input.dataset_ops import Position
+from resilient_train._tf.functions import PyFunc
 
 #: What is decided by position, and where, as in ``(Position.SPLIT, "Dataset.take")``.
 Dependence = Tuple[Position, str]
@@ -13,6 +14,8 @@ class Downstream(NamedTuple):
     held: Tuple[Dependence, ...] = ()
     #: What changes all the same.
     moved: Tuple[Dependence, ...] = ()
+    #: The Python functions that they come to. Whether one counts them shows only when it is called.
+    python: Tuple[PyFunc, ...] = ()
     #: From the finished graph: the iterators, queues and readers that the examples come out of, and the queues that
     #: they have come through. Then the other inputs that they are computed together with.
     consumers: FrozenSet[str] = frozenset()

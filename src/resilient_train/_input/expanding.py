@@ -5,7 +5,7 @@ from typing import Any, List
 from resilient_train._input import mapping, sources
 from resilient_train._input.dataset_ops import describe_op, row_of
 from resilient_train._input.downstream import Downstream
-from resilient_train._input.map_fn import UserFunction, parallel_calls
+from resilient_train._input.map_fn import UserFunction, parallel_calls, python_in
 from resilient_train._input.pipeline_info import (
     FILE_KINDS,
     PipelineInfo,
@@ -50,7 +50,8 @@ def expanded(rewriter: Any, node: Node, below: Downstream) -> Rows:
     elif pipeline.info.is_deterministic:
         within = within.depending(row_of(node.kind).position, describe_op(node.kind))
     above = within.without_gaps()._replace(is_nested=below.is_nested, is_expanded=True, layout=None)
-    above = above._replace(is_batched_later=False)
+    python = () if "Generator" in kinds else python_in(functions_of(node))
+    above = above._replace(is_batched_later=False, python=python + below.python)
     above = above._replace(is_counted=False, is_named=False, on_pass=()) if opens_sources else above
     if "TFRecord" in kinds:
         names = [

@@ -59,7 +59,7 @@ class _Work:
     ) -> None:
         """The first ``length`` of ``sources`` are the example. Its tags and random numbers may follow."""
         self._context, self._length = context, length
-        self.python = PythonErrors(op.graph, [each.node_def for each in ops], ends_on_stop=True)
+        self.python = PythonErrors(op.graph, [each.node_def for each in ops], op.node_def.input, ends_on_stop=True)
         self.reads_files = any(each.type == "ReadFile" for each in ops)
         self.thread = threading.local()
         self.crashes = crashes

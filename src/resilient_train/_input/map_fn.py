@@ -1,7 +1,7 @@
 """A function of the user's, as stock TensorFlow traced it, in a form that can be run on rows."""
 
 import threading
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from resilient_train._policy import core_count
 from resilient_train._tf import function_defs, tf
@@ -13,7 +13,9 @@ from resilient_train._tf.functions import (
     PY_FUNC_OPS,
     Function,
     Layout,
+    PyFunc,
     is_python_source,
+    used_py_funcs,
     with_py_funcs_wrapped,
 )
 from resilient_train._tf.graphs import INPUT_OPS
@@ -67,6 +69,10 @@ class UserFunction(NamedTuple):
         return not self.ops.isdisjoint(PY_FUNC_OPS)
 
     @property
+    def python(self) -> Tuple[PyFunc, ...]:
+        return python_in([self.definition, *function_defs.called_by(self.definition.node_def)])
+
+    @property
     def takes_data(self) -> bool:
         """Whether it takes data from elsewhere than its arguments. Running it twice would lose some."""
         return any(op.startswith(INPUT_OPS) or op.endswith("CountUpTo") for op in self.ops)
@@ -75,8 +81,7 @@ class UserFunction(NamedTuple):
     def counts_calls(self) -> bool:
         """Whether it may add something to an example that goes by how many have come before."""
         writes = any(op.startswith(("Assign", "ResourceScatter")) for op in self.ops) and "ReadVariableOp" in self.ops
-        given = [*self.definition.ret.values(), *(name for node in self.nodes for name in node.input)]
-        used = {function_defs.node_name(name) for name in given if not name.startswith("^")}
+        used = {each.name for each in self.python}
         return self.takes_data or writes or any(is_python_source(node) and node.name in used for node in self.nodes)
 
     @property
@@ -166,6 +171,11 @@ class UserFunction(NamedTuple):
         types = [tf.as_dtype(dtype) for _, dtype in function_defs.results_of(draws)]
         first = UserFunction(draws, [], Layout(types, [tf.TensorShape(None)] * len(types)), keeps_input=True)
         return first, self._replace(definition=rest)
+
+
+def python_in(definitions: Iterable[Any]) -> Tuple[PyFunc, ...]:
+    """The Python functions of the script's whose results these use."""
+    return tuple(found for each in definitions for found in used_py_funcs(each.node_def, each.ret.values()))
 
 
 def parallel_calls(inputs: Sequence[Any]) -> int:

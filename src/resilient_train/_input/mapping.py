@@ -76,8 +76,9 @@ def applied(
     found = set() if below.is_batched_later else _on_batches(source, functions)
     if OnBatches.MERGES in found:
         below = below._replace(is_batched_later=True)
-    elif OnBatches.REGROUPS in found:
-        below = below._replace(moved=(*below.moved, (Position.PARTNER, "its neighbours in a function of batches")))
+    elif found & {OnBatches.REGROUPS, OnBatches.NUMBERS}:
+        partner = "its neighbours" if OnBatches.REGROUPS in found else "a value for each place"
+        below = below._replace(moved=(*below.moved, (Position.PARTNER, partner + " in a function of batches")))
     elif OnBatches.TRANSPOSES in found:
         rewriter.pipeline.learn(is_transposed=True)
     pipeline, draws, twins = rewriter.pipeline, None, _twins(rewriter, functions[0])
@@ -91,6 +92,7 @@ def applied(
         below = below._replace(
             moved=(*below.moved, (Position.PARTNER, "what a function counts or takes from elsewhere"))
         )
+    below = below._replace(python=(*(op for each in functions for op in each.python), *below.python))
     above = below._replace(extra_calls=0, layout=None).depending(
         Position.ORDER if draws and twins else None, SHARED_SEED
     )
@@ -137,7 +139,7 @@ def _on_batches(source: Node, functions: Sequence[UserFunction]) -> Set[OnBatche
         batch = batch.upstream[0]
     layouts = [source.layout] + [function.results for function in functions]
     return {
-        on_batches(function.definition, layout, int(batch.value("batch_size") or 0))
+        on_batches(function.definition, function.captures, layout, int(batch.value("batch_size") or 0))
         for function, layout in zip(functions, layouts)
         if batch.kind.endswith("Batch") and layout and not function.keeps_input
     }

@@ -11,7 +11,7 @@ from resilient_train._input.downstream import Dependence, Downstream
 from resilient_train._tf import graphs, stock_graph
 from resilient_train._tf.dataset_graph import kind_of
 from resilient_train._tf.function_defs import OWN, called_names
-from resilient_train._tf.functions import is_python_source
+from resilient_train._tf.functions import is_python_source, used_py_funcs
 from resilient_train._tf.tagged_queues import batch_length, takes_many
 from resilient_train._tf.transaction import SCOPE
 
@@ -49,8 +49,9 @@ def follow(graph: Any, marker: str, op_name: str = "") -> Downstream:
         for other, is_in_input in _other_streams(body, marked, reached):
             moved += [(Position.PARTNER, other)] if is_in_input or nodes is not top else []
             found = found._replace(joined_with=(*found.joined_with, other))
-        moved += [(Position.PARTNER, "what Python gives at " + name) for name in _python_beside(body, reached)]
-        found = found._replace(moved=found.moved + tuple(moved))
+        work = _work_of_runners(body, reached)
+        moved += [(Position.PARTNER, "what Python gives at " + node.name) for node in work if is_python_source(node)]
+        found = found._replace(moved=found.moved + tuple(moved), python=found.python + used_py_funcs(work))
         if nodes is top:
             found = _with_consumers(found, graph, body, marked, reached)
     return found
@@ -102,16 +103,17 @@ def _is_shard(node: Any, body: _Body, library: Dict[str, List[Any]]) -> bool:
     )
 
 
-def _python_beside(body: _Body, reached: Set[str]) -> Iterator[str]:
-    """The ``py_func`` ops without arguments that go into a queue together with an example."""
+def _work_of_runners(body: _Body, reached: Set[str]) -> List[Any]:
+    """The nodes between an input and a queue that the examples go into."""
 
     def is_input(name: str) -> bool:
-        return body.nodes[name].op.startswith(graphs.INPUT_OPS) or graphs.OWN_READ in name
+        return graphs.is_input(body.nodes[name].op, name)
 
+    found: Set[str] = set()
     for enqueue in sorted(name for name in reached if body.nodes[name].op.startswith("QueueEnqueue")):
         work = graphs.reached([enqueue], lambda name: () if is_input(name) else body.producers.get(name, ()))
-        if any(map(is_input, work)):
-            yield from sorted(name for name in work if is_python_source(body.nodes[name]))
+        found |= work if any(map(is_input, work)) else set()
+    return [body.nodes[name] for name in sorted(found)]
 
 
 def _other_streams(body: _Body, marked: Set[str], reached: Set[str]) -> Iterator[Tuple[str, bool]]:

@@ -75,6 +75,7 @@ class Pipeline:
             return beyond._replace(
                 held=below.held,
                 moved=below.moved + beyond.moved,
+                python=below.python + beyond.python,
                 errors_ignored=below.errors_ignored,
                 batch_size=size,
                 is_never_batched=not is_batched,

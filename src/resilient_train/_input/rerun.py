@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from typing import Any, Callable, Deque, List, Optional, Sequence
+from typing import Any, Callable, Deque, Iterable, List, Optional, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from resilient_train._text import printable
 from resilient_train._tf import calls, function_defs, tf
 from resilient_train._tf.captures import Captures, packed, unpacked
 from resilient_train._tf.core import outermost_graph
-from resilient_train._tf.functions import Layout, as_results, py_call, watch_py_funcs
+from resilient_train._tf.functions import Layout, as_results, py_call, used_py_funcs, watch_py_funcs
 from resilient_train._tf.streams import Stream
 
 #: Gives the error of an element that must not be run.
@@ -34,7 +34,10 @@ class ExampleRerunner:
         nodes = [node for function in functions for node in function.nodes]
         self._library = function_defs.called_by(nodes)
         self.reads_files = any(node.op == "ReadFile" for node in nodes)
-        self.python = PythonErrors(outermost_graph(), nodes, any(function.ends_on_stop for function in functions))
+        results = [name for function in functions for name in function.definition.ret.values()]
+        self.python = PythonErrors(
+            outermost_graph(), nodes, results, any(function.ends_on_stop for function in functions)
+        )
 
     def arguments(self, element: Sequence[Any]) -> List[Any]:
         """The tensors whose values ``error_for`` needs: the element's, then the captured ones."""
@@ -96,14 +99,16 @@ class PythonErrors:
     """Args:
     graph: Keeps the watchers alive.
     nodes: Their Python functions are watched.
+    results: The tensors of theirs that are used further on.
     ends_on_stop: Whether ``StopIteration`` is how those end the data.
     """
 
-    def __init__(self, graph: Any, nodes: Sequence[Any], ends_on_stop: bool) -> None:
+    def __init__(self, graph: Any, nodes: Sequence[Any], results: Iterable[str], ends_on_stop: bool) -> None:
         #: The first exception that no retry can excuse.
         self.bug: Optional[BaseException] = None
         self._raised: Deque[BaseException] = collections.deque(maxlen=32)
         self._ends_on_stop = ends_on_stop
+        self.used = used_py_funcs(nodes, results)
         watch_py_funcs(graph, nodes, self._on_error)
 
     def take_stop_iteration(self) -> bool:

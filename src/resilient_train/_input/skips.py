@@ -3,9 +3,10 @@
 import collections
 import re
 import threading
-from typing import Any, DefaultDict, Dict, Hashable, List, NamedTuple, Optional, Set, Tuple
+from typing import Any, DefaultDict, Dict, Hashable, Iterable, List, NamedTuple, Optional, Set, Tuple
 
 from resilient_train._errors import instead_of
+from resilient_train._input.call_order import watched
 from resilient_train._input.dataset_ops import Position
 from resilient_train._input.downstream import Downstream, GuardSite
 from resilient_train._input.faults import Fault
@@ -14,6 +15,7 @@ from resilient_train._ledger import content_key
 from resilient_train._ledger.budget import Budget
 from resilient_train._rules import Purpose, Refusal, SkipFacts, may_skip
 from resilient_train._tf import tf
+from resilient_train._tf.functions import PyFunc, wrap_py_funcs
 
 #: The budget's level for the examples that fail in the model. Readers count at 0, and guards at even numbers.
 IN_MODEL = 1
@@ -45,6 +47,7 @@ class SkipRecorder:
         self.expected_files: Set[str] = set()
         self.uses = Uses()
         self._lock = threading.RLock()
+        self._watched: Set[str] = set()
         self._made: Dict[Downstream, _Made] = {}
         #: What stock TensorFlow would have raised for the last skip.
         self._cause: Optional[BaseException] = None
@@ -79,6 +82,22 @@ class SkipRecorder:
         with self._lock:
             for made in list(self._made.values()) if self.uses.add(use) else ():
                 self._enforce(self._refusal(made.fault, self._facts(made.below)), made.cause)
+                self.watch(self.uses.python_of(made.below.consumers), made.fault, made.cause)
+
+    def watch(self, python: Iterable[PyFunc], fault: Fault, cause: Optional[BaseException]) -> None:
+        """For functions that a fault has cost a call, or added one. If one goes by its calls, it stops the run."""
+
+        def refuse(name: str) -> None:
+            facts = SkipFacts(
+                Purpose.TRAINS, ("what the Python function {} counts or takes from elsewhere".format(name),)
+            )
+            self._enforce(self._refusal(fault, facts), cause)
+
+        with self._lock:
+            for op in () if self._is_independent else python:
+                if op.token not in self._watched:
+                    self._watched.add(op.token)
+                    wrap_py_funcs(self._context, [op], lambda function: watched(function, refuse))
 
     def start_anew(self, iterator: str, initializer: Any) -> None:
         with self._lock:
@@ -179,6 +198,7 @@ class SkipRecorder:
         refusal = self._refusal(fault, self._with_alike(fault, facts))
         if not refusal:
             self._made.setdefault(below, _Made(fault, below, cause))
+            self.watch(below.python + self.uses.python_of(below.consumers), fault, cause)
         return refusal
 
     def _facts(self, below: Downstream) -> SkipFacts:

@@ -15,9 +15,11 @@ from resilient_train._input.dataset_ops import Identity, Position, describe_op, 
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.file_sources import FileSource
 from resilient_train._input.generators import GeneratorSource
+from resilient_train._input.map_fn import python_in
 from resilient_train._input.pipeline import Pipeline
 from resilient_train._input.pipeline_info import (
     FILE_KINDS,
+    functions_of,
     has_last_choice,
     is_alike_when_remade,
     is_endless,
@@ -136,6 +138,7 @@ class Rewriter:
         if node.kind == "Window":
             above = below.without_gaps().depending(Position.PARTNER, describe_op(node.kind))._replace(layout=None)
         above = above._replace(is_counted=False, on_pass=()) if is_numbered else above
+        above = above._replace(python=python_in(functions_of(node)) + below.python)
         parts = [self.rows(each, above) for each in node.upstream]
         if node.kind == "Window":
             stream = _whole_windows(node, *parts)

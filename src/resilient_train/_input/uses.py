@@ -4,6 +4,7 @@ import collections
 from typing import Any, Callable, Counter, Dict, FrozenSet, NamedTuple, Set, Tuple
 
 from resilient_train._rules import Purpose
+from resilient_train._tf.functions import PyFunc
 
 #: For an iterator or a queue, by name, and the size of its batches or 0.
 Partners = Callable[[str, int], Tuple[str, ...]]
@@ -20,6 +21,8 @@ class Use(NamedTuple):
     gives_numbers: bool = False
     #: Whether its model takes each element of a source for a batch.
     takes_rows: Callable[[str], bool] = lambda source: False
+    #: The Python functions that take the batch, and whose results go into the variables.
+    python: Tuple[PyFunc, ...] = ()
 
 
 class Uses:
@@ -57,6 +60,9 @@ class Uses:
 
     def take_rows(self, consumers: FrozenSet[str]) -> bool:
         return any(use.takes_rows(source) for source in consumers for use in self._by_source.get(source, ()))
+
+    def python_of(self, consumers: FrozenSet[str]) -> Tuple[PyFunc, ...]:
+        return tuple(op for source in consumers for use in self._by_source.get(source, ()) for op in use.python)
 
     def of(self, consumers: FrozenSet[str], batch_size: int) -> Tuple[Purpose, Tuple[str, ...]]:
         """The purpose and the partners of the examples that come out of these."""

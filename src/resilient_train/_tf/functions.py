@@ -1,12 +1,13 @@
 """Our own graph functions, and the calls of Python inside them."""
 
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+import functools
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.core import VERSION, internal, outermost_graph, tf
-from resilient_train._tf.function_defs import OWN, edited, new_name
+from resilient_train._tf.function_defs import OWN, edited, new_name, node_name
 
 #: Is in the name of an op that only looks at the values of a function.
 OBSERVER = "observer"
@@ -108,6 +109,26 @@ def py_call(callback: Callable[..., Any], args: Sequence[Any], results: Layout, 
     return tensors
 
 
+class PyFunc(NamedTuple):
+    """An op that calls Python."""
+
+    name: str
+    op: str
+    token: str
+
+
+def py_funcs(nodes: Iterable[Any]) -> Tuple[PyFunc, ...]:
+    """Among some ``NodeDef``s."""
+    return tuple(PyFunc(each.name, each.op, each.attr["token"].s.decode()) for each in nodes if each.op in PY_FUNC_OPS)
+
+
+def used_py_funcs(nodes: Sequence[Any], results: Iterable[str] = ()) -> Tuple[PyFunc, ...]:
+    """Those of the script's whose values go into one of the nodes, or are among the results of a function."""
+    given = [*results, *(name for node in nodes for name in node.input)]
+    used = {node_name(name) for name in given if not name.startswith("^")}
+    return py_funcs(node for node in nodes if node.name in used and OWN not in node.name.rpartition("/")[2])
+
+
 def is_python_source(node: Any) -> bool:
     """Whether it is a ``py_func`` of the script's without arguments. What it gives may go by its calls so far."""
     return node.op in PY_FUNC_OPS and OWN not in node.name and all(name.startswith("^") for name in node.input)
@@ -115,23 +136,28 @@ def is_python_source(node: Any) -> bool:
 
 def watch_py_funcs(graph: Any, nodes: Sequence[Any], on_error: Callable[[BaseException], None]) -> None:
     """Passes on each exception that the Python functions among ``nodes`` raise. TensorFlow keeps only its text."""
-    wrap_py_funcs(graph, nodes, lambda function: _watched(function, on_error))
+    wrap_py_funcs(graph, py_funcs(nodes), lambda function: _watched(function, on_error))
 
 
-def wrap_py_funcs(graph: Any, nodes: Sequence[Any], wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """Has the ``py_func`` ops among ``nodes`` call ``wrap(their function)``, in any session."""
-    scripts = internal("ops.script_ops")
-    for node in nodes:
-        if node.op in PY_FUNC_OPS:
-            token = node.attr["token"].s.decode()
-            registered = scripts._py_funcs._funcs.get(token)
-            if registered is None:
-                continue
-            if node.op == "EagerPyFunc":
-                registered._func = wrap(registered._func)
-            else:
-                scripts._py_funcs._funcs[token] = wrapped = wrap(registered)
-                attached_or_new(graph, KeptAlive).append(wrapped)
+def wrap_py_funcs(graph: Any, ops: Iterable[PyFunc], wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Has these call ``wrap(their function)``, in any session."""
+
+    def wrapped(function: Callable[..., Any]) -> Any:
+        wrapper: Any = wrap(function)
+        wrapper.__wrapped__ = function
+        attached_or_new(graph, KeptAlive).append(wrapper)
+        return wrapper
+
+    registered = internal("ops.script_ops")._py_funcs._funcs
+    for _, op, token in (each for each in ops if each.token in registered):
+        if op == "EagerPyFunc":
+            registered[token]._func = wrapped(registered[token]._func)
+        else:
+            registered[token] = wrapped(registered[token])
+
+
+def _call_registered(token: str, *args: Any) -> Any:
+    return internal("ops.script_ops")._py_funcs._funcs[token](*args)
 
 
 def with_py_funcs_wrapped(definition: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Any:
@@ -139,7 +165,7 @@ def with_py_funcs_wrapped(definition: Any, wrap: Callable[[Callable[..., Any]], 
     registry, copy = internal("ops.script_ops")._py_funcs, edited(definition)
     for node in copy.node_def:
         if node.op == "PyFunc":
-            wrapped = wrap(registry._funcs[node.attr["token"].s.decode()])
+            wrapped = wrap(functools.partial(_call_registered, node.attr["token"].s.decode()))
             attached_or_new(outermost_graph(), KeptAlive).append(wrapped)
             node.attr["token"].s = registry.insert(wrapped).encode()
     return copy

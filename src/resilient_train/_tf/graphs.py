@@ -21,8 +21,12 @@ CALLS = {"If": 1, "Case": 1, "While": 0, "StatefulPartitionedCall": 0}
 OWN_READ = OWN + "read"
 
 
+def is_input(op_type: str, name: str) -> bool:
+    return op_type.startswith(INPUT_OPS) or name.rpartition("/")[2].startswith(OWN_READ)
+
+
 def is_input_op(op: Any) -> bool:
-    return op.type.startswith(INPUT_OPS) or op.name.rpartition("/")[2].startswith(OWN_READ)
+    return is_input(op.type, op.name)
 
 
 def is_call(op: Any) -> bool:

@@ -106,6 +106,11 @@ class StepGraph:
 
         return graphs.reached(tensors, results)
 
+    def reaches_variables(self, op: Any) -> bool:
+        """Whether its values go into a write."""
+        computed = self.computed_from(op.outputs)
+        return any(not computed.isdisjoint(self.inputs[write]) for write in self.writes)
+
     def conditions(self) -> Dict[Any, Conditions]:
         """Python's own record of that is missing for gradients, and in an imported graph."""
         found: Dict[Any, Conditions] = {}

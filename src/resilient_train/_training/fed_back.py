@@ -79,4 +79,6 @@ class FedBack:
         are_batches = bool(same) and not any(
             shape[0] == 1 or is_one_example(plan.step, key, shape) for key, shape in shapes.items()
         )
-        return Use(plan.purpose, sources, partners, takes_rows=lambda _: are_batches and plan.needs_transaction)
+        return Use(
+            plan.purpose, sources, partners, False, lambda _: are_batches and plan.needs_transaction, plan.python
+        )

@@ -18,6 +18,7 @@ from resilient_train._tf import graphs, tf
 from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.columns import Column, columns_of
 from resilient_train._tf.effects import VARIABLE_OPS, Variables, source_of
+from resilient_train._tf.functions import PY_FUNC_OPS, py_funcs
 from resilient_train._tf.holding import ACCUMULATORS, Holding
 from resilient_train._tf.run_calls import RunCall, leaves
 from resilient_train._tf.step_graph import StepGraph
@@ -61,6 +62,9 @@ class StepPlan:
         self.ops_by_type: Dict[str, List[Any]] = collections.defaultdict(list)
         for op in (op for op in step.ops if op.type.startswith(_NOTED)):
             self.ops_by_type[next(kind for kind in _NOTED if op.type.startswith(kind))].append(op)
+        python = [op for op in step.ops if op.type in PY_FUNC_OPS and not step.of_batch.isdisjoint(step.inputs[op])]
+        #: The script's functions that take the batch, and whose results go into the variables.
+        self.python = py_funcs(op.node_def for op in python if step.reaches_variables(op))
         self._keys = fetches, list(call.feeds)  # So that no other object gets their ids.
         #: The leaves of the fetches, with the copies that wait for the barrier.
         self.held = fetches
@@ -120,7 +124,9 @@ class StepPlan:
             return self.needs_transaction and len(ops) == 1 and not takes_many(ops[0]) and takes_rows(self.step, ops[0])
 
         if sources not in self._uses:
-            self._uses[sources] = Use(self.purpose, frozenset(sources), partners, self._gives_numbers, takes_batches)
+            self._uses[sources] = Use(
+                self.purpose, frozenset(sources), partners, self._gives_numbers, takes_batches, self.python
+            )
         return self._uses[sources]
 
     def partners_of(self, origins: Sequence[Any], batch_size: int, but: Sequence[Any]) -> Tuple[str, ...]:

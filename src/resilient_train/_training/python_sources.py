@@ -7,7 +7,7 @@ from typing import Any, Callable, Dict, List, Set
 from resilient_train._checkpoints.weights import is_finite
 from resilient_train._ledger import content_key
 from resilient_train._tf.attached import attached_or_new
-from resilient_train._tf.functions import wrap_py_funcs
+from resilient_train._tf.functions import py_funcs, wrap_py_funcs
 from resilient_train._tf.run_calls import leaves
 from resilient_train._tf.step_graph import StepGraph
 
@@ -41,11 +41,10 @@ class PythonSources:
         if step in self._seen:
             return
         self._seen.add(step)
-        written = {tensor for op in step.writes for tensor in step.inputs[op]}
         for op in step.called_once:
-            if op.name not in self._watched and not written.isdisjoint(step.computed_from(op.outputs)):
+            if op.name not in self._watched and step.reaches_variables(op):
                 self._watched.add(op.name)
-                wrap_py_funcs(step.graph, [op.node_def], functools.partial(self._noting, op.name))
+                wrap_py_funcs(step.graph, py_funcs([op.node_def]), functools.partial(self._noting, op.name))
 
     def is_steady(self, name: str) -> bool:
         """Whether it has been called often enough to show a state, and has shown none."""

@@ -247,6 +247,7 @@ class Search:
         self._attempt.state.has_moved_rows |= moves_others
         skips.budget.delivered += 0 if any(batch.pipeline for batch in group) else self._attempt.uncounted(size)
         skips.skip_in_step(faults, self._plan.purpose, partners, self._error)
+        skips.watch(self._plan.python, faults[0], self._error)
 
     def _fault(self, group: Group, at: int, is_alone: bool) -> Fault:
         """``is_alone`` says that the step's own error is this example's."""
@@ -280,7 +281,9 @@ class Search:
         if not self._unscaled:
             problem = "failed once, and passed when it was run again. " + describe_error(self._error, 600)
             name = "step {:,}".format(self._attempt.state.step + 1)
-            self._context.skips.note(Fault("second_look", name, problem, [name.encode()], {}))
+            fault = Fault("second_look", name, problem, [name.encode()], {})
+            self._context.skips.note(fault)
+            self._context.skips.watch(self._plan.python, fault, self._error)
 
     def _explain_short_batch(self, group: Group) -> None:
         count, usual = len(group[0].rows), group[0].pipeline.batches.largest if group[0].pipeline else 0
