@@ -25,9 +25,9 @@ from tests import damage
 from tests.support import FAST, experimental, lookup
 
 Dataset = tf.data.Dataset
-RIGHT, REFUSED, UNGUARDED, WRONG = "right", "refused by name", "stopped without guards", "wrong"
+RIGHT, REFUSED, WRONG = "right", "refused by name", "wrong"
 NOT_IN_STOCK = "that stock cannot run"
-ENDS = RIGHT, REFUSED, UNGUARDED, WRONG, NOT_IN_STOCK
+ENDS = RIGHT, REFUSED, WRONG, NOT_IN_STOCK
 POLICY = FAST.replace(max_bad_fraction=1)
 RECORDS = "records record_files interleaved listed gzip long".split()
 SOURCES = RECORDS + "lines fixed slices range generator".split() + ["csv"] * (VERSION >= (1, 15))
@@ -50,7 +50,7 @@ ENDINGS = "none batch batch whole_batches padded map_and_batch batch_and_map".sp
 EXTRAS = ["none", "none", "text", "sparse"] + ["ragged"] * (VERSION >= (1, 15))
 ITERATORS = "initializable one_shot reinitializable feedable".split()
 #: Where a training step gets its labels from. Only the first does not go by position.
-LABELS = "own counter step_table fed second_iterator second_handle second_pull".split()
+LABELS = "own counter step_table fed second_iterator second_handle second_pull place python_counter".split()
 
 
 class Plan:
@@ -88,11 +88,6 @@ class Plan:
     def has_labels_by_position(self):
         return self.labels in LABELS[1:]
 
-    @property
-    def may_lack_guards(self):
-        """Where a function's dataset keeps a state between its iterators, and has two readers."""
-        return {"epochs", "self_zip"} <= {name for name, _ in self.steps}
-
     def _ends_gaps(self, at):
         """Epochs of data in memory are a ``flat_map`` like any other, unless they share a seed or a cache."""
         is_shared = any(re.search("shuffle|sample|cache", name) for name, _ in self.steps[:at])
@@ -100,8 +95,8 @@ class Plan:
         return self.steps[at][0] in ENDS_GAPS + ["epochs"] * is_plain
 
     def _goes_by_position_after(self, at):
-        later = [name for name, _ in self.steps[at:]]
-        return any(name in BY_POSITION for name in later)
+        later = itertools.takewhile("ignore_errors".__ne__, (name for name, _ in self.steps[at:]))
+        return any(name in BY_POSITION + GROUPS for name in later)
 
     def _write(self, name, data):
         path = os.path.join(self.directory, name)
@@ -161,6 +156,11 @@ class Plan:
             bad = tf.constant(self.bad, tf.int64)
             return rows.filter(lambda row: tf.reduce_all(tf.not_equal(row["id"], bad)))
 
+        def paired(row, twin):
+            """Two readers that share their seeds give different examples. Either one's bad id is kept."""
+            is_bad = tf.reduce_any(tf.equal(twin["id"], tf.constant(self.bad, tf.int64)))
+            return dict(_added(row, twin["id"]), id=tf.where(is_bad, twin["id"], row["id"]))
+
         def parse(text):
             number = tf.string_to_number(tf.substr(text, 0, 3), tf.int64)
             return self.row(number, number * 2)
@@ -170,7 +170,6 @@ class Plan:
         holds_bad = is_sound and bool(self.bad) and (is_ignored or not self.has_labels_by_position)
         for at, (name, number) in enumerate(self.steps):
             passes = name in GROUPS or (name in BATCHED and self._goes_by_position_after(at))
-            passes &= not (is_ignored and name in BATCHED)  # There stock moves the split as well.
             if holds_bad and self._ends_gaps(at) and not passes:
                 rows, holds_bad = without_bad(rows), False
             if name == "file_cache":
@@ -178,6 +177,8 @@ class Plan:
             elif name in GROUPS:
                 rows = _groups(name, rows, number, self.bad * holds_bad, self.row)
                 holds_bad &= name == "groups"
+            elif name == "self_zip":
+                rows = Dataset.zip((rows, rows)).map(paired)
             else:
                 rows = _step(name, number, rows, feed, self.row)
         return _ending(self.ending, self.size, without_bad(rows) if holds_bad else rows)
@@ -255,7 +256,6 @@ def _step(name, n, rows, feed, new_row):
         "cache": lambda: rows.cache(),
         "zip": lambda: Dataset.zip((rows, Dataset.range(n * 10))).map(_added),
         "enumerate": lambda: rows.apply(experimental.enumerate_dataset()).map(lambda index, row: _added(row, index)),
-        "self_zip": lambda: Dataset.zip((rows, rows)).map(lambda row, twin: _added(row, twin["id"])),
         "concatenate": lambda: rows.concatenate(others(100)),
         "choose": lambda: experimental.choose_from_datasets([rows, others(200)], Dataset.range(2).repeat(n + 2)),
         "sample": lambda: experimental.sample_from_datasets([rows, others(300)], seed=n),
@@ -293,6 +293,11 @@ def _next_after(element, iterator):
         return iterator.get_next()
 
 
+def _counted_in_python(ids):
+    numbers = itertools.count(5000)
+    return tf.reshape(tf.py_func(lambda rows: np.int64([next(numbers) for _ in rows]), [ids], tf.int64), [-1])
+
+
 def _labels(kind, iterator, element, size):
     """One for each row. Also a function that makes the feeds of a run from a session and the number of the run."""
     count, step = tf.size(element["id"], out_type=tf.int64), tf.train.get_or_create_global_step()
@@ -306,6 +311,8 @@ def _labels(kind, iterator, element, size):
         "fed": lambda: fed,
         "second_iterator": others.get_next,
         "second_handle": lambda: tf.data.Iterator.from_string_handle(handle, tf.int64, [size]).get_next(),
+        "place": lambda: tf.range(count) % 3,
+        "python_counter": lambda: _counted_in_python(tf.reshape(element["id"], [-1])),
         "second_pull": lambda: tf.tile(tf.reshape(_next_after(element, iterator)["id"], [-1]), [size]),
     }[kind]()
     feeds = {
@@ -359,12 +366,24 @@ def _drain(plan, is_sound):
     return found
 
 
+def _moves_no_label(plan, stock, guarded):
+    """As where the bad examples come last, or each row is alone in its step."""
+
+    def rows(found):
+        return [row for each in found[1:] for row in zip(np.ravel(each["id"]).tolist(), each["label"])]
+
+    return plan.has_labels_by_position and rows(guarded) == [row for row in rows(stock) if row[0] not in plan.bad]
+
+
 def end_of(seed, directory, **chosen):
     """One of ``ENDS``, and what is wrong. ``chosen`` overrides parts of the plan."""
     plan, events = Plan(seed, str(directory), **chosen), []
     try:
         with tf.Graph().as_default():
             stock = _drain(plan, is_sound=True)
+        if plan.ending == "map_and_batch" and VERSION < (1, 13):  # That op takes an error of its input for the end.
+            with tempfile.TemporaryDirectory() as other, tf.Graph().as_default():
+                _drain(Plan(seed, other, **dict(chosen, ending="batch")), is_sound=True)
     except (tf.errors.OpError, ValueError, NotImplementedError):  # As when two iterators write one cache.
         return NOT_IN_STOCK, ""
     try:
@@ -374,11 +393,9 @@ def end_of(seed, directory, **chosen):
         is_named = re.search(r"faulty|example \d|element \d|^x\d\d", str(error))
         if isinstance(error, rt.PairingError) and is_named and plan.may_be_refused:
             return REFUSED, ""
-        if plan.may_lack_guards and plan.bad and any("not guarded" in event.message for event in events):
-            return UNGUARDED, ""
         return WRONG, "seed {}: {}\n  {}: {}".format(seed, plan, type(error).__name__, error)
     unguarded = [event.message for event in events if "not guarded" in event.message]
-    if stock == guarded and (plan.may_lack_guards or not unguarded):
+    if (stock == guarded or _moves_no_label(plan, stock, guarded)) and not unguarded:
         return RIGHT, ""
     pairs = itertools.zip_longest(stock, guarded)
     first = next((pair for pair in pairs if pair[0] != pair[1]), (None, None))

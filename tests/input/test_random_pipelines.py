@@ -24,7 +24,19 @@ FINISHED = {
     "windows": {"bad": [7, 29], "steps": [("whole_windows", 4)]},
     "a_batch_that_is_merged": {"bad": [7], "steps": [("groups", 3)], "ending": "none"},
     "groups_before_a_split": {"bad": [2, 3, 13], "steps": [("groups", 2), ("shard", 2)], "ending": "none"},
-    "two_readers_of_epochs": {"steps": [("shuffle", 3), ("epochs", 3), ("self_zip", 2)]},
+    "a_split_below_a_cache": {"bad": [2, 7], "steps": [("cache", 2), ("skip", 4), ("shard", 2), ("repeat", 2)]},
+    "a_partner_below_a_cache": {"bad": [7], "steps": [("cache", 2), ("enumerate", 2), ("repeat", 2), ("shuffle", 5)]},
+    "groups_below_a_cache": {"bad": [7], "steps": [("cache", 2), ("groups", 3)]},
+    "a_split_before_ignore_errors": {"bad": [7], "steps": [("cache", 2), ("shard", 2), ("ignore_errors", 2)]},
+    "epochs_of_two_readers": {"bad": [7], "steps": [("shuffle", 3), ("self_zip", 2), ("epochs", 3)]},
+    "two_readers_of_shared_epochs": {"iterator": "feedable", "steps": [("shuffle", 3), ("epochs", 2), ("self_zip", 2)]},
+    "epochs_of_two_readers_that_share_seeds": {
+        "bad": [7],
+        "iterator": "initializable",
+        "steps": [("shuffle", 3), ("self_zip", 2), ("epochs", 3)],
+    },
+    "epochs_of_two_readers_of_files": {"source": "listed", "count": 20, "steps": [("self_zip", 2), ("epochs", 2)]},
+    "two_readers_of_epochs": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3), ("self_zip", 2)]},
     "epochs_of_a_repeated_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("repeat", 2), ("epochs", 3)]},
     "epochs_of_a_cache": {"bad": [7], "steps": [("cache", 2), ("epochs", 2)]},
     "epochs_of_a_seeded_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3)]},
@@ -41,6 +53,7 @@ REFUSALS = {
         "extra": "sparse",
     },
     "labels_after_an_unbatch": {"bad": [4], "steps": [("rebatch", 2)], "ending": "none", "labels": "fed"},
+    "a_split_that_ignore_errors_would_move": {"bad": [4], "steps": [("filter", 5), ("take", 2), ("ignore_errors", 2)]},
     "csv_row": {"source": "csv", "bad": [4], "steps": [("filter", 4), ("skip", 4)]},
 }
 

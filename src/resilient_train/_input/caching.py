@@ -6,8 +6,11 @@ import os
 import time
 from typing import Any
 
+import numpy as np
+
 from resilient_train._files import LOCAL, is_url, join
 from resilient_train._input.context import GraphInputs
+from resilient_train._input.dataset_ops import Position
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.provenance import Origin, Reading, TagForm
 from resilient_train._input.rows import Rows
@@ -17,18 +20,22 @@ from resilient_train._ledger.events import DIRECTORY
 from resilient_train._text import printable
 from resilient_train._tf import tf
 from resilient_train._tf.dataset_graph import Node
-from resilient_train._tf.streams import Stream
+from resilient_train._tf.functions import after, py_call
+from resilient_train._tf.streams import INDEX, Stream
 
 #: TensorFlow takes a cache's lock at once, but only after the ops above it have been set up.
 _MAX_SECS_TO_LOCK = 60
 
 
 def cached(rewriter: Any, node: Node, below: Downstream) -> Rows:
-    """A file holds the user's elements alone, so that stock TensorFlow can read it. Memory holds their tags too."""
+    """A file holds the user's elements alone, so that stock TensorFlow can read it. Memory holds tags and gaps too."""
     pipeline, in_memory = rewriter.pipeline, node.value("filename") == b""
-    above = below.without_gaps()._replace(is_counted=False, is_cached=True, on_pass=(), extra_calls=0)
+    needed = {Position.SPLIT} if pipeline.context.policy.independent_streams else {Position.SPLIT, Position.PARTNER}
+    holds = in_memory and any(position in needed for position, _ in below.held)
+    above = below if holds else below.without_gaps()
+    above = above._replace(is_counted=False, is_cached=True, on_pass=(), extra_calls=0)
     rows: Rows = rewriter.rows(node.upstream[0], above)
-    keeps_tags = in_memory and rows.form is not None
+    keeps_tags = in_memory and (holds or rows.form is not None)
     source = rows.stream if keeps_tags else rows.plain()
     cache = node.stream([source], source.layout)
     result = rows._replace(stream=cache) if keeps_tags else Rows.untagged(cache).after([rows])
@@ -46,10 +53,19 @@ def cached(rewriter: Any, node: Node, below: Downstream) -> Rows:
             _claim(pipeline.context, os.fsdecode(path))
         return pipeline.open(source)
 
-    stream = Stream.later(lambda: numbered(cache, open_, node.inputs["filename"], bool(below.held)))
+    def note(tag: int, is_kept: bool) -> Any:
+        if not is_kept:
+            pipeline.drop(TagForm(), tag)
+        return np.int64(0)
+
+    stream = Stream.later(lambda: numbered(cache, open_, node.inputs["filename"], bool(below.held), holds))
+    if holds and not pipeline.info.keeps_passes_apart:  # Or no pass would ever be known to be over.
+        stream = stream.map_in_place(lambda *row: after(py_call(note, [row[0], row[-1]], INDEX), row))
     form = TagForm(1 + rows.form.width) if keeps_tags and rows.form else TagForm()
-    if keeps_tags:
+    if keeps_tags and rows.form:
         stream = stream.map_in_place(lambda own, tags, *rest: [tf.concat([[own], tf.reshape(tags, [-1])], 0), *rest])
+    elif keeps_tags:
+        stream = stream.map(lambda own, _, *rest: [own, *rest])
     return result._replace(stream=stream, has_gaps=bool(below.held), form=form)
 
 

@@ -33,6 +33,8 @@ class Downstream(NamedTuple):
     ends_early: bool = False
     #: Whether the user's own ``ignore_errors`` follows.
     errors_ignored: bool = False
+    #: Of ``moved``, what lies below that op. The script itself has it go by the elements that do not fail.
+    moved_by_script: Tuple[Dependence, ...] = ()
     #: Whether the elements here are the examples that a position counts, and not the names of their files, say.
     is_counted: bool = True
     #: Whether their places are worth knowing. A file's name says enough by itself.

@@ -17,9 +17,10 @@ from resilient_train._tf.shuffle_fusion import stock_variant
 from resilient_train._tf.streams import INDEX, Stream, trace_stream
 
 
-def guarded(context: GraphInputs, stock: Any, consumer: Any = None) -> Any:
+def guarded(context: GraphInputs, stock: Any, consumer: Any = None, is_one_shot: bool = False) -> Any:
     """For a dataset of which an iterator is about to be made, or that ``consumer`` is about to read."""
-    optimisations, layout = datasets.optimisations_of(stock, consumer), datasets.flat_layout(stock)
+    optimisations = datasets.optimisations_of(stock, consumer)._replace(copies_for_each_reader=is_one_shot)
+    layout = datasets.flat_layout(stock)
 
     def rewrite(root: Node) -> Stream:
         info = PipelineInfo.of(root)

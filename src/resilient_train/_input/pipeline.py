@@ -72,9 +72,10 @@ class Pipeline:
             beyond = self.beyond()
             size = beyond.batch_size or self.info.batch_size
             is_batched = size > 1 or self.info.is_queued or self.info.form is None or self.info.form.is_batched
+            own = collections.Counter(below.moved) - collections.Counter(below.moved_by_script)
             return beyond._replace(
                 held=below.held,
-                moved=below.moved + beyond.moved,
+                moved=tuple(own) if below.errors_ignored else below.moved + beyond.moved,
                 python=below.python + beyond.python,
                 errors_ignored=below.errors_ignored,
                 batch_size=size,

@@ -75,7 +75,7 @@ class SkipRecorder:
         """What a bad example there would be answered with, as the graph is now."""
         below = site.follow()._replace(is_never_batched=False)
         facts = self._facts(below)._replace(is_independent=self._is_independent)
-        return None if below.errors_ignored else may_skip(facts)
+        return may_skip(facts)
 
     def before_run(self, use: Use) -> None:
         """A guard reads ahead of the run that shows what its input is for. So each new kind of run is asked about."""
@@ -132,7 +132,7 @@ class SkipRecorder:
         with self._lock:
             self._context.errors.check()
             cause = self._cause = cause or (_data_loss(fault) if fault.kind == "damaged_range" else None)
-            verdict = None if below.errors_ignored else self._shifting(fault, below, cause)
+            verdict = self._shifting(fault, below, cause)
             identity = (self._key(fault), position)
             verdict = verdict or self.budget.lose(level, identity, str(fault), not below.errors_ignored, **counts)
         self._record(fault, skipped=verdict is None)
@@ -144,7 +144,7 @@ class SkipRecorder:
         with self._lock:
             self._context.errors.check()
             cause = self._cause = None if is_empty else _data_loss(fault)
-            verdict = None if is_empty or below.errors_ignored else self._shifting(fault, below, cause)
+            verdict = None if is_empty else self._shifting(fault, below, cause)
             self.budget.expect_files(len(self.expected_files))
             is_lost = holds_data and not below.errors_ignored
             verdict = verdict or self.budget.lose_file(fault.name, "{} {}".format(fault, fault.advice), is_lost)
@@ -194,6 +194,8 @@ class SkipRecorder:
 
     def _shifting(self, fault: Fault, below: Downstream, cause: Optional[BaseException]) -> Optional[BaseException]:
         facts = self._facts(below)
+        if below.errors_ignored:
+            return self._refusal(fault, facts)
         facts = facts._replace(is_whole_batch=facts.is_whole_batch or fault.details.get("unit") == "batch")
         refusal = self._refusal(fault, self._with_alike(fault, facts))
         if not refusal:
@@ -206,6 +208,8 @@ class SkipRecorder:
         if not self._context.managed:  # No run is seen. The user has asked for these very guards.
             purpose, partners = Purpose.PREDICTS if self._context.mode == "infer" else Purpose.TRAINS, below.joined_with
         in_input = tuple(where for position, where in below.moved if position is Position.PARTNER)
+        if below.errors_ignored:
+            return SkipFacts(Purpose.READS, in_input, below.moves(Position.SPLIT))
         filled = min(below.queues & self.uses.filled_queues, default="")
         moves = below.moves(Position.SPLIT), below.moves(Position.UNKNOWN)
         is_whole_batch = below.is_never_batched and self.uses.take_rows(below.consumers)

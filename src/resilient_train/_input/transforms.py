@@ -4,8 +4,7 @@ The way up tells each op what lies below it. The way down builds the streams.
 """
 
 import collections
-import re
-from typing import Any, Callable, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, List, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -52,6 +51,9 @@ class Rewriter:
         #: For the datasets that a function takes as arguments: their rows.
         self.given: Dict[Any, Rows] = {}
         self._shuffles = 0
+        #: By their ids, the datasets that are made once for all their readers.
+        self._shared: Set[int] = set()
+        self._built: Dict[int, Tuple[Downstream, Rows]] = {}
         #: The last op, and the graph or the function in which it is built.
         self._root: Any = None
         self._home: Any = None
@@ -59,7 +61,8 @@ class Rewriter:
     def rows(self, node: Node, below: Downstream) -> Rows:
         """They have gaps exactly if ``below`` holds places."""
         self._root, self._home = self._root or node, self._home or tf.get_default_graph()
-        return self._rows(node, below).with_gaps(bool(below.held))
+        build = self._for_several_readers if id(node.variant) in self._shared else self._rows
+        return build(node, below).with_gaps(bool(below.held))
 
     def is_guarded(self, node: Node, below: Downstream) -> bool:
         return self.guards_all or node.is_chosen or below.is_nested
@@ -110,15 +113,28 @@ class Rewriter:
         """For a dataset that a function uses from outside."""
         if is_alike_when_remade(outer):
             return self._rows(outer, below)
-        uses = collections.Counter(id(each.variant) for each in self._root.walk())
-        is_shared = any(uses[id(each.variant)] > 1 for each in outer.walk() if re.search("Shuffle|Cache", each.kind))
-        if is_shared or below.parent is not None:  # Whether its readers share them depends on how it is optimised.
-            raise ValueError("A function uses a dataset with a seed or a cache that has a second reader. Use repeat.")
-        optimisations = self.optimisations
-        self.optimisations = optimisations if REWRITES_CAPTURED_DATASETS else Optimisations()
+        if below.parent is not None:
+            raise ValueError("A function that expands an example uses a dataset with a seed or a cache from outside.")
+        outside = self.optimisations, self._shared
+        if not REWRITES_CAPTURED_DATASETS:
+            self.optimisations = Optimisations(copies_for_each_reader=outside[0].copies_for_each_reader)
+        if not (REWRITES_CAPTURED_DATASETS or self.optimisations.copies_for_each_reader):
+            uses = collections.Counter(id(each.variant) for each in self._root.walk() if not is_alike_when_remade(each))
+            self._shared = {key for key, count in uses.items() if count > 1}
         with self._home.as_default():  # Its iterators share a cache or their seeds, so it is made once, as in stock.
             rows = self.rows(outer, below._replace(is_repeated=True))
-        self.optimisations = optimisations
+        self.optimisations, self._shared = outside
+        return rows
+
+    def _for_several_readers(self, node: Node, below: Downstream) -> Rows:
+        """They share its cache, and take their seeds in the order in which they are made."""
+        if id(node.variant) not in self._built:
+            self._built[id(node.variant)] = below, self._rows(node, below._replace(has_unread_iterators=True))
+        else:
+            self.pipeline.learn(why_unknown="a dataset with a seed or a cache has two readers")
+        first, rows = self._built[id(node.variant)]
+        if (first.held, first.moved, first.python) != (below.held, below.moved, below.python):
+            raise ValueError("A function uses a dataset with a seed or a cache, whose two readers differ. Use repeat.")
         return rows
 
     def untouched(self, node: Node, below: Downstream) -> Rows:
@@ -212,7 +228,8 @@ class Rewriter:
     def ignoring_errors(self, node: Node, below: Downstream) -> Rows:
         """The user's own op would swallow the error that stops the run, again and again."""
         context = self.pipeline.context
-        rows = self.rows(node.upstream[0], below.without_gaps()._replace(errors_ignored=True))
+        above = below.without_gaps()
+        rows = self.rows(node.upstream[0], above._replace(errors_ignored=True, moved_by_script=above.moved))
 
         def until_stopped(_: int) -> Any:
             while context.errors.failure is None:

@@ -41,12 +41,12 @@ class InputScope:
         with stock_graph.own_ops():
             return dataset.map(datasets.without_autograph(checked(validate, datasets.yields_tuples(dataset))))
 
-    def finished(self, dataset: Any, consumer: Any = None) -> Any:
+    def finished(self, dataset: Any, consumer: Any = None, is_one_shot: bool = False) -> Any:
         """The dataset that an iterator is about to be made of, or that ``consumer`` is about to read."""
         if datasets.is_own(dataset):
             return dataset
         is_checked = self.has_validated and self.validate  # A block's scope outlives one dataset.
-        return guarded(self.context(), dataset if is_checked else self.validated(dataset), consumer)
+        return guarded(self.context(), dataset if is_checked else self.validated(dataset), consumer, is_one_shot)
 
 
 def _called_by_user() -> bool:
@@ -104,6 +104,10 @@ def _iterator(scope: InputScope, original: Original, dataset: Any, *args: Any, *
     return original(scope.finished(dataset), *args, **kwargs)
 
 
+def _one_shot_iterator(scope: InputScope, original: Original, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(scope.finished(dataset, is_one_shot=True), *args, **kwargs)
+
+
 def _consumer(scope: InputScope, original: Original, consumer: Any, *args: Any, **kwargs: Any) -> Any:
     """For a method whose first argument is the dataset that it reads."""
     if attached(datasets.op_of_iterator(consumer), _Saved):
@@ -138,7 +142,8 @@ def _replacements() -> List[Replacement]:
     ]
     if datasets.SUPPORTED:
         found += [Replacement(*name, saved_iterator) for name in datasets.iterator_serializers()]
-        found += [Replacement(*maker, _for_user(_iterator, any_caller=True)) for maker in datasets.iterator_makers()]
+        makers = zip(datasets.iterator_makers(), (_one_shot_iterator, _iterator))
+        found += [Replacement(*maker, _for_user(replacement, any_caller=True)) for maker, replacement in makers]
         consumers = [datasets.iterator_initializer(), *datasets.device_copiers()]
         found += [Replacement(*consumer, _for_user(_consumer, any_caller=True)) for consumer in consumers]
     return found

@@ -81,6 +81,8 @@ class Optimisations(NamedTuple):
     fuses_map_and_batch: bool = False
     runs_maps_in_parallel: bool = False
     prefetches_at_end: bool = False
+    #: A one-shot iterator makes the ops of a dataset again for each op that reads it.
+    copies_for_each_reader: bool = False
 
 
 def _options(dataset: Any) -> Any:
@@ -235,7 +237,7 @@ def as_stock_would_call(function: Any) -> Any:
 
 
 def iterator_makers() -> List[Tuple[Any, str]]:
-    """The methods of a dataset that make an iterator of it."""
+    """The methods of a dataset that make a one-shot iterator of it, and an initializable one."""
     owner = DATASET_CLASSES[-1]
     names = ("make_one_shot_iterator", "make_initializable_iterator")
     return [(owner, "_" + name if hasattr(owner, "_" + name) else name) for name in names]
