@@ -54,6 +54,9 @@ LABELS = "own counter step_table fed second_iterator second_handle second_pull p
 
 
 class Plan:
+    #: Whether a checkpoint holds the iterator.
+    is_saved = False
+
     def __init__(self, seed, directory, **chosen):
         rng = random.Random(seed)
         self.directory, self.count = directory, rng.randint(8, 40)
@@ -72,6 +75,8 @@ class Plan:
             at, name = rng.randint(0, len(self.steps)), rng.choice(RARER)
             self.steps[at:at] = [("shuffle", 3)] * (name == "two_repeats") + [(name, rng.randint(2, 3))]
         self.labels = rng.choice(LABELS) if rng.random() < 0.3 and not chosen else None
+        if rng.random() < 0.1 and not (self.labels or "").startswith("second") and self.iterator != "feedable":
+            self.is_saved = not chosen
         vars(self).update(chosen)
 
     def __repr__(self):
@@ -342,6 +347,7 @@ def _drain(plan, is_sound):
         iterator = dataset.make_initializable_iterator()
         initializers = [iterator.initializer]
     handle = iterator.string_handle()
+    saver = plan.is_saved and tf.train.Saver([experimental.make_saveable_from_iterator(iterator)])
     if plan.iterator == "feedable":
         chosen = tf.placeholder(tf.string, [])
         iterator = tf.data.Iterator.from_string_handle(chosen, **structure)
@@ -357,6 +363,8 @@ def _drain(plan, is_sound):
         # At the end of a pass, a race decides whether the labels' own iterator moves on.
         for initializer in initializers[: 1 if plan.has_labels_by_position else None] or [[]]:
             session.run(initializer, {feed: 5})
+            if saver:
+                saver.save(session, os.path.join(plan.directory, "saved_{}".format(is_sound)))
             try:
                 while True:
                     values = session.run(element, {**feeds, **more_feeds(session, len(found))})

@@ -17,9 +17,7 @@ from tests.support import (
     ids_in,
     load,
     lookup,
-    numbers_input,
     parse,
-    seen,
     write_records,
 )
 
@@ -151,26 +149,6 @@ def test_the_maps_inside_tensorflow_are_left_alone():
         return Dataset.range(40).map(lambda n: n + 0).apply(resample)
 
     assert run(input_fn)[0] == drain(input_fn)[0]
-
-
-def test_a_saved_iterator_makes_the_guards_stand_down(tmp_path):
-    def input_fn():
-        iterator = numbers_input(9)().map(lambda features: features).make_one_shot_iterator()
-        tf.add_to_collection(tf.GraphKeys.SAVEABLE_OBJECTS, experimental.make_saveable_from_iterator(iterator))
-        return iterator.get_next()
-
-    reports = [rt.train(estimator(tmp_path), input_fn, steps=3) for _ in range(2)]
-    assert seen(tmp_path) == list(range(6))
-    assert "is not guarded" in reports[1].of_kind("warning")[0].message
-
-
-def test_the_input_pipeline_hook_makes_the_guards_stand_down(tmp_path):
-    for _ in range(2):
-        model = estimator(tmp_path)
-        hooks = [experimental.CheckpointInputPipelineHook(model)]
-        report = rt.train(model, lambda: numbers_input(9)().map(lambda features: features), hooks, steps=3)
-    assert "is not guarded" in report.of_kind("warning")[0].message
-    assert seen(tmp_path) == list(range(6))
 
 
 @pytest.mark.parametrize("way", ["guard_input_fn", "protect"])

@@ -123,6 +123,11 @@ class Batcher:
         checks = rows.shapes_may_differ and not (self._below.errors_ignored and rows.may_fail) and not rows.has_datasets
         checks |= "padded_shapes" in self._node.inputs and not self._below.errors_ignored
         may_guard = may_begin_late or not self._below.is_nested
+        if checks and not may_guard:
+            self._context.ledger.warn_once(
+                "Inside a function, a batch lies between a seeded shuffle and two repeats, so its shapes have no "
+                "guard: an example of another shape stops the run. Use one repeat."
+            )
         if self._below.parent is not None or not may_guard or not (checks or takes_rows_back):
             return result._replace(stream=self._batched(rows.stream), may_fail=rows.may_fail or checks)
 

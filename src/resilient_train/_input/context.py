@@ -42,7 +42,7 @@ class GraphInputs:
         self.managed = False
         #: Whether its runs are going to be seen, as in a protected block.
         self.is_observed = False
-        self.has_guards = False
+        self.has_guards = self.has_saved_iterators = False
         self._found: Dict[Any, Any] = {}
         self._has_own_policy = False
         self._lock = threading.RLock()
@@ -85,10 +85,18 @@ class GraphInputs:
         """For an iterator or a dequeue op: the pipeline whose last batch it gave. None if a buffer is in between."""
         key = holder, self.skips.uses.initializers.get(holder.name)
         if key not in self._found:
-            names = [node.name for node in datasets_behind(*key, lambda kind: row_of(kind).is_annotation)]
-            self._found[key] = next((each for each in self.pipelines if any(each.marker in n for n in names)), None)
+            self._found[key] = self.pipeline_of(*key)
         queued = attached(holder, QueuedBatch)
         return queued.pipeline if queued else self._found[key]
+
+    def pipeline_of(self, iterator: Any, initializer: Any) -> Any:
+        """As the graph is now."""
+        names = [node.name for node in datasets_behind(iterator, initializer, lambda kind: row_of(kind).is_annotation)]
+        return next((each for each in self.pipelines if any(each.marker in name for name in names)), None)
+
+    def note_pipeline(self, iterator: Any, initializer: Any, pipeline: Any) -> None:
+        """For an initializer of our own."""
+        self._found[iterator, initializer] = pipeline
 
     @contextlib.contextmanager
     def real_errors(self) -> Iterator[None]:

@@ -10,14 +10,12 @@ from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._tf import datasets, graphs, stock_graph, tf
 from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.core import constant_value, executing_eagerly
+from resilient_train._tf.iterators import initializers_of
+from resilient_train._tf.saved_iterators import SavedIterator
 
 _BATCHERS = ("batch", "padded_batch", "bucket_by_sequence_length", "group_by_window", "ragged_batch", "sparse_batch")
 _AUTOTUNE = -1
 _WRAPPERS = ("tensorflow.python.autograph", "tensorflow.python.util", "resilient_train._patching.patch")
-
-
-class _Saved:
-    """Is attached to the op of an iterator that checkpoints hold."""
 
 
 class InputScope:
@@ -110,26 +108,41 @@ def _one_shot_iterator(scope: InputScope, original: Original, dataset: Any, *arg
 
 def _consumer(scope: InputScope, original: Original, consumer: Any, *args: Any, **kwargs: Any) -> Any:
     """For a method whose first argument is the dataset that it reads."""
-    if attached(datasets.op_of_iterator(consumer), _Saved):
-        return original(consumer, *args, **kwargs)
     if args:
-        return original(consumer, scope.finished(args[0], consumer), *args[1:], **kwargs)
+        args = (scope.finished(args[0], consumer), *args[1:])
     kwargs.update({key: scope.finished(value, consumer) for key, value in kwargs.items() if datasets.is_dataset(value)})
-    return original(consumer, **kwargs)
+    initializer = original(consumer, *args, **kwargs)
+    saved = attached(datasets.op_of_iterator(consumer), SavedIterator)
+    if saved:
+        _unguard(saved, initializer)
+    return initializer
 
 
 def saved_iterator(scope: object, original: Original, resource_handle: Any, *args: Any, **kwargs: Any) -> Any:
-    """An iterator that calls Python cannot be saved, so this one reads the stock dataset."""
-    iterator = getattr(resource_handle, "op", None)
-    if iterator is not None:
-        attached_or_new(iterator, _Saved)
-        with graphs.unfinalized(iterator.graph):
-            if not graphs.has_been_run(iterator) and stock_graph.unguard(iterator):
-                GraphInputs.of_graph().ledger.warn_once(
-                    "The input's iterator is saved in checkpoints, so it is not guarded: a fault in it stops the run. "
-                    "Without that, a protected run restores the input's position itself."
-                )
-    return original(resource_handle, *args, **kwargs)
+    """For the ops that save and restore one."""
+    result, iterator = original(resource_handle, *args, **kwargs), getattr(resource_handle, "op", None)
+    if iterator is None or iterator.graph.building_function or attached(getattr(result, "op", result), SavedIterator):
+        return result
+    saved = attached(iterator, SavedIterator)
+    if saved is None:
+        saved = attached_or_new(iterator, SavedIterator, lambda: SavedIterator(iterator))
+        makers = [None] if iterator.type == "OneShotIterator" else initializers_of(iterator)
+        for initializer in () if graphs.has_been_run(iterator) else makers:
+            _unguard(saved, initializer)
+    saved.note_use(getattr(result, "op", result))
+    return result
+
+
+def _unguard(saved: SavedIterator, initializer: Any) -> None:
+    context = GraphInputs.of_graph()
+    context.has_saved_iterators = True
+    if saved.unguard(initializer, context.pipeline_of(saved.op, initializer)) and not saved.has_fixed_order(
+        initializer
+    ):
+        context.ledger.warn_once(
+            "The input's iterator is saved in checkpoints and has no fixed order, so it is not guarded: a fault in it "
+            "stops the run. Give its shuffles a seed, or do not save it: a protected run restores the position itself."
+        )
 
 
 def _replacements() -> List[Replacement]:

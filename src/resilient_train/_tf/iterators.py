@@ -1,7 +1,7 @@
 """Finds the dataset behind an iterator's ``get_next``."""
 
 import re
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, List
 
 from resilient_train._tf import function_defs
 from resilient_train._tf.dataset_graph import kind_of
@@ -9,16 +9,18 @@ from resilient_train._tf.dataset_graph import kind_of
 _REGROUPS = re.compile("[Bb]atch|Window|FlatMap|Interleave")
 
 
+def initializers_of(iterator: Any) -> List[Any]:
+    """The script's."""
+    makers = [op for each in iterator.outputs[:1] for op in each.consumers() if op.type == "MakeIterator"]
+    return [op for op in makers if not op.name.startswith(function_defs.OWN)]
+
+
 def datasets_behind(iterator: Any, initializer: Any, passes: Callable[[str], bool]) -> Iterator[Any]:
     """The ``NodeDef``s of the last ops of the dataset that an iterator reads, up to one whose kind ``passes`` refuses.
 
     ``initializer`` is the op that has started it. None will do where it has only one.
     """
-    makers = (
-        [initializer]
-        if initializer
-        else [op for each in iterator.outputs[:1] for op in each.consumers() if op.type == "MakeIterator"]
-    )
+    makers = [initializer] if initializer else initializers_of(iterator)
     find: Callable[[str], Any]
     if len(makers) == 1:
         name, find = makers[0].inputs[0].op.name, lambda name: iterator.graph.get_operation_by_name(name).node_def

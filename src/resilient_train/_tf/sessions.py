@@ -198,6 +198,15 @@ class StopHook:
         self._hook._last_step = step
 
 
+def input_checkpoint_hooks(hooks: List[Any]) -> List[Any]:
+    return [hook for hook in hooks if "CheckpointInputPipelineHook" in (each.__name__ for each in type(hook).__mro__)]
+
+
+def have_input_restored(hook: Any) -> None:
+    """For a new session. In TensorFlow 1, such a hook restores its iterators in the first one alone."""
+    hook._first_run = True
+
+
 def global_step(graph: Any) -> Any:
     """The variable, or None."""
     with unfinalized(graph):

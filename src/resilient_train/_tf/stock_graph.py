@@ -130,20 +130,24 @@ def as_it_is(graph: Any) -> Any:
     return type(graph).as_graph_def(graph)
 
 
-def unguard(iterator: Any) -> bool:
-    """Has an iterator's op read the stock dataset. False if it does so already."""
-    graph, changes = iterator.graph, attached(iterator.graph, _Changes) or _Changes()
-    if iterator.type == "OneShotIterator":
-        factory = function_defs.edited(function_defs.find(iterator.get_attr("dataset_factory").name, graph))
+def unguard(op: Any) -> Any:
+    """Has an initializer or a one-shot iterator read the stock dataset.
+
+    Returns the guarded variant, or the function that makes it. None if there is none.
+    """
+    graph, changes = op.graph, attached(op.graph, _Changes) or _Changes()
+    if op.type == "OneShotIterator":
+        guarded = function_defs.find(op.get_attr("dataset_factory").name, graph)
+        factory = function_defs.edited(guarded)
         if not _rewire_function(factory, changes.in_functions):
-            return False
-        iterator._set_attr("dataset_factory", tf.AttrValue(func=tf.NameAttrList(name=function_defs.add(factory))))
-        return True
-    makers = [op for op in iterator.outputs[0].consumers() if op.type == "MakeIterator"]
-    guarded = [op for op in makers if op.inputs[0].op.name in changes.in_graph]
-    for op in guarded:
-        op._update_input(0, graph.get_operation_by_name(changes.in_graph[op.inputs[0].op.name]).outputs[0])
-    return bool(guarded)
+            return None
+        op._set_attr("dataset_factory", tf.AttrValue(func=tf.NameAttrList(name=function_defs.add(factory))))
+        return guarded
+    guarded = op.inputs[0]
+    if guarded.op.name not in changes.in_graph:
+        return None
+    op._update_input(0, graph.get_operation_by_name(changes.in_graph[guarded.op.name]).outputs[0])
+    return guarded
 
 
 def _as_stock(graph: Any, *args: Any, **kwargs: Any) -> Any:

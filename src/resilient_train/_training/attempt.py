@@ -8,6 +8,7 @@ from resilient_train._errors import DataError
 from resilient_train._input.batch_axis import is_one_example
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.pipeline import Pipeline
+from resilient_train._rules import RedoFacts, may_redo
 from resilient_train._tf import tf, undo
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.columns import SPARSE, Column
@@ -19,6 +20,8 @@ from resilient_train._training.overflows import Overflows
 from resilient_train._training.plans import StepInput, StepPlan
 from resilient_train._training.session_state import SessionState
 
+#: TensorFlow 2 raises the last for an error that quotes binary data.
+INPUT_ERRORS = (tf.errors.InvalidArgumentError, tf.errors.DataLossError, tf.errors.NotFoundError, UnicodeDecodeError)
 #: For an array that is fed: the pipeline that it was fetched from, and its tags.
 FedBack = Callable[[Any], Tuple[Optional[Pipeline], Any]]
 
@@ -63,6 +66,13 @@ class Attempt:
         return self.state.lock.overlaps != self._overlaps or (counts and not self._is_alone)
 
     @property
+    def is_undone_without_batch(self) -> bool:
+        """Whether a failure of its input leaves the variables as they were."""
+        holding = self.transaction.holding
+        is_held_back = self._batches is None and holding.certain.issuperset(self.plan.step.input_ops)
+        return not may_redo(RedoFacts(is_held_back, holding.other_writes, self.is_raced))
+
+    @property
     def takes_short_batches(self) -> bool:
         return self._learnt.takes_short_batches
 
@@ -97,7 +107,7 @@ class Attempt:
         self.state.copied -= self.plan.written
         try:
             results = self._run(fetches, switches)
-        except tf.errors.InvalidArgumentError:
+        except INPUT_ERRORS:
             self._undo()
             raise
         self.state.copied.update(transaction.holding.undone)

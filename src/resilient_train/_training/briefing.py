@@ -7,7 +7,8 @@ from resilient_train._input.context import GraphInputs
 from resilient_train._policy import Policy
 from resilient_train._rules import RedoFacts, Refusal, RelaunchFacts, may_redo, may_relaunch
 from resilient_train._text import listed
-from resilient_train._tf.attached import attached_or_new
+from resilient_train._tf.attached import attached, attached_or_new
+from resilient_train._tf.saved_iterators import SavedIterator
 from resilient_train._training.plans import StepPlan
 from resilient_train._training.resume import refusal_to_resume
 
@@ -55,6 +56,9 @@ def _lines(context: GraphInputs, holders: List[Any], in_model: str, kill: str, h
 
 
 def _is_guarded(context: GraphInputs, holder: Any) -> bool:
+    saved = attached(holder, SavedIterator)
+    if saved:
+        return any(map(saved.has_fixed_order, saved.pipelines))
     is_behind = any(holder.name in each.beyond().consumers for each in context.pipelines)
     return bool(context.pipeline_at(holder)) or is_behind or (context.has_guards and "Iterator" not in holder.type)
 

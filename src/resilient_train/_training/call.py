@@ -55,6 +55,7 @@ class TrainingCall:
         self.slim_loop: Any = None
         self._plan: Optional[Plan] = None
         self._session: Any = None
+        self._input_hooks: List[Any] = []
 
     @staticmethod
     def of(graph: Any) -> Optional["TrainingCall"]:
@@ -83,10 +84,11 @@ class TrainingCall:
         """Those of the session. It may add one."""
         run, savers, stop = self.run, sessions.SaverHook.among(hooks), sessions.StopHook.among(hooks)
         run.loop = run.loop._replace(losses=sessions.watched_losses(hooks), has_last_step=stop is not None)
+        self._input_hooks = sessions.input_checkpoint_hooks(hooks)
         if savers:
             run.loop = run.loop._replace(save=savers[0].save, save_hooks=savers)
         if len(savers) == 1 and not savers[0].has_own_listeners and (stop or run.loop.ends_by_global_step):
-            if not any(type(hook).__name__ == "CheckpointInputPipelineHook" for hook in hooks):
+            if not self._input_hooks:
                 run.saves.recovery.use(savers[0].saver)
         if run.selector:
             run.selector.add_basenames([saver.save_path for saver in savers])
@@ -116,6 +118,8 @@ class TrainingCall:
     def session_ready(self, session: Any) -> None:
         """Is called with each new session, before the user's hooks are. Later ranks have their step after those."""
         self._session = session
+        for hook in self._input_hooks:
+            sessions.have_input_restored(hook)
         if not (self.ranks and self.ranks.rank):
             self._begin(session)
 

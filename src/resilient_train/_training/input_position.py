@@ -4,7 +4,7 @@ import collections
 import contextlib
 import os
 import threading
-from typing import TYPE_CHECKING, Any, Counter, Dict, Iterator, List, Optional, Set
+from typing import TYPE_CHECKING, Any, Counter, Dict, Iterator, List, Optional, Set, Tuple
 
 from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import content_key
@@ -20,6 +20,7 @@ from resilient_train._training.plans import StepPlan
 from resilient_train._training.position_files import PROCESS, Content, Keys, Stored
 from resilient_train._training.python_sources import PythonSources
 from resilient_train._training.resume import InputResume, StoredInput, inputs_in
+from resilient_train._training.saved_iterators import SavedIterators
 from resilient_train._training.script_state import ScriptState
 from resilient_train._training.session_state import SessionState
 from resilient_train._training.unsaved_state import UnsavedState
@@ -41,7 +42,7 @@ class InputPosition:
         self._pending: Dict[str, StoredInput] = {}
         #: The pipeline of each input that has been used since it was started, and the batches since then.
         self._pipelines: Dict[str, Any] = {}
-        self._taken: Counter[str] = collections.Counter()
+        self.taken: Counter[str] = collections.Counter()
         self._trained: Set[str] = set()
         self._ended: Set[str] = set()
         #: The inputs that have been started again after they were trained on.
@@ -77,7 +78,7 @@ class InputPosition:
 
     def note_start(self, iterator: Any) -> None:
         name = iterator.name
-        if self._taken.pop(name, 0) and name in self._trained:
+        if self.taken.pop(name, 0) and name in self._trained:
             self._restarted.add(name)
         self._pipelines.pop(name, None)
         self._ended.discard(name)
@@ -99,7 +100,7 @@ class InputPosition:
             if holder.name not in self._pipelines:
                 with self._lock:
                     self._begin(call, plan, op, holder, holders)
-            self._taken[holder.name] += 1
+            self.taken[holder.name] += 1
 
     def refusal_to_resume(self) -> Optional[Refusal]:
         """What a recovery would say of the inputs that have been trained on."""
@@ -140,12 +141,30 @@ class InputPosition:
             wanted = None
         ops = {holder: op, **({} if pipeline or not wanted else self._copies_beside(plan, holder, holders))}
         with self._run.link.activity("replaying") if wanted else contextlib.ExitStack():
-            wanted = None if is_filled_by_script else wanted
+            is_restored = SavedIterators.of(self._run, call.session).is_restored(holder)
+            wanted = None if is_filled_by_script or is_restored else wanted
             taken = self._resume.move_on(call, list(ops.values()), pipeline, stored, wanted)
         for each in ops:
-            self._taken[each.name], self._pipelines[each.name] = taken, pipeline
+            self.taken[each.name], self._pipelines[each.name] = taken, pipeline
             if each is not holder:
                 self._pending.pop(each.name, None)
+
+    def pending(self, session: Any, iterator: Any) -> Tuple[Stored, Optional[StoredInput]]:
+        """What the restored checkpoint has of an input that has not been used yet."""
+        return self.find(session), self._pending.get(iterator.name)
+
+    def move_on(self, call: RunCall, op: Any, iterator: Any, stored: Stored, wanted: StoredInput) -> None:
+        """For a saved iterator that has just been given guards."""
+        pipeline = self._pipelines[iterator.name] = self._context.pipeline_at(iterator)
+        self._pending.pop(iterator.name, None)
+        with self._run.link.activity("replaying"):
+            self.taken[iterator.name] = self._resume.move_on(call, [op], pipeline, stored, wanted)
+
+    def of_input(self, iterator: Any) -> Tuple[StoredInput, int]:
+        """Its position, and the number of examples that were trained on."""
+        pipeline = self._pipelines.get(iterator.name)
+        entry = self._resume.entry(pipeline, self.taken[iterator.name], self._state.has_moved_rows)
+        return entry, self._resume.examples + (pipeline.progress.examples if pipeline else 0)
 
     def _copies_beside(self, plan: StepPlan, holder: Any, holders: List[Any]) -> Dict[Any, Any]:
         """The iterators of other devices that share a dataset with this one. Each waits for the others."""
@@ -167,7 +186,7 @@ class InputPosition:
             saved, first = self._script.get("saved", {}), script.first
             again = {name for name, value in script.now.items() if first.get(name) == value != saved.get(name, value)}
             self._script["recurring"] = sorted(again.union(self._script.get("recurring", ())))
-            anew = [name for name in self._script.get("inputs", ()) if not self._taken[name] or name in self._ended]
+            anew = [name for name in self._script.get("inputs", ()) if not self.taken[name] or name in self._ended]
             self._script["starts_anew"] = bool(anew)
 
             unsaved = self._unsaved_state(session)
@@ -225,9 +244,9 @@ class InputPosition:
         followed = [each.state for each in self._pending.values()]
         unfed = {holder.name: read for read in attached_or_new(session, FedBack).unfed() for holder in read.holders}
         for name in sorted(self._trained & self._pipelines.keys()):
-            pipeline, is_ahead = self._pipelines[name], name in unfed and self._taken[name] > 0
+            pipeline, is_ahead = self._pipelines[name], name in unfed and self.taken[name] > 0
             with pipeline.without_last_batch() if pipeline and is_ahead else contextlib.ExitStack():
-                entry = self._resume.entry(pipeline, self._taken[name] - is_ahead, self._state.has_moved_rows)
+                entry = self._resume.entry(pipeline, self.taken[name] - is_ahead, self._state.has_moved_rows)
             is_single_pass = not (self._restarted or self._resume.may_be_endless(session.graph, self._pipelines[name]))
             inputs[name] = entry._replace(has_ended=name in self._ended, is_single_pass=is_single_pass).as_json()
             followed.append(entry.state)

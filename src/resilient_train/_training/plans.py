@@ -27,7 +27,7 @@ from resilient_train._tf.transaction import Transaction
 
 #: A script may build new ops for each step. Past these numbers, old plans are dropped and new ones get no barrier.
 _MAX_PLANS, _MAX_TRANSACTIONS = 512, 128
-_NOTED = ("MakeIterator", "IteratorToStringHandle", "QueueEnqueue", "QueueClose", "Save")
+_NOTED = ("MakeIterator", "DeserializeIterator", "IteratorToStringHandle", "QueueEnqueue", "QueueClose", "Save")
 
 
 class StepInput(NamedTuple):

@@ -72,7 +72,7 @@ class Positions:
         """The next run starts its input from the beginning, as it does without this library."""
 
 
-def _read(fs: FileSystem, path: str) -> Content:
+def read_json(fs: FileSystem, path: str) -> Content:
     try:
         stored = json.loads(fs.read(path).decode())
     except (OSError, ValueError):
@@ -80,7 +80,7 @@ def _read(fs: FileSystem, path: str) -> Content:
     return stored if isinstance(stored, dict) and stored.get("v") == _VERSION else {}
 
 
-def _write(fs: FileSystem, path: str, content: Content) -> None:
+def write_json(fs: FileSystem, path: str, content: Content) -> None:
     fs.write(path, json.dumps(dict(content, v=_VERSION)).encode())
 
 
@@ -129,7 +129,7 @@ class CallPositions(Positions):
         by_step, self._keys, self._due = self._by_step or {}, keys, self._clock() + TASK_INTERVAL_SECS
         known = max((each for each in by_step if each <= step), default=step) if self.is_of_task else step
         self._by_step = {each: batches for each, batches in by_step.items() if each <= known}
-        content: Content = _read(self._fs, self._path("positions{}", "{}.json".format(known)))
+        content: Content = read_json(self._fs, self._path("positions{}", "{}.json".format(known)))
         content = content if content.get("digest") == _digest(content) and content["input"] == keys.input else {}
         if found.batches is None and content:  # The list of counts is damaged, and that of the examples is not.
             self._by_step[known], found = content["batches"], Stored()
@@ -148,7 +148,7 @@ class CallPositions(Positions):
 
     def _load(self, keys: Keys, step: int) -> Stored:
         path, self._by_step = self._path("position{}.json"), {}
-        stored = _read(self._fs, path)
+        stored = read_json(self._fs, path)
         if not step or (stored.get("finished") and not self._fell_back()) or not (stored or self._fs.exists(path)):
             return Stored()
         if stored and (stored["input"] != keys.input if "input" in stored else stored.get("files") != keys.files):
@@ -172,7 +172,7 @@ class CallPositions(Positions):
         fs.makedirs(directory)
         if "pipelines" in content:
             self._last = join(directory, "{}.json".format(step)), dict(content, digest=_digest(content))
-            _write(fs, *self._last)
+            write_json(fs, *self._last)
         self._store_counts(finished=False)
         with contextlib.suppress(OSError):
             steps = sorted(int(name[:-5]) for name in fs.listdir(directory) if name[:-5].isdigit())
@@ -182,7 +182,7 @@ class CallPositions(Positions):
     def amend(self, change: Callable[[Content], None]) -> None:
         if self._last:
             change(self._last[1])
-            _write(self._fs, *self._last)
+            write_json(self._fs, *self._last)
 
     def forget(self, step: int) -> None:
         (self._by_step or {}).pop(step, None)
@@ -193,15 +193,15 @@ class CallPositions(Positions):
         if self._keys:
             self._store_counts(finished=True)
         elif self._ledger.model_dir and not self.is_of_task:
-            stored = _read(self._fs, self._path("position{}.json"))
+            stored = read_json(self._fs, self._path("position{}.json"))
             if stored:
-                _write(self._fs, self._path("position{}.json"), dict(stored, finished=True))
+                write_json(self._fs, self._path("position{}.json"), dict(stored, finished=True))
 
     def _store_counts(self, finished: bool) -> None:
         assert self._keys and self._by_step is not None
         positions = {step: (batches, 0) for step, batches in self._by_step.items()}
         content: Content = dict(self._keys._asdict(), positions=positions, skipped=[], finished=finished)
-        _write(self._fs, self._path("position{}.json"), content)
+        write_json(self._fs, self._path("position{}.json"), content)
 
 
 def checkpoint_digest(prefix: str) -> str:
@@ -229,7 +229,7 @@ class LoopPositions(Positions):
             return None
         directory, name = names.split(prefix)
         path, digest = join(directory or ".", LOOP_FILE), checkpoint_digest(prefix)
-        entries = [each for each in _read(file_system(path), path).get("saves", ()) if isinstance(each, dict)]
+        entries = [each for each in read_json(file_system(path), path).get("saves", ()) if isinstance(each, dict)]
         found = [each for each in entries if each.get("checkpoint") == digest]
         # The process may have died between writing the checkpoint and naming it here.
         found = found or [each for each in entries[-1:] if "checkpoint" not in each and name.startswith(each["name"])]
@@ -245,7 +245,9 @@ class LoopPositions(Positions):
         if fs.is_local and not os.path.isdir(directory or "."):  # Whether that is an error is for the save to say.
             self._last = file, [], dict(content, name=name, process=PROCESS, digest=_digest(content))
             return
-        older = [each for each in _read(fs, file).get("saves", ()) if isinstance(each, dict) and "checkpoint" in each]
+        older = [
+            each for each in read_json(fs, file).get("saves", ()) if isinstance(each, dict) and "checkpoint" in each
+        ]
         last_of_each = list({each.get("name"): each for each in older[: -self._KEPT]}.values())[-self._KEPT :]
         entry = dict(content, name=name, process=PROCESS, digest=_digest(content))
         self._last = file, last_of_each + older[-self._KEPT :], entry
@@ -261,7 +263,7 @@ class LoopPositions(Positions):
             for each in [entry] if "checkpoint" not in entry else same + [entry]:
                 change(each)
             self._paths.add(file)
-            _write(file_system(file), file, {"saves": older + [entry]})
+            write_json(file_system(file), file, {"saves": older + [entry]})
 
     def finish(self) -> None:
         for path in self._paths:

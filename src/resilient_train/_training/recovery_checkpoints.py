@@ -12,6 +12,7 @@ from resilient_train._rules import SaveFacts, may_save
 from resilient_train._text import describe_error
 from resilient_train._tf import savers, sessions, tf
 from resilient_train._training.position_files import checkpoint_digest
+from resilient_train._training.saved_iterators import SavedIterators
 from resilient_train._training.session_state import SessionState
 
 if TYPE_CHECKING:
@@ -101,6 +102,7 @@ class RecoveryCheckpoints:
         run, state, position = self._run, SessionState.of(session), self._run.position_of(session)
         step = state.global_step(session) or 0
         is_of_use = run.recovery.has_only_stepped and not position.refusal_to_resume() and step > self.parent_step
+        is_of_use &= not SavedIterators.of(run, session).have_guards
         if not (is_of_use and savers.is_plain(self._saver()) and files.has_room(self._size)):
             return
         with state.lock.between_steps() as is_between:

@@ -153,9 +153,7 @@ class InputResume:
         self, call: RunCall, ops: List[Any], pipeline: Any, stored: Stored, wanted: Optional[StoredInput]
     ) -> int:
         """Before the first run of input ops that go together. Returns the batches that are behind each then."""
-        graph, op = call.session.graph, ops[0]
-        if wanted and any(each.type == "DeserializeIterator" for each in graph.get_operations()):
-            wanted = None  # The checkpoint has restored the iterator.
+        op = ops[0]
         if stored.is_other_input:
             self._start_anew(ResumeFacts(Way.START_ANEW, is_other_input=True))
         if pipeline and not pipeline.info.is_queued:

@@ -13,6 +13,7 @@ from resilient_train._tf import sessions
 from resilient_train._training.loop_checkpoints import LoopCheckpoints
 from resilient_train._training.recovery_checkpoints import RecoveryCheckpoints
 from resilient_train._training.save_series import SaveCall
+from resilient_train._training.saved_iterators import SavedIterators
 from resilient_train._training.session_state import SessionState
 from resilient_train._user_files import file_system
 
@@ -67,7 +68,9 @@ class Saves:
             elif call and not may_save(facts._replace(is_own_place=True)):
                 with sessions.unobserved():
                     run.check_weights(session)
-                    return self.checkpoints.save_apart(call, state)
+                    return self.checkpoints.save_apart(
+                        SavedIterators.of(run, session).with_positions(session, call), state
+                    )
         return False
 
     def with_retries(self, save: Callable[[], Optional[str]], call: SaveCall, keeps_last_good: bool) -> Optional[str]:
@@ -105,7 +108,7 @@ class Saves:
             run.link.checkpoint(prefix, step, names.files_of(file_system(prefix), prefix))
 
     def _save(self, session: Any, state: SessionState, call: SaveCall) -> Optional[str]:
-        run = self._run
+        run, call = self._run, SavedIterators.of(self._run, session).with_positions(session, call)
         is_ours = call.writes_state and run.selector is not None and run.selector.owns(call.path)
         if is_ours and self.recovery.restored and run.recovery.phase is Phase.CREATE and run.loop.save_hooks:
             return run.selector.resume.prefix if run.selector and run.selector.resume else None  # Stock's is saved.

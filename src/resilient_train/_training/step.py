@@ -14,11 +14,12 @@ from resilient_train._rules import Purpose
 from resilient_train._tf import graphs, sessions, tf
 from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.run_calls import RunCall, leaves, with_leaves
-from resilient_train._training.attempt import Attempt
+from resilient_train._training.attempt import INPUT_ERRORS, Attempt
 from resilient_train._training.briefing import brief
 from resilient_train._training.fed_back import FedBack
 from resilient_train._training.full_queues import warning_of_overflow
 from resilient_train._training.plans import Plans, StepPlan
+from resilient_train._training.saved_iterators import SavedIterators
 from resilient_train._training.search import Search
 from resilient_train._training.session_state import SessionState
 
@@ -89,6 +90,8 @@ class StepRunner:
             with warning_of_overflow(call, plan, run.ledger):
                 results = self._execute(call, plan, holders)
         state.note(plan.effects, call.feeds)
+        if plan.ops_by_type:
+            SavedIterators.of(run, call.session).after_run(call, plan)
         run.after_other_run(call, plan, state)
         self._note_results(call, plan, holders, results)
         return results
@@ -103,6 +106,8 @@ class StepRunner:
                 skips.start_anew(op.inputs[1].op.name, op)
                 self._run.position_of(call.session).note_start(op.inputs[1].op)
                 state.waiting = {key: each for key, each in state.waiting.items() if key.inputs[0] is not op.inputs[1]}
+        if context.has_saved_iterators:
+            SavedIterators.of(self._run, call.session).before_run(call, plan, holders)
         use = fed_back.use_in(plan, call)
         if use:
             skips.before_run(use)
@@ -115,14 +120,20 @@ class StepRunner:
 
     def _execute(self, call: RunCall, plan: StepPlan, holders: List[Any]) -> Any:
         state = SessionState.of(call.session)
-        if plan.transaction is None:
+        fed_back = attached_or_new(call.session, FedBack)
+        attempt = plan.transaction and Attempt(call, plan, holders, self._run.loop.is_alone, fed_back.origin_of)
+        try:
+            if attempt:
+                return attempt.run()
             state.copied.difference_update(plan.written)
             return call.as_it_is()
-        fed_back = attached_or_new(call.session, FedBack)
-        attempt = Attempt(call, plan, holders, self._run.loop.is_alone, fed_back.origin_of)
-        try:
-            return attempt.run()
-        except tf.errors.InvalidArgumentError as error:
+        except INPUT_ERRORS as error:
+            is_undone = attempt.is_undone_without_batch if attempt else not plan.written
+            if is_undone and SavedIterators.of(self._run, call.session).after_error(call, plan, holders, error):
+                self._before(call, plan, holders)
+                return self._execute(call, plan, holders)
+            if not (attempt and isinstance(error, tf.errors.InvalidArgumentError)):
+                raise
             failure = error
         started = time.monotonic()
         try:
