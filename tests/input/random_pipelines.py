@@ -76,7 +76,7 @@ class Plan:
             self.steps[at:at] = [("shuffle", 3)] * (name == "two_repeats") + [(name, rng.randint(2, 3))]
         self.labels = rng.choice(LABELS) if rng.random() < 0.3 and not chosen else None
         if rng.random() < 0.1 and not (self.labels or "").startswith("second") and self.iterator != "feedable":
-            self.is_saved = not chosen
+            self.is_saved = not chosen and "file_cache" not in dict(self.steps)  # With one, it gets no guards.
         vars(self).update(chosen)
 
     def __repr__(self):
@@ -363,12 +363,12 @@ def _drain(plan, is_sound):
         # At the end of a pass, a race decides whether the labels' own iterator moves on.
         for initializer in initializers[: 1 if plan.has_labels_by_position else None] or [[]]:
             session.run(initializer, {feed: 5})
-            if saver:
-                saver.save(session, os.path.join(plan.directory, "saved_{}".format(is_sound)))
             try:
                 while True:
                     values = session.run(element, {**feeds, **more_feeds(session, len(found))})
                     found.append({key: _as_lists(value) for key, value in values.items()})
+                    if saver and len(found) % 8 == 2:
+                        saver.save(session, os.path.join(plan.directory, "saved_{}".format(is_sound)))
             except tf.errors.OutOfRangeError:
                 pass
     return found

@@ -97,7 +97,11 @@ def test_stock_loads_a_checkpoint_from_after_the_fault(tmp_path):
 
 
 @pytest.mark.thorough
-def test_without_a_fixed_order_it_warns_and_a_fault_names_the_file(tmp_path):
+@pytest.mark.parametrize("has_cache_file", [False, True])
+def test_one_that_cannot_begin_anew_gets_a_warning_and_a_fault_names_the_file(tmp_path, has_cache_file):
+    def input_fn():
+        return examples(path).cache(str(tmp_path / "cache")) if has_cache_file else examples(path, 0)
+
     path = write_records(tmp_path / "a.rec", range(COUNT), bad=[29])
 
     def model_fn(features, mode):
@@ -105,7 +109,7 @@ def test_without_a_fixed_order_it_warns_and_a_fault_names_the_file(tmp_path):
 
     model = tf.estimator.Estimator(model_fn, str(tmp_path))
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"a\.rec"):
-        rt.train(model, lambda: examples(path, 0), [experimental.CheckpointInputPipelineHook(model)])
+        rt.train(model, input_fn, [experimental.CheckpointInputPipelineHook(model)])
     assert "is not guarded" in rt.load_report(tmp_path).of_kind("warning")[0].message
 
 

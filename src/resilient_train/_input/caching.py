@@ -30,6 +30,7 @@ _MAX_SECS_TO_LOCK = 60
 def cached(rewriter: Any, node: Node, below: Downstream) -> Rows:
     """A file holds the user's elements alone, so that stock TensorFlow can read it. Memory holds tags and gaps too."""
     pipeline, in_memory = rewriter.pipeline, node.value("filename") == b""
+    pipeline.learn(has_cache_file=pipeline.info.has_cache_file or not in_memory)
     needed = {Position.SPLIT} if pipeline.context.policy.independent_streams else {Position.SPLIT, Position.PARTNER}
     holds = in_memory and any(position in needed for position, _ in below.held)
     above = below if holds else below.without_gaps()

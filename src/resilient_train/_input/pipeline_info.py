@@ -50,6 +50,7 @@ class PipelineInfo(NamedTuple):
     is_queued: bool = False
     #: Whether a function has put another axis of its batches first.
     is_transposed: bool = False
+    has_cache_file: bool = False
     #: The guards that it has.
     guards: int = 0
 

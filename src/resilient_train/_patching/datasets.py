@@ -140,8 +140,9 @@ def _unguard(saved: SavedIterator, initializer: Any) -> None:
         initializer
     ):
         context.ledger.warn_once(
-            "The input's iterator is saved in checkpoints and has no fixed order, so it is not guarded: a fault in it "
-            "stops the run. Give its shuffles a seed, or do not save it: a protected run restores the position itself."
+            "The input's iterator is saved in checkpoints and cannot give its batches again, so it is not guarded: a "
+            "fault in it stops the run. Seed its shuffles and cache in memory, or do not save it: a protected run "
+            "restores the input's position itself."
         )
 
 

@@ -63,9 +63,12 @@ class SavedIterator:
             stock_graph.change_input(op, 0, self._handle)
 
     def has_fixed_order(self, initializer: Any) -> bool:
-        """Whether a dataset has guards to give, and a new iterator of it gives the same batches."""
+        """Whether a dataset has guards to give, and a new iterator of it gives the same batches.
+
+        It cannot begin beside the parts of a cache that the first has written for its checkpoints.
+        """
         info = getattr(self.pipelines.get(initializer), "info", None)
-        if not (info and info.is_deterministic) or "Generator" in info.kinds:
+        if not (info and info.is_deterministic) or "Generator" in info.kinds or info.has_cache_file:
             return False
         earlier = graphs.reached(
             [initializer.inputs[0].op] if initializer else [], lambda op: (t.op for t in op.inputs)
