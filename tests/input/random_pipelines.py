@@ -91,7 +91,8 @@ class Plan:
 
     @property
     def has_labels_by_position(self):
-        return self.labels in LABELS[1:]
+        is_alone = self.ending == "none" or self.size == 1
+        return self.labels in LABELS[1:] and not (self.labels == "place" and is_alone)
 
     def _ends_gaps(self, at):
         """Epochs of data in memory are a ``flat_map`` like any other, unless they share a seed or a cache."""

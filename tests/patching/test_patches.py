@@ -41,6 +41,7 @@ RELIED_ON = {
     **dict.fromkeys(["Glob", "ListDirectory", "glob", "listdir"], ""),
     "get_checkpoint_state": "checkpoint_dir latest_filename",
     "tf_record_iterator": "path options",
+    "__setattr__": "self name value",
     "gradient": "self",
     "_write_graph": "self",
     "make_callable": "self fetches",

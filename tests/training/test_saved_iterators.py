@@ -127,6 +127,42 @@ def test_one_that_no_saver_has_resumes_as_any_other(tmp_path):
     assert (seen(tmp_path), failures.left) == (all_but(COUNT, 25), {})
 
 
+@pytest.mark.parametrize("bad", [thorough([]), [30]])
+@pytest.mark.parametrize("every", [3, thorough(1)])
+def test_the_hooks_checkpoints_may_be_of_other_steps_than_the_models(tmp_path, every, bad):
+    path, model = write_records(tmp_path / "a.rec", range(COUNT), bad=bad), estimator(tmp_path / "model", save_every=2)
+    hook = experimental.CheckpointInputPipelineHook(estimator(tmp_path / "model", save_every=every))
+    failures = FailAt({3: unavailable(), 7: unavailable(), 14: unavailable()})
+    rt.train(model, lambda: examples(path, 3), [hook, failures], policy=FAST)
+    assert (seen(tmp_path / "model"), failures.left) == (all_but(COUNT, *bad), {})
+
+
+@pytest.mark.parametrize("made_after", thorough_except(["nothing", "a run", "a step"], "a run"))
+@pytest.mark.parametrize("is_one_shot", [thorough(True), False])
+def test_a_checkpoint_object_may_hold_it(tmp_path, made_after, is_one_shot):
+    path, found = write_records(tmp_path / "a.rec", range(COUNT), bad=[30]), []
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default(), tf.Session() as session:
+        iterator = (
+            examples(path).make_one_shot_iterator() if is_one_shot else examples(path).make_initializable_iterator()
+        )
+        features = iterator.get_next()
+        step = features["id"], build_model(features)[1]
+        checkpoint = tf.train.Checkpoint(iterator=iterator) if made_after == "nothing" else None
+        start = tf.global_variables_initializer(), [] if is_one_shot else iterator.initializer
+        session.run(start)
+        checkpoint = tf.train.Checkpoint(iterator=iterator) if made_after == "a run" else checkpoint
+        found += session.run(step)[0].tolist()
+        checkpoint = checkpoint or tf.train.Checkpoint(iterator=iterator)
+        prefix = checkpoint.save(str(tmp_path / "m"))
+        assert (tmp_path / iterator_file.FILE).exists() == (made_after == "a step")
+        with tf.Session() as later, contextlib.suppress(tf.errors.OutOfRangeError):
+            later.run(start)
+            checkpoint.restore(prefix).run_restore_ops()
+            while True:
+                found += later.run(step)[0].tolist()
+    assert found == all_but(COUNT, 30)
+
+
 @contextlib.contextmanager
 def loop(tmp_path, data):
     """Gives a function that trains for some steps, and returns their ids."""

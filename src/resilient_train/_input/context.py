@@ -42,7 +42,8 @@ class GraphInputs:
         self.managed = False
         #: Whether its runs are going to be seen, as in a protected block.
         self.is_observed = False
-        self.has_guards = self.has_saved_iterators = False
+        self.has_guards = False
+        self.saved_iterators: List[Any] = []
         self._found: Dict[Any, Any] = {}
         self._has_own_policy = False
         self._lock = threading.RLock()

@@ -7,10 +7,11 @@ from resilient_train._input.context import GraphInputs, supported
 from resilient_train._input.guarded_dataset import guarded
 from resilient_train._input.validation import before_cutting, checked, with_declared
 from resilient_train._patching.patch import Original, Patch, Replacement
-from resilient_train._tf import datasets, graphs, stock_graph, tf
+from resilient_train._tf import datasets, stock_graph, tf
 from resilient_train._tf.attached import attached, attached_or_new
 from resilient_train._tf.core import constant_value, executing_eagerly
 from resilient_train._tf.iterators import initializers_of
+from resilient_train._tf.run_calls import leaves
 from resilient_train._tf.saved_iterators import SavedIterator
 
 _BATCHERS = ("batch", "padded_batch", "bucket_by_sequence_length", "group_by_window", "ragged_batch", "sparse_batch")
@@ -123,19 +124,29 @@ def saved_iterator(scope: object, original: Original, resource_handle: Any, *arg
     result, iterator = original(resource_handle, *args, **kwargs), getattr(resource_handle, "op", None)
     if iterator is None or iterator.graph.building_function or attached(getattr(result, "op", result), SavedIterator):
         return result
-    saved = attached(iterator, SavedIterator)
-    if saved is None:
-        saved = attached_or_new(iterator, SavedIterator, lambda: SavedIterator(iterator))
-        makers = [None] if iterator.type == "OneShotIterator" else initializers_of(iterator)
-        for initializer in () if graphs.has_been_run(iterator) else makers:
-            _unguard(saved, initializer)
-    saved.note_use(getattr(result, "op", result))
+    _saved(iterator).note_use(getattr(result, "op", result))
     return result
 
 
+def checkpoint_attribute(scope: object, original: Original, checkpoint: Any, name: str, value: Any) -> Any:
+    """A ``Checkpoint`` makes those ops only at its first save."""
+    for iterator in filter(None, map(datasets.op_of_iterator, leaves(value))):
+        _saved(iterator)
+    return original(checkpoint, name, value)
+
+
+def _saved(iterator: Any) -> SavedIterator:
+    saved = attached(iterator, SavedIterator)
+    if saved is None:
+        saved = attached_or_new(iterator, SavedIterator, lambda: SavedIterator(iterator))
+        attached_or_new(iterator.graph, GraphInputs).saved_iterators.append(saved)
+        for initializer in [None] if iterator.type == "OneShotIterator" else initializers_of(iterator):
+            _unguard(saved, initializer)
+    return saved
+
+
 def _unguard(saved: SavedIterator, initializer: Any) -> None:
-    context = GraphInputs.of_graph()
-    context.has_saved_iterators = True
+    context = attached_or_new(saved.op.graph, GraphInputs)
     if saved.unguard(initializer, context.pipeline_of(saved.op, initializer)) and not saved.has_fixed_order(
         initializer
     ):

@@ -6,7 +6,7 @@ from typing import Any, List, Optional
 from resilient_train._diagnosis import Phase
 from resilient_train._ledger.log import LOGGER
 from resilient_train._patching import lookups, renames, saves, threads
-from resilient_train._patching.datasets import saved_iterator
+from resilient_train._patching.datasets import checkpoint_attribute, saved_iterator
 from resilient_train._patching.patch import Original, Patch, Replacement
 from resilient_train._patching.scope import ProtectionScope
 from resilient_train._policy import Policy, resolve
@@ -211,6 +211,7 @@ def _replacements() -> List[Replacement]:
     ]
     if datasets.SUPPORTED:
         found += [Replacement(*name, saved_iterator) for name in datasets.iterator_serializers()]
+        found += [Replacement(*name, checkpoint_attribute) for name in savers.object_methods("Checkpoint.__setattr__")]
     return found
 
 

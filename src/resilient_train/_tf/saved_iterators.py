@@ -4,7 +4,7 @@ It can be given the guarded one later. From then on a spare iterator of the stoc
 """
 
 import contextlib
-from typing import Any, Dict, Iterator, NamedTuple
+from typing import Any, Dict, Iterator, NamedTuple, Set, Tuple
 
 from resilient_train._tf import function_defs, graphs, stock_graph
 from resilient_train._tf.attached import attach
@@ -15,6 +15,7 @@ from resilient_train._tf.functions import Layout
 from resilient_train._tf.streams import Stage
 
 _ops = internal("ops.gen_dataset_ops")
+_FACTORY = "dataset_factory"
 #: These give the same each time that an initializer runs.
 _STEADY = ("MatchingFiles", "Assert", "Dummy", "Anonymous", "HashTable", "LookupTableFind")
 
@@ -25,8 +26,9 @@ class Initializers(NamedTuple):
     #: Give it the guards, and take them away again.
     guarded: Any
     stock: Any
-    #: Starts the spare one.
+    #: Start the spare one. The second also has that saved from now on.
     spare: Any
+    save_spare: Any
 
 
 class SavedIterator:
@@ -37,9 +39,11 @@ class SavedIterator:
 
     def __init__(self, iterator: Any) -> None:
         self.op = iterator
-        #: For each dataset, its pipeline, and the guarded variant or the function that makes it.
+        #: For each dataset, its pipeline, and its stock and its guarded variant or the functions that make them.
         self.pipelines: Dict[Any, Any] = {}
-        self._guarded: Dict[Any, Any] = {}
+        self._datasets: Dict[Any, Tuple[Any, Any]] = {}
+        #: Those whose own op still gives the guarded one.
+        self.late: Set[Any] = set()
         self._initializers: Dict[Any, Initializers] = {}
         self._handle: Any = None
         self._spare: Any = None
@@ -50,11 +54,21 @@ class SavedIterator:
 
     def unguard(self, initializer: Any, pipeline: Any) -> bool:
         """False if that dataset is the stock one already."""
-        with graphs.unfinalized(self.op.graph):
-            guarded = stock_graph.unguard(initializer or self.op)
-        if guarded is not None and pipeline and self._spare is not None:
-            self._guarded[initializer], self.pipelines[initializer] = guarded, pipeline
-        return guarded is not None
+        graph = self.op.graph
+        guarded = initializer.inputs[0] if initializer else function_defs.find(self.op.get_attr(_FACTORY).name, graph)
+        with graphs.unfinalized(graph):
+            stock = stock_graph.stock_of(guarded, graph)
+            if stock is None:
+                return False
+            if graphs.has_been_run(initializer or self.op):  # A session ignores a change to an op that it has seen.
+                self.late.add(initializer)
+            elif initializer:
+                initializer._update_input(0, stock)
+            else:
+                self.op._set_attr(_FACTORY, tf.AttrValue(func=tf.NameAttrList(name=function_defs.add(stock))))
+        if pipeline and self._spare is not None:
+            self._datasets[initializer], self.pipelines[initializer] = (stock, guarded), pipeline
+        return True
 
     def note_use(self, op: Any) -> None:
         """For one that saves or restores the iterator."""
@@ -70,32 +84,29 @@ class SavedIterator:
         info = getattr(self.pipelines.get(initializer), "info", None)
         if not (info and info.is_deterministic) or "Generator" in info.kinds or info.has_cache_file:
             return False
-        earlier = graphs.reached(
-            [initializer.inputs[0].op] if initializer else [], lambda op: (t.op for t in op.inputs)
-        )
-        types = {op.type for op in earlier}
-        if not initializer:
-            types = {node.op for node in self._factory().node_def}
+        stock, _ = self._datasets[initializer]
+        if initializer:
+            types = {op.type for op in graphs.reached([stock.op], lambda op: (each.op for each in op.inputs))}
+        else:
+            types = {node.op for node in stock.node_def}
         return all(kind_of(op) or op.startswith(_STEADY) for op in filter(function_defs.is_stateful, types))
 
     def initializers(self, initializer: Any) -> Initializers:
         if initializer not in self._initializers:
             with self._beside():
-                guarded = self._guarded[initializer]
-                if initializer:
-                    stock = initializer.inputs[0]
-                else:
-                    stock, guarded = (function_defs.call(each, [])[0] for each in (self._factory(), guarded))
-                with tf.control_dependencies([self._is_guarded.put(0, [tf.constant(True)])]):
-                    with_guards = _ops.make_iterator(guarded, self.op.outputs[0])
+                stock, guarded = (
+                    each if initializer else function_defs.call(each, [])[0] for each in self._datasets[initializer]
+                )
                 with tf.control_dependencies([self._is_guarded.clear()]):
                     without = _ops.make_iterator(stock, self.op.outputs[0])
                 spare = _ops.make_iterator(stock, self._spare)
-            self._initializers[initializer] = Initializers(with_guards, without, spare)
+                self._initializers[initializer] = Initializers(
+                    _ops.make_iterator(guarded, self.op.outputs[0]),
+                    without,
+                    spare,
+                    tf.group(spare, self._is_guarded.put(0, [tf.constant(True)])),
+                )
         return self._initializers[initializer]
-
-    def _factory(self) -> Any:
-        return function_defs.find(self.op.get_attr("dataset_factory").name, self.op.graph)
 
     def _add_spare(self) -> None:
         shapes = [tf.TensorShape(shape) for shape in self.op.get_attr("output_shapes")]

@@ -130,24 +130,14 @@ def as_it_is(graph: Any) -> Any:
     return type(graph).as_graph_def(graph)
 
 
-def unguard(op: Any) -> Any:
-    """Has an initializer or a one-shot iterator read the stock dataset.
-
-    Returns the guarded variant, or the function that makes it. None if there is none.
-    """
-    graph, changes = op.graph, attached(op.graph, _Changes) or _Changes()
-    if op.type == "OneShotIterator":
-        guarded = function_defs.find(op.get_attr("dataset_factory").name, graph)
-        factory = function_defs.edited(guarded)
-        if not _rewire_function(factory, changes.in_functions):
-            return None
-        op._set_attr("dataset_factory", tf.AttrValue(func=tf.NameAttrList(name=function_defs.add(factory))))
-        return guarded
-    guarded = op.inputs[0]
-    if guarded.op.name not in changes.in_graph:
-        return None
-    op._update_input(0, graph.get_operation_by_name(changes.in_graph[guarded.op.name]).outputs[0])
-    return guarded
+def stock_of(guarded: Any, graph: Any) -> Any:
+    """For the variant of a dataset, or the definition of a function that makes one. None if it has no guards."""
+    changes = attached(graph, _Changes) or _Changes()
+    if isinstance(guarded, tf.Tensor):
+        name = changes.in_graph.get(guarded.op.name)
+        return graph.get_operation_by_name(name).outputs[0] if name else None
+    factory = function_defs.edited(guarded)
+    return factory if _rewire_function(factory, changes.in_functions) else None
 
 
 def _as_stock(graph: Any, *args: Any, **kwargs: Any) -> Any:

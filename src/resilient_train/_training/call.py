@@ -19,6 +19,7 @@ from resilient_train._training.origins import restore_overwritten
 from resilient_train._training.position_files import CallPositions
 from resilient_train._training.ranks import Ranks
 from resilient_train._training.run import Run
+from resilient_train._training.saved_iterators import SavedIterators
 from resilient_train._training.session_state import SessionState
 from resilient_train._training.summaries import write_summaries
 from resilient_train._user_files import file_system
@@ -120,6 +121,7 @@ class TrainingCall:
         self._session = session
         for hook in self._input_hooks:
             sessions.have_input_restored(hook)
+            SavedIterators.of(self.run, session).have_own_checkpoints = True
         if not (self.ranks and self.ranks.rank):
             self._begin(session)
 

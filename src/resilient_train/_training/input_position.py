@@ -43,6 +43,8 @@ class InputPosition:
         #: The pipeline of each input that has been used since it was started, and the batches since then.
         self._pipelines: Dict[str, Any] = {}
         self.taken: Counter[str] = collections.Counter()
+        #: The op that has last started each iterator in this session.
+        self.initializers: Dict[str, Any] = {}
         self._trained: Set[str] = set()
         self._ended: Set[str] = set()
         #: The inputs that have been started again after they were trained on.
@@ -76,8 +78,9 @@ class InputPosition:
         for pipeline in (each for each in queued if each not in self._resume.started):
             self._resume.start_queues(pipeline, stored, self._pending)
 
-    def note_start(self, iterator: Any) -> None:
+    def note_start(self, iterator: Any, initializer: Any) -> None:
         name = iterator.name
+        self.initializers[name] = initializer
         if self.taken.pop(name, 0) and name in self._trained:
             self._restarted.add(name)
         self._pipelines.pop(name, None)

@@ -22,7 +22,7 @@ from resilient_train._training.position_files import Stored
 if TYPE_CHECKING:
     from resilient_train._training.run import Run
 
-_PREFACE = "The input cannot resume at its position"
+PREFACE = "The input cannot resume at its position"
 
 
 class StoredInput(NamedTuple):
@@ -186,7 +186,7 @@ class InputResume:
                 "{}: it has ended before the {} that were trained on, so it has changed. To go on with it from its "
             )
             message += "beginning, set Policy.restart_input."
-            raise DataError(message.format(_PREFACE, counted(taken, "batch", "batches"))) from error
+            raise DataError(message.format(PREFACE, counted(taken, "batch", "batches"))) from error
         if done < taken:
             slow = attached_or_new(self._run, _Slow)
             if self._run.loop.restores and not slow.is_so and not may_resume(facts._replace(way=Way.LEAVE_OUT)):
@@ -269,7 +269,7 @@ class InputResume:
         facts = facts._replace(may_start_anew=policy.restart_input, is_one_of_several=self._run.positions.is_of_task)
         refusal = may_resume(facts)
         if refusal:
-            self._context.errors.stop(refusal.error(_PREFACE))
+            self._context.errors.stop(refusal.error(PREFACE))
         self._is_exact = False
         if facts.is_other_input:
             ledger.warn_once(

@@ -1,9 +1,12 @@
 """Gives an iterator that checkpoints hold its guards at the first fault, and brings it back to where it was."""
 
+import contextlib
 import time
-from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Set, Tuple
 
+from resilient_train._checkpoints import names
 from resilient_train._input.context import GraphInputs
+from resilient_train._rules import ResumeFacts, Way, may_resume
 from resilient_train._text import describe_error, message_and_node, nodes_in
 from resilient_train._tf import graphs, tf
 from resilient_train._tf.attached import attached, attached_or_new
@@ -13,9 +16,10 @@ from resilient_train._training import iterator_file
 from resilient_train._training.attempt import INPUT_ERRORS
 from resilient_train._training.plans import StepPlan
 from resilient_train._training.position_files import Content, Stored
-from resilient_train._training.resume import StoredInput
+from resilient_train._training.resume import PREFACE, StoredInput
 from resilient_train._training.save_series import SaveCall
 from resilient_train._training.session_state import SessionState
+from resilient_train._user_files import file_system
 
 if TYPE_CHECKING:
     from resilient_train._training.run import Run
@@ -34,6 +38,8 @@ class _Use:
         self.is_guarded = self.has_failed = False
         #: The position that is noted beside that checkpoint, until it is next used.
         self.noted: Optional[Content] = None
+        #: The steps by which that checkpoint is older than the model's.
+        self.steps_behind = 0
 
     @property
     def pipeline(self) -> Any:
@@ -46,6 +52,9 @@ class SavedIterators:
     def __init__(self, run: "Run", session: Any) -> None:
         self._run, self._context = run, attached_or_new(session.graph, GraphInputs)
         self._uses: Dict[SavedIterator, _Use] = {}
+        self._settled: Set[SavedIterator] = set()
+        #: Whether a hook saves them apart from the model, at steps of its own.
+        self.have_own_checkpoints = False
 
     @classmethod
     def of(cls, run: "Run", session: Any) -> "SavedIterators":
@@ -61,31 +70,40 @@ class SavedIterators:
 
     def before_run(self, call: RunCall, plan: StepPlan, holders: List[Any]) -> None:
         position = self._run.position_of(call.session)
+        self._settle(call.session)
         for _, use in self._uses_by(plan, "MakeIterator") + self._uses_by(plan, "DeserializeIterator"):
             if use.is_guarded:
                 call.session.run(use.saved.initializers(use.initializer).stock, use.feeds)
-                position.note_start(use.saved.op)
+                position.note_start(use.saved.op, use.initializer)
                 use.is_guarded = False
+        restored = self._uses_by(plan, "DeserializeIterator") if self.have_own_checkpoints and not plan.written else []
+        steps = self._go_back_to_model(call, restored_from(restored[0][0], call.feeds)) if restored else 0
+        for _, use in restored:
+            use.steps_behind = steps
         for op, used in zip(plan.step.input_ops, map(self._use_of, holders)):
-            if used is None or used.is_guarded or not used.pipeline:
+            if used is None or used.is_guarded:
                 continue
-            entry, used.noted = used.noted, None
+            entry, behind, used.noted, used.steps_behind = used.noted, used.steps_behind, None, 0
             stored, wanted = position.pending(call.session, used.saved.op)
-            if entry:
+            if entry and not behind:
                 self._put_guards(call, op, used, *iterator_file.position_in(entry, used.pipeline.info.fingerprint))
-            elif wanted and wanted.pipeline is not None:
+            elif wanted and wanted.pipeline is not None and used.pipeline:
                 self._put_guards(call, op, used, stored, wanted)
             else:  # It may have had guards in an earlier session.
+                self._context.note_pipeline(used.saved.op, used.initializer, None)
                 self._context.skips.uses.initializers[used.saved.op.name] = used.initializer
+                if wanted and behind:
+                    self._catch_up(call, op, behind * holders.count(used.saved.op), wanted)
 
     def after_run(self, call: RunCall, plan: StepPlan) -> None:
         for op, use in self._uses_by(plan, "MakeIterator"):
             use.initializer, use.feeds, use.is_restored, use.noted = op, dict(call.feeds), False, None
             if use.has_failed and use.pipeline:
                 self._start(call, use)
+            elif op in use.saved.late and use.pipeline:
+                call.session.run(use.saved.initializers(op).stock, use.feeds)
         for op, use in self._uses_by(plan, "DeserializeIterator"):
-            prefix = restored_from(op, call.feeds)
-            use.is_restored = True
+            prefix, use.is_restored = restored_from(op, call.feeds), True
             use.noted = iterator_file.find(prefix, use.saved.op.name) if prefix and use.pipeline else None
 
     def after_error(self, call: RunCall, plan: StepPlan, holders: List[Any], error: Exception) -> bool:
@@ -121,12 +139,50 @@ class SavedIterators:
             }
             return iterator_file.saved_with(entries, path, save)
 
+        self._settle(session)
         if not self.have_guards or call.is_export:
             return call
         return call._replace(
             save=lambda path, number: noted(path, lambda: call.save(path, number)),
             write=lambda prefix: noted(prefix, lambda: call.write(prefix) and prefix),
         )
+
+    def _settle(self, session: Any) -> None:
+        """For those that the script has begun to save after a run. One that has been read keeps its guards."""
+        for saved in (each for each in self._context.saved_iterators if each.late and each not in self._settled):
+            self._settled.add(saved)
+            use, position = self._use_of(saved.op), self._run.position_of(session)
+            initializer = position.initializers.get(saved.op.name)
+            if use and initializer in saved.late and initializer in saved.pipelines:
+                use.initializer, ops = initializer, saved.initializers(initializer)
+                use.is_guarded = use.has_failed = bool(position.taken[saved.op.name])
+                with contextlib.suppress(tf.errors.InvalidArgumentError):  # It needs feeds, which are not kept.
+                    session.run(ops.save_spare if use.is_guarded else ops.stock)
+
+    def _go_back_to_model(self, call: RunCall, prefix: str) -> int:
+        """In a recovery, has the call restore a checkpoint that is not ahead of the model. Gives the steps between."""
+        step = SessionState.of(call.session).global_step(call.session)
+        if step is None or not prefix or not self._run.position_of(call.session).find(call.session).content:
+            return 0
+        directory, name = names.split(prefix)
+        found = names.checkpoints_in(file_system(prefix), directory)
+        steps = [names.step_in(each) or 0 for each in found if names.basename_of(each) == names.basename_of(name)]
+        newest = names.step_in(name) or 0
+        chosen = max((each for each in steps if each <= min(step, newest)), default=newest)
+        if chosen != newest:  # A second restore would spoil a shuffle's buffer on TensorFlow 1.
+            call.feeds.update(dict.fromkeys(call.feeds, "{}-{}".format(names.basename_of(prefix), chosen)))
+        return step - chosen
+
+    def _catch_up(self, call: RunCall, op: Any, batches: int, wanted: StoredInput) -> None:
+        why = "the iterator's checkpoint is of another step than the model's"
+        facts = ResumeFacts(Way.REPLAY, why, is_deterministic=batches > 0 and not wanted.has_moved_rows)
+        refusal = may_resume(facts)
+        if refusal and not self._run.policy.restart_input:
+            raise refusal.error(PREFACE)
+        with self._run.link.activity("replaying"):
+            for _ in range(0 if refusal else batches):
+                self._run.preemption.answer()
+                call.run(op, call.feeds)
 
     def _uses_by(self, plan: StepPlan, op_type: str) -> List[Tuple[Any, _Use]]:
         ops = plan.ops_by_type.get(op_type, ())
@@ -145,7 +201,7 @@ class SavedIterators:
 
     def _start(self, call: RunCall, use: _Use) -> None:
         initializers, iterator = use.saved.initializers(use.initializer), use.saved.op
-        call.session.run([initializers.guarded, initializers.spare], use.feeds)
+        call.session.run([initializers.guarded, initializers.save_spare], use.feeds)
         use.is_guarded = use.has_failed = True
         self._context.skips.start_anew(iterator.name, initializers.guarded)
         self._context.note_pipeline(iterator, initializers.guarded, use.pipeline)

@@ -104,9 +104,9 @@ class StepRunner:
             skips.uses.note_queues(plan.queues("QueueEnqueue"), plan.queues("QueueClose"))
             for op in plan.ops_by_type.get("MakeIterator", ()):
                 skips.start_anew(op.inputs[1].op.name, op)
-                self._run.position_of(call.session).note_start(op.inputs[1].op)
+                self._run.position_of(call.session).note_start(op.inputs[1].op, op)
                 state.waiting = {key: each for key, each in state.waiting.items() if key.inputs[0] is not op.inputs[1]}
-        if context.has_saved_iterators:
+        if context.saved_iterators:
             SavedIterators.of(self._run, call.session).before_run(call, plan, holders)
         use = fed_back.use_in(plan, call)
         if use:
