@@ -61,10 +61,12 @@ places = pytest.mark.parametrize("where", ["input", "model"])
         lambda rows: tf.unstack(rows)[:2],
         lambda rows: [tf.gather(rows, numbers) for numbers in ([0, 2], [1, 3])],
         lambda rows: tf.unstack(tf.reshape(rows, [tf.shape(rows)[0] // 2, 2, -1]), 2, 1),
+        lambda rows: (rows, tf.roll(rows, 1, 0)),
+        lambda rows: (rows, tf.cumsum(rows, reverse=True)),
         lambda rows: (states(rows[None]), 0),
         lambda rows: (states(rows[:, None], time_major=True), 0),
     ],
-    ids=["split", "strided", "slice", "unstack", "gather", "reshape", "clip", "stream"],
+    ids=["split", "strided", "slice", "unstack", "gather", "reshape", "roll", "sum", "clip", "stream"],
 )
 def test_halves_that_the_model_pairs_stop_the_run(where, halves):
     ids, values, labels = batch(where)
@@ -187,6 +189,23 @@ def test_one_label_for_all_does_not(where, labels_of):
     assert train_with_labels(where, labels_of) == all_but(COUNT, BAD)[:40]
 
 
+BY_PLACE = {
+    "segments": lambda rows: tf.segment_mean(rows, tf.range(SIZE) // 2),
+    "partition": lambda rows: tf.dynamic_partition(rows, tf.range(SIZE) % 2, 2)[0],
+    "partner": lambda rows: rows - tf.gather(rows, tf.bitwise.bitwise_xor(tf.range(SIZE), 1)),
+    "feature": lambda rows: tf.concat([rows, tf.one_hot(tf.range(SIZE) % 2, 2)], 1),
+    "choice": lambda rows: tf.where(tf.range(SIZE) < 4, rows, -rows),
+    "divisor": lambda rows: rows / tf.linspace(1.0, 2.0, SIZE)[:, None],
+}
+
+
+@pytest.mark.parametrize("name", thorough_except(BY_PLACE, "segments"))
+def test_other_work_by_the_place_in_the_batch_stops_the_run(name):
+    ids, values, _ = batch("input")
+    with pytest.raises(rt.PairingError, match="for each place"):
+        trained(ids, tf.reduce_sum(BY_PLACE[name](values) * tf.Variable(1.0)))
+
+
 def test_row_numbers_as_indices_and_for_a_matrix_of_pairs_do_not():
     def with_columns(ids, values, _):
         return ids, values, tf.cast(tf.range(tf.shape(tf.placeholder_with_default(values, None))[1]), tf.float32)
@@ -196,7 +215,8 @@ def test_row_numbers_as_indices_and_for_a_matrix_of_pairs_do_not():
     rows, codes = tf.range(tf.shape(ids)[0]), (values + columns) * tf.Variable(1.0)
     picked = tf.gather(tf.reshape(codes, [-1]), rows * 3 + tf.cast(ids % 3, tf.int32))
     pairs = tf.losses.sparse_softmax_cross_entropy(rows, tf.matmul(codes, codes, transpose_b=True))
-    assert trained(ids, tf.reduce_mean(picked) + pairs) == all_but(COUNT, BAD)
+    boxes = tf.concat([tf.cast(rows, tf.float32)[:, None], tf.cumsum(codes, 1)], 1)
+    assert trained(ids, tf.reduce_mean(picked) + pairs + tf.reduce_mean(boxes)) == all_but(COUNT, BAD)
 
 
 def states(values, **options):

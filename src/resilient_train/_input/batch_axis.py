@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import re
 from typing import Any, DefaultDict, Dict, Iterable, List, Optional, Sequence, Set
 
 import numpy as np
@@ -21,8 +22,13 @@ _UNSTACKING = ("TensorArrayScatterV3", "TensorListFromTensor")
 #: The first axis of their results need not be that of the batch.
 _REARRANGING = ("Transpose", "Where", "Tile", "Unpack", "Split", "SplitV", "Squeeze", "ExpandDims", "Pack", "ConcatV2")
 _LOOPS = ("Enter", "While", "StatelessWhile")
-_CUTS = frozenset("Reshape Slice StridedSlice Split SplitV Unpack Gather GatherV2".split())
+_ALONG = ("Cumsum", "Cumprod", "Roll")
+_CUTS = frozenset([*"Reshape Slice StridedSlice Split SplitV Unpack Gather GatherV2".split(), *_ALONG])
 _MERGING = (*REDUCTIONS, "ReduceJoin")
+_COMPARING = "RealDiv Div Pow Maximum Minimum Less LessEqual Greater GreaterEqual NotEqual LogicalAnd".split()
+#: These take a label, or a place to go to, for each row.
+_LABELLING = re.compile("CrossEntropyWithLogits$|^InTopK|^Select$")
+_ARRANGING = re.compile("^(Unsorted)?Segment|^(DynamicPartition|Gather|GatherV2|ConcatV2|Pack)$")
 _ROW_BY_ROW = ("Sub", "Add", "AddV2", "Mul", "Equal", "SquaredDifference", "Select", "SelectV2")
 
 
@@ -206,6 +212,8 @@ def _makes_groups(op: Any) -> bool:
         target = op.inputs[1].op
         is_divided = target.type == "Pack" and target.inputs[0].op.type == "FloorDiv" and len(target.inputs) > 2
         return is_divided or (0 < before < after and after % before == 0)
+    if op.type in _ALONG:
+        return bool(op.outputs[0].dtype.is_floating and np.any(np.equal(_axis_of(op), 0)))
     strides = constant_value(op.inputs[3]) if op.type == "StridedSlice" else None
     return strides is not None and abs(strides[0]) > 1 and not op.get_attr("ellipsis_mask") & 1
 
@@ -250,15 +258,24 @@ def _joining_cuts(step: StepGraph, ops: List[Any], batch_size: int) -> List[Any]
 
 def _meets_place_values(step: StepGraph, op: Any, tensor: Any, places: PlaceValues) -> bool:
     """Row numbers may become indices, or the labels of a matrix of all pairs."""
-    is_loss = op.type.endswith("CrossEntropyWithLogits")
-    others = step.inputs[op] if is_loss or op.type in _ROW_BY_ROW else ()
-    found = [each for each in others if (is_loss or each.shape.ndims == tensor.shape.ndims) and each in places]
-    if not (found and all(map(places.are_row_numbers, found))):
-        return bool(found)
+    is_arranging = bool(_ARRANGING.search(op.type))
+    if is_arranging and (op.type in ("ConcatV2", "Pack")) == (_axis_of(op) == 0):
+        return False
+    takes_any_rank = is_arranging or bool(_LABELLING.search(op.type))
+    others = step.inputs[op] if takes_any_rank or op.type in (*_ROW_BY_ROW, *_COMPARING) else ()
+    found = [each for each in others if (takes_any_rank or each.shape.ndims == tensor.shape.ndims) and each in places]
+    if not (found and all(map(places.are_row_numbers, found))) or is_arranging:
+        return not all(map(places.are_row_numbers, found))
     is_square = all(each.shape.ndims > 1 and each.shape[0] == each.shape[1] for each in found)
     is_index = tensor.dtype.is_integer and op.type != "Equal"
     products = (each for each in step.before([tensor.op]) if each.type == "MatMul")
     return not (is_square or is_index or any(step.of_batch.issuperset(step.inputs[each]) for each in products))
+
+
+def _axis_of(op: Any) -> Any:
+    if op.type == "Pack":
+        return op.get_attr("axis")
+    return constant_value(op.inputs[-1]) if op.type in ("ConcatV2", "GatherV2", *_ALONG) else 0
 
 
 def _is_backward(op: Any) -> bool:

@@ -41,6 +41,8 @@ class PlaceValues:
 
         def is_even(each: Any) -> bool:
             value = constant_value(each) if each.op.type == "Const" else None
+            if each.op.type == "StridedSlice":
+                return bool(np.all(np.equal(constant_value(each.op.inputs[3]), 1)))
             if value is None or value.dtype == object:
                 return each.op.type in _LINEAR or each in self._outer
             return value.shape[:1] == value.shape[1:2] or not np.diff(value.astype(float), 2, 0).any()
