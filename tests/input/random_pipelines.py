@@ -54,7 +54,7 @@ LABELS = "own counter step_table fed second_iterator second_handle second_pull p
 
 
 class Plan:
-    #: Whether a checkpoint holds the iterator.
+    #: Whether a checkpoint holds the iterator. Stock cannot save a generator, and with a cache file it gets no guards.
     is_saved = False
 
     def __init__(self, seed, directory, **chosen):
@@ -76,7 +76,7 @@ class Plan:
             self.steps[at:at] = [("shuffle", 3)] * (name == "two_repeats") + [(name, rng.randint(2, 3))]
         self.labels = rng.choice(LABELS) if rng.random() < 0.3 and not chosen else None
         if rng.random() < 0.1 and not (self.labels or "").startswith("second") and self.iterator != "feedable":
-            self.is_saved = not chosen and "file_cache" not in dict(self.steps)  # With one, it gets no guards.
+            self.is_saved = not chosen and self.source != "generator" and "file_cache" not in dict(self.steps)
         vars(self).update(chosen)
 
     def __repr__(self):
@@ -96,7 +96,7 @@ class Plan:
 
     def _ends_gaps(self, at):
         """Epochs of data in memory are a ``flat_map`` like any other, unless they share a seed or a cache."""
-        is_shared = any(re.search("shuffle|sample|cache", name) for name, _ in self.steps[:at])
+        is_shared = any(re.search("shuffle|cache", name) for name, _ in self.steps[:at])
         is_plain = self.source in ("slices", "range", "generator") and not is_shared
         return self.steps[at][0] in ENDS_GAPS + ["epochs"] * is_plain
 

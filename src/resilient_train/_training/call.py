@@ -203,7 +203,7 @@ class TrainingCall:
                 "The input ended before the first step, so nothing was trained. Check that its file pattern matches, "
                 "that its filters keep something, and that there is a whole batch."
             )
-        position.check_end()
+        position.script.check_end()
         run.context.skips.end_of_run()
 
     def _reason(self) -> str:

@@ -117,7 +117,7 @@ class CustomLoop:
     def _last_objection(self) -> Optional[BaseException]:
         try:
             if self._last_trained is not None:
-                self.run.position_of(self._last_trained).check_end()
+                self.run.position_of(self._last_trained).script.check_end()
                 self.run.context.skips.end_of_run()
         except Exception as error:
             return error

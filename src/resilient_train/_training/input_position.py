@@ -8,22 +8,21 @@ from typing import TYPE_CHECKING, Any, Counter, Dict, Iterator, List, Optional, 
 
 from resilient_train._input.context import GraphInputs
 from resilient_train._ledger import content_key
-from resilient_train._rules import Purpose, Refusal, RelaunchFacts
+from resilient_train._rules import Purpose, Refusal
 from resilient_train._text import describe_error
 from resilient_train._tf import sessions
-from resilient_train._tf.attached import attached, attached_or_new
+from resilient_train._tf.attached import attached_or_new
 from resilient_train._tf.effects import source_of
 from resilient_train._tf.run_calls import RunCall
 from resilient_train._training import script_state
 from resilient_train._training.fed_back import FedBack
 from resilient_train._training.plans import StepPlan
-from resilient_train._training.position_files import PROCESS, Content, Keys, Stored
-from resilient_train._training.python_sources import PythonSources
+from resilient_train._training.position_files import Content, Keys, Stored
 from resilient_train._training.resume import InputResume, StoredInput, inputs_in
 from resilient_train._training.saved_iterators import SavedIterators
+from resilient_train._training.script_record import ScriptRecord
 from resilient_train._training.script_state import ScriptState
 from resilient_train._training.session_state import SessionState
-from resilient_train._training.unsaved_state import UnsavedState
 
 if TYPE_CHECKING:
     from resilient_train._training.run import Run
@@ -49,14 +48,8 @@ class InputPosition:
         self._ended: Set[str] = set()
         #: The inputs that have been started again after they were trained on.
         self._restarted: Set[str] = set()
-        self._has_stored = False
         self._found_keys: Optional[Keys] = None
-        self._script: Dict[str, Any] = {}
-        #: The counters that a relaunch has lost, which is harmless only if they do not end the loop.
-        self.lost_counters: List[str] = []
-        #: The Python loaders that it has begun anew, which is harmless only if their end is never reached.
-        self._lost_loaders: List[str] = []
-        self._unsaved = attached_or_new(session, UnsavedState)
+        self.script = ScriptRecord(run, session)
 
     def find(self, session: Any) -> Stored:
         with self._lock, sessions.unobserved():
@@ -66,7 +59,7 @@ class InputPosition:
                 restored = origin and origin.checkpoint or min(self._state.origins.checkpoints, default=None)
                 self.stored = self._run.positions.find(self._keys(), step, restored)
                 self._pending = inputs_in(self.stored) if self.stored else {}
-                self._script = dict(self.stored.content.get("script", {})) if self.stored else {}
+                self.script.load(self.stored.content if self.stored else {})
             return self.stored or Stored()
 
     def before_runner(self, session: Any) -> None:
@@ -112,10 +105,8 @@ class InputPosition:
 
     def after_step(self, session: Any, plan: StepPlan) -> None:
         self._resume.report()
-        if self._state.steps == 1 and self._script.get("python"):
-            earlier, what = self._script["python"], "the Python function of {} begins anew".format
-            self._lost_loaders = [what(op.name) for op in plan.step.loaders if op.name in earlier]
-            self._check_relaunch([what(name) for name in PythonSources.of(session.graph).begun_anew(earlier)])
+        if self._state.steps == 1:
+            self.script.after_first_step(session, plan)
         if self._run.positions.is_due():
             with self._warning():
                 self.store(session, self._state.global_step(session) or self._state.step, "", {})
@@ -140,7 +131,7 @@ class InputPosition:
             wanted = self._resume.of_all_inputs(stored, pipeline, holders.count(holder))
         else:
             wanted = None
-        if wanted and not plan.is_step and self._has_started_over(script_state.in_frames()):
+        if wanted and not plan.is_step and self.script.has_started_over(script_state.in_frames()):
             wanted = None
         ops = {holder: op, **({} if pipeline or not wanted else self._copies_beside(plan, holder, holders))}
         with self._run.link.activity("replaying") if wanted else contextlib.ExitStack():
@@ -179,66 +170,14 @@ class InputPosition:
         """At the first step, and at the first after each save."""
         if script.first is None:
             self.find(session)
-            script.first = self._script.get("first", script.now)
-            if self._has_started_over(script.now):
-                self._pending, self._script, script.first = {}, {}, script.now
-            if self._run.loop.is_alone:
-                first, then, process = self._script.get("unsaved", ({}, {}, ""))
-                self._unsaved.set_back(session, first, then, process == PROCESS)
-        elif self._has_stored:
-            saved, first = self._script.get("saved", {}), script.first
-            again = {name for name, value in script.now.items() if first.get(name) == value != saved.get(name, value)}
-            self._script["recurring"] = sorted(again.union(self._script.get("recurring", ())))
-            anew = [name for name in self._script.get("inputs", ()) if not self.taken[name] or name in self._ended]
-            self._script["starts_anew"] = bool(anew)
-
-            unsaved = self._unsaved_state(session)
-
-            def change(content: Content) -> None:
-                content["script"] = dict(content.get("script", {}), next=script.now, anew=anew, **unsaved)
-
-            if script.now or anew or unsaved:
-                with self._warning():
-                    self._run.positions.amend(change)
-
-    def _unsaved_state(self, session: Any) -> Dict[str, Any]:
-        now = self._unsaved.snapshot(session) if self._run.loop.is_alone else {}
-        is_same_process = self._script.get("unsaved", ("",))[-1] == PROCESS
-        first = self._script["unsaved"][0] if is_same_process else self._unsaved.first
-        return {"unsaved": (first, now, PROCESS)} if now else {}
-
-    def _has_started_over(self, now: script_state.Values) -> bool:
-        """Whether the script has not come to the checkpoint as it was there. A relaunch then stops."""
-        lost = script_state.reset(self._script, now)
-        if not lost:
-            return False
-        inputs = self.stored.content.get("inputs", {}) if self.stored else {}
-        ends_by_itself = self._run.loop.has_last_step or self._run.loop.ends_by_global_step
-        ends_by_itself |= bool(inputs) and all(each["is_single_pass"] for each in inputs.values())
-        may_go_on = ends_by_itself and not (self._script.get("has_schedule") or self._script.get("chooses_saves"))
-        described = script_state.describe(lost, now)
-        if not may_go_on or script_state.has_fed(lost):
-            self._check_relaunch(described)
-        self.lost_counters = described if may_go_on else self.lost_counters
-        return not (may_go_on or self._run.link.relaunched)
-
-    def check_end(self) -> None:
-        """For a loop that has ended well."""
-        outcome = self._run.outcome
-        is_at_target = outcome.target is not None and (outcome.step or 0) >= outcome.target
-        if not (outcome.input_ended or is_at_target or self._run.loop.ends_by_global_step):
-            self._check_relaunch(self.lost_counters)
-        if outcome.input_ended:
-            self._check_relaunch(self._lost_loaders)
-
-    def _check_relaunch(self, lost: List[str]) -> None:
-        """``lost`` says in words what the script no longer has of its state at the checkpoint."""
-        if lost:
-            self._run.link.check_relaunch(RelaunchFacts(not_restored="", reset=tuple(lost)))
+            self._pending = self._pending if self.script.at_first_step(session, script) else {}
+        else:
+            with self._warning():
+                self.script.after_save(session, script, lambda name: not self.taken[name] or name in self._ended)
 
     def store(self, session: Any, step: int, path: str, facts: Dict[str, Any]) -> None:
         """Between two steps. ``facts`` are of the script's saves. Raises ``OSError``."""
-        stored, script = self.find(session), attached(session, ScriptState)
+        stored = self.find(session)
         if not self._state.steps and stored.batches:  # It is where it was.
             known = stored.content or {"batches": stored.batches}
             self._run.positions.store(self._keys(), step, path, dict(known, steps=step))
@@ -262,14 +201,8 @@ class InputPosition:
             "inputs": {name: dict(each, at=at) for at, (name, each) in enumerate(inputs.items())},
             "steps": step,
         }
-        if script and script.first is not None:
-            first, saved = script.first, script.values(session)
-            has_schedule = script_state.has_fed_changed(first, saved) or self._script.get("has_schedule", False)
-            self._script.update(facts, first=first, saved=saved, inputs=list(inputs), has_schedule=has_schedule)
-            python = {**PythonSources.of(session.graph).with_state, **self._script.get("python", {})}
-            self._script.update(self._unsaved_state(session), python=python)
-            self._script = {name: value for name, value in self._script.items() if name not in ("next", "anew")}
-            content["script"], script.is_due, self._has_stored = dict(self._script), True, True
+        script = self.script.at_save(session, facts, list(inputs))
+        content.update({} if script is None else {"script": script})
         self._run.positions.store(self._keys(), step, path, content)
 
     def _keys(self) -> Keys:

@@ -4,9 +4,7 @@ import contextlib
 import time
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Set, Tuple
 
-from resilient_train._checkpoints import names
 from resilient_train._input.context import GraphInputs
-from resilient_train._rules import ResumeFacts, Way, may_resume
 from resilient_train._text import describe_error, message_and_node, nodes_in
 from resilient_train._tf import graphs, tf
 from resilient_train._tf.attached import attached, attached_or_new
@@ -14,12 +12,12 @@ from resilient_train._tf.run_calls import RunCall
 from resilient_train._tf.saved_iterators import SavedIterator, restored_from
 from resilient_train._training import iterator_file
 from resilient_train._training.attempt import INPUT_ERRORS
+from resilient_train._training.input_checkpoints import catch_up, go_back_to_model
 from resilient_train._training.plans import StepPlan
 from resilient_train._training.position_files import Content, Stored
-from resilient_train._training.resume import PREFACE, StoredInput
+from resilient_train._training.resume import StoredInput
 from resilient_train._training.save_series import SaveCall
 from resilient_train._training.session_state import SessionState
-from resilient_train._user_files import file_system
 
 if TYPE_CHECKING:
     from resilient_train._training.run import Run
@@ -77,7 +75,7 @@ class SavedIterators:
                 position.note_start(use.saved.op, use.initializer)
                 use.is_guarded = False
         restored = self._uses_by(plan, "DeserializeIterator") if self.have_own_checkpoints and not plan.written else []
-        steps = self._go_back_to_model(call, restored_from(restored[0][0], call.feeds)) if restored else 0
+        steps = go_back_to_model(self._run, call, restored_from(restored[0][0], call.feeds)) if restored else 0
         for _, use in restored:
             use.steps_behind = steps
         for op, used in zip(plan.step.input_ops, map(self._use_of, holders)):
@@ -93,7 +91,7 @@ class SavedIterators:
                 self._context.note_pipeline(used.saved.op, used.initializer, None)
                 self._context.skips.uses.initializers[used.saved.op.name] = used.initializer
                 if wanted and behind:
-                    self._catch_up(call, op, behind * holders.count(used.saved.op), wanted)
+                    catch_up(self._run, call, op, behind * holders.count(used.saved.op), wanted)
 
     def after_run(self, call: RunCall, plan: StepPlan) -> None:
         for op, use in self._uses_by(plan, "MakeIterator"):
@@ -158,31 +156,6 @@ class SavedIterators:
                 use.is_guarded = use.has_failed = bool(position.taken[saved.op.name])
                 with contextlib.suppress(tf.errors.InvalidArgumentError):  # It needs feeds, which are not kept.
                     session.run(ops.save_spare if use.is_guarded else ops.stock)
-
-    def _go_back_to_model(self, call: RunCall, prefix: str) -> int:
-        """In a recovery, has the call restore a checkpoint that is not ahead of the model. Gives the steps between."""
-        step = SessionState.of(call.session).global_step(call.session)
-        if step is None or not prefix or not self._run.position_of(call.session).find(call.session).content:
-            return 0
-        directory, name = names.split(prefix)
-        found = names.checkpoints_in(file_system(prefix), directory)
-        steps = [names.step_in(each) or 0 for each in found if names.basename_of(each) == names.basename_of(name)]
-        newest = names.step_in(name) or 0
-        chosen = max((each for each in steps if each <= min(step, newest)), default=newest)
-        if chosen != newest:  # A second restore would spoil a shuffle's buffer on TensorFlow 1.
-            call.feeds.update(dict.fromkeys(call.feeds, "{}-{}".format(names.basename_of(prefix), chosen)))
-        return step - chosen
-
-    def _catch_up(self, call: RunCall, op: Any, batches: int, wanted: StoredInput) -> None:
-        why = "the iterator's checkpoint is of another step than the model's"
-        facts = ResumeFacts(Way.REPLAY, why, is_deterministic=batches > 0 and not wanted.has_moved_rows)
-        refusal = may_resume(facts)
-        if refusal and not self._run.policy.restart_input:
-            raise refusal.error(PREFACE)
-        with self._run.link.activity("replaying"):
-            for _ in range(0 if refusal else batches):
-                self._run.preemption.answer()
-                call.run(op, call.feeds)
 
     def _uses_by(self, plan: StepPlan, op_type: str) -> List[Tuple[Any, _Use]]:
         ops = plan.ops_by_type.get(op_type, ())
