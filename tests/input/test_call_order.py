@@ -16,6 +16,7 @@ import pytest
 import resilient_train as rt
 from resilient_train._input import call_order
 from resilient_train._tf import tf
+from tests.marks import thorough_except
 from tests.support import FAST, all_but
 
 COUNT, BAD = 400, 21
@@ -145,9 +146,13 @@ def test_a_passing_fault_is_no_count():
     assert np.isnan(called(lambda number: np.nan if next(count) == 5 else number / 2, refuse)).sum() == 1
 
 
+BY_PLACE = object()
+
+
 def labelled(values, label):
     def labels(numbers):
-        return np.reshape([label(each) for each in np.ravel(numbers)], np.shape(numbers)).astype(np.float32)
+        found = np.arange(len(numbers)) % 2 if label is BY_PLACE else [label(each) for each in np.ravel(numbers)]
+        return np.reshape(found, np.shape(numbers)).astype(np.float32)
 
     result = tf.py_func(labels, [values], tf.float32)
     result.set_shape(values.shape)
@@ -194,10 +199,20 @@ def train(tmp_path, where, label, is_rejected=False, policy=FAST):
 PLACES = ["map", "later_map", "flat_map", "batches", "step", "runner", "runner_after_a_queue"]
 
 
-@pytest.mark.parametrize("where", PLACES)
+@pytest.mark.parametrize("where", thorough_except(PLACES, "map", "step", "runner"))
 def test_labels_that_it_counts_out_refuse_a_skip(tmp_path, where):
     with pytest.raises(rt.PairingError, match="(?s)x21.*the Python function labels counts"):
         train(tmp_path, where, taking(itertools.count()))
+
+
+@pytest.mark.parametrize("where", ["batches", "step"])
+def test_labels_by_the_place_in_the_batch_refuse_a_skip(tmp_path, where):
+    with pytest.raises(rt.PairingError, match="the Python function labels counts"):
+        train(tmp_path, where, BY_PLACE)
+
+
+def test_labels_that_only_happen_to_take_turns_do_not(tmp_path):
+    assert train(tmp_path, "step", lambda number: number % 2) == {number: number % 2 for number in all_but(48, BAD)}
 
 
 def test_they_refuse_to_leave_a_row_out_of_a_step(tmp_path):

@@ -1,8 +1,9 @@
-"""Finds out whether what a Python function gives depends on how often it has been called.
+"""Finds out whether what a Python function gives depends on how often it has been called, or on a row's place.
 
 Where a call changes what the function can reach, copies of it from different times get the same arguments.
 """
 
+import contextlib
 import copy
 import itertools
 import pickle
@@ -27,8 +28,9 @@ _MAX_INTERVAL = 64
 _MAX_SECS = 30
 
 
-def watched(function: Callable[..., Any], refuse: Callable[[str], None]) -> Callable[..., Any]:
+def watched(function: Callable[..., Any], refuse: Callable[[str], None], batch_size: int = 0) -> Callable[..., Any]:
     """``refuse`` gets the function's name, and raises."""
+    places = _Places(batch_size)
     order, calls, lock = _CallOrder(), itertools.count(1), threading.Lock()
 
     def py_func(*args: Any) -> Any:
@@ -42,7 +44,8 @@ def watched(function: Callable[..., Any], refuse: Callable[[str], None]) -> Call
         order.is_pending = False
         has_moved = before.has_iterators or before.state != FunctionCopy(function).state
         with lock:
-            if has_moved and not _only_passes_on(arguments, result) and order.matters(before.function, arguments):
+            counts = has_moved and not _only_passes_on(arguments, result) and order.matters(before.function, arguments)
+            if counts or places.matter(before.function, arguments, result):
                 refuse(getattr(before.function, "__name__", type(before.function).__name__))
         return result
 
@@ -91,6 +94,38 @@ class _CallOrder:
         return not differing <= self._random
 
 
+class _Places:
+    """Of one function."""
+
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
+        self._last: Dict[int, str] = {}
+
+    def matter(self, function: Any, arguments: Sequence[Any], result: Any) -> bool:
+        """Whether a result that was the same for two batches stays so when the rows change places.
+
+        Row numbers fit the rows in any order.
+        """
+        found = {
+            at: each for at, each in enumerate(_arrays(result)) if self._has_rows(each) and each.dtype.kind in "biuf"
+        }
+        uneven = {at: _digest(each) for at, each in found.items() if np.diff(each.astype(float), 2, 0).any()}
+        repeated, self._last = uneven.items() & self._last.items(), uneven
+        moved = [np.roll(each, 1, 0) if self._has_rows(each) else each for each in arguments] if repeated else []
+        if all(map(np.array_equal, moved, arguments)):
+            return False
+        with contextlib.suppress(TakesFromStream):
+            return not repeated.isdisjoint((_digests(FunctionCopy(function).function, moved) or {}).items())
+        return True
+
+    def _has_rows(self, value: Any) -> bool:
+        return self._batch_size > 1 and tuple(np.shape(value)[:1]) == (self._batch_size,)
+
+
+def _digest(array: Any) -> str:
+    return content_key(pickle.dumps(array))
+
+
 def _digests(function: Any, arguments: Sequence[Any]) -> Optional[Dict[int, str]]:
     """Of each result. None if the call fails."""
     profiler, deadline = sys.getprofile(), time.monotonic() + _MAX_SECS
@@ -101,9 +136,7 @@ def _digests(function: Any, arguments: Sequence[Any]) -> Optional[Dict[int, str]
 
     try:
         sys.setprofile(end_waiting)
-        return {
-            at: content_key(pickle.dumps(each)) for at, each in enumerate(_arrays(function(*copy.deepcopy(arguments))))
-        }
+        return {at: _digest(each) for at, each in enumerate(_arrays(function(*copy.deepcopy(arguments))))}
     except Exception:
         return None
     finally:

@@ -82,9 +82,11 @@ class SkipRecorder:
         with self._lock:
             for made in list(self._made.values()) if self.uses.add(use) else ():
                 self._enforce(self._refusal(made.fault, self._facts(made.below)), made.cause)
-                self.watch(self.uses.python_of(made.below.consumers), made.fault, made.cause)
+                self.watch(self.uses.python_of(made.below.consumers), made.fault, made.cause, made.below.batch_size)
 
-    def watch(self, python: Iterable[PyFunc], fault: Fault, cause: Optional[BaseException]) -> None:
+    def watch(
+        self, python: Iterable[PyFunc], fault: Fault, cause: Optional[BaseException], batch_size: int = 0
+    ) -> None:
         """For functions that a fault has cost a call, or added one. If one goes by its calls, it stops the run."""
 
         def refuse(name: str) -> None:
@@ -97,7 +99,7 @@ class SkipRecorder:
             for op in () if self._is_independent else python:
                 if op.token not in self._watched:
                     self._watched.add(op.token)
-                    wrap_py_funcs(self._context, [op], lambda function: watched(function, refuse))
+                    wrap_py_funcs(self._context, [op], lambda function: watched(function, refuse, batch_size))
 
     def start_anew(self, iterator: str, initializer: Any) -> None:
         with self._lock:
@@ -200,7 +202,7 @@ class SkipRecorder:
         refusal = self._refusal(fault, self._with_alike(fault, facts))
         if not refusal:
             self._made.setdefault(below, _Made(fault, below, cause))
-            self.watch(below.python + self.uses.python_of(below.consumers), fault, cause)
+            self.watch(below.python + self.uses.python_of(below.consumers), fault, cause, below.batch_size)
         return refusal
 
     def _facts(self, below: Downstream) -> SkipFacts:

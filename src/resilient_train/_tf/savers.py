@@ -20,7 +20,7 @@ def _existing(*paths: str) -> List[Name]:
             *parts, name = map(sys.intern, path.split("."))  # The modules of 2.15 cache by the identity of a name.
             owner = functools.reduce(lambda module, part: getattr(module, part, None), parts, root)
             getattr(owner, "_tfmw_deprecated_checked", {name}).add(name)  # Or 1.15 warns of a name only we use.
-            if hasattr(owner, name):
+            if owner is not None and hasattr(owner, name):
                 found[id(owner), name] = owner, name
     return list(found.values())
 

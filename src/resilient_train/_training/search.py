@@ -247,7 +247,7 @@ class Search:
         self._attempt.state.has_moved_rows |= moves_others
         skips.budget.delivered += 0 if any(batch.pipeline for batch in group) else self._attempt.uncounted(size)
         skips.skip_in_step(faults, self._plan.purpose, partners, self._error)
-        skips.watch(self._plan.python, faults[0], self._error)
+        skips.watch(self._plan.python, faults[0], self._error, size)
 
     def _fault(self, group: Group, at: int, is_alone: bool) -> Fault:
         """``is_alone`` says that the step's own error is this example's."""
