@@ -38,6 +38,12 @@ FINISHED = {
     "epochs_of_two_readers_of_files": {"source": "listed", "count": 20, "steps": [("self_zip", 2), ("epochs", 2)]},
     "two_readers_of_epochs": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3), ("self_zip", 2)]},
     "epochs_of_a_repeated_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("repeat", 2), ("epochs", 3)]},
+    "a_saved_iterator_with_a_selector": {
+        "bad": [7],
+        "is_saved": True,
+        "iterator": "initializable",
+        "steps": [("shuffle", 3), ("two_repeats", 2), ("sample", 3)],
+    },
     "epochs_of_a_cache": {"bad": [7], "steps": [("cache", 2), ("epochs", 2)]},
     "epochs_of_a_seeded_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3)]},
 }

@@ -114,6 +114,13 @@ def test_one_that_cannot_begin_anew_gets_a_warning_and_a_fault_names_the_file(tm
 
 
 @pytest.mark.thorough
+def test_one_that_ignores_errors_gets_a_warning(tmp_path):
+    path = write_records(tmp_path / "a.rec", range(COUNT), bad=[29])
+    report = train(tmp_path, "hook", lambda: examples(path).apply(experimental.ignore_errors()))
+    assert "is not guarded" in report.of_kind("warning")[0].message
+
+
+@pytest.mark.thorough
 def test_one_that_no_saver_has_resumes_as_any_other(tmp_path):
     path = write_records(tmp_path / "a.rec", range(COUNT), bad=[25])
 

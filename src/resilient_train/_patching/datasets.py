@@ -152,8 +152,8 @@ def _unguard(saved: SavedIterator, initializer: Any) -> None:
     ):
         context.ledger.warn_once(
             "The input's iterator is saved in checkpoints and cannot give its batches again, so it is not guarded: a "
-            "fault in it stops the run. Seed its shuffles and cache in memory, or do not save it: a protected run "
-            "restores the input's position itself."
+            "fault in it stops the run. That takes seeds for its shuffles, and no cache file or ignore_errors. Or do "
+            "not save it: a protected run restores the input's position itself."
         )
 
 

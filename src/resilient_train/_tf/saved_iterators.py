@@ -79,10 +79,11 @@ class SavedIterator:
     def has_fixed_order(self, initializer: Any) -> bool:
         """Whether a dataset has guards to give, and a new iterator of it gives the same batches.
 
-        It cannot begin beside the parts of a cache that the first has written for its checkpoints.
+        ``ignore_errors`` hides the first fault, and loses other examples to it than the guards do. A new iterator
+        cannot begin beside the parts of a cache that the first has written for its checkpoints.
         """
         info = getattr(self.pipelines.get(initializer), "info", None)
-        if not (info and info.is_deterministic) or "Generator" in info.kinds or info.has_cache_file:
+        if not (info and info.is_deterministic) or info.kinds & {"Generator", "IgnoreErrors"} or info.has_cache_file:
             return False
         stock, _ = self._datasets[initializer]
         if initializer:

@@ -174,7 +174,8 @@ class SavedIterators:
 
     def _start(self, call: RunCall, use: _Use) -> None:
         initializers, iterator = use.saved.initializers(use.initializer), use.saved.op
-        call.session.run([initializers.guarded, initializers.save_spare], use.feeds)
+        for op in initializers.guarded, initializers.save_spare:  # Two that share a dataset segfault on 1.12.
+            call.session.run(op, use.feeds)
         use.is_guarded = use.has_failed = True
         self._context.skips.start_anew(iterator.name, initializers.guarded)
         self._context.note_pipeline(iterator, initializers.guarded, use.pipeline)
