@@ -49,14 +49,12 @@ ENDINGS = "none batch batch whole_batches padded map_and_batch batch_and_map".sp
 #: A further value that each row carries to the consumer.
 EXTRAS = ["none", "none", "text", "sparse"] + ["ragged"] * (VERSION >= (1, 15))
 ITERATORS = "initializable one_shot reinitializable feedable".split()
-#: With these, a saved iterator gets a warning and no guards.
-NEVER_SAVED = ["file_cache", "ignore_errors"]
 #: Where a training step gets its labels from. Only the first does not go by position.
 LABELS = "own counter step_table fed second_iterator second_handle second_pull place python_counter".split()
 
 
 class Plan:
-    #: Whether a checkpoint holds the iterator. Stock cannot save a generator.
+    #: Whether a checkpoint holds the iterator. Stock cannot save a generator, and with a cache file it gets no guards.
     is_saved = False
 
     def __init__(self, seed, directory, **chosen):
@@ -78,9 +76,7 @@ class Plan:
             self.steps[at:at] = [("shuffle", 3)] * (name == "two_repeats") + [(name, rng.randint(2, 3))]
         self.labels = rng.choice(LABELS) if rng.random() < 0.3 and not chosen else None
         if rng.random() < 0.1 and not (self.labels or "").startswith("second") and self.iterator != "feedable":
-            self.is_saved = (
-                not chosen and self.source != "generator" and dict(self.steps).keys().isdisjoint(NEVER_SAVED)
-            )
+            self.is_saved = not chosen and self.source != "generator" and "file_cache" not in dict(self.steps)
         vars(self).update(chosen)
 
     def __repr__(self):

@@ -114,10 +114,12 @@ def test_one_that_cannot_begin_anew_gets_a_warning_and_a_fault_names_the_file(tm
 
 
 @pytest.mark.thorough
-def test_one_that_ignores_errors_gets_a_warning(tmp_path):
-    path = write_records(tmp_path / "a.rec", range(COUNT), bad=[29])
-    report = train(tmp_path, "hook", lambda: examples(path).apply(experimental.ignore_errors()))
-    assert "is not guarded" in report.of_kind("warning")[0].message
+@pytest.mark.parametrize("way", WAYS)
+def test_one_that_ignores_errors_has_guards_from_its_first_batch(tmp_path, way):
+    path = write_records(tmp_path / "a.rec", range(COUNT), bad=[29], flip=[6])
+    for steps in [4, 5, None]:
+        train(tmp_path, way, lambda: examples(path, 3).apply(experimental.ignore_errors()), steps=steps)
+    assert seen(tmp_path / "model") == all_but(COUNT, 6, 29)
 
 
 @pytest.mark.thorough

@@ -147,12 +147,10 @@ def _saved(iterator: Any) -> SavedIterator:
 
 def _unguard(saved: SavedIterator, initializer: Any) -> None:
     context = attached_or_new(saved.op.graph, GraphInputs)
-    if saved.unguard(initializer, context.pipeline_of(saved.op, initializer)) and not saved.has_fixed_order(
-        initializer
-    ):
+    if saved.unguard(initializer, context.pipeline_of(saved.op, initializer)) and not saved.gets_guards(initializer):
         context.ledger.warn_once(
             "The input's iterator is saved in checkpoints and cannot give its batches again, so it is not guarded: a "
-            "fault in it stops the run. That takes seeds for its shuffles, and no cache file or ignore_errors. Or do "
+            "fault in it stops the run. That takes seeds for its shuffles, and no cache file. Or do "
             "not save it: a protected run restores the input's position itself."
         )
 

@@ -76,6 +76,16 @@ class SavedIterator:
         if self._handle is not None and op.type == "SerializeIterator":
             stock_graph.change_input(op, 0, self._handle)
 
+    def begins_with_guards(self, initializer: Any) -> bool:
+        """Under ``ignore_errors`` no fault would show, and a damaged record would cost its file or hang the run."""
+        info = getattr(self.pipelines.get(initializer), "info", None)
+        if not info or info.has_cache_file or "Generator" in info.kinds:
+            return False
+        return "IgnoreErrors" in info.kinds and (info.is_deterministic or not info.why_unknown)
+
+    def gets_guards(self, initializer: Any) -> bool:
+        return self.begins_with_guards(initializer) or self.has_fixed_order(initializer)
+
     def has_fixed_order(self, initializer: Any) -> bool:
         """Whether a dataset has guards to give, and a new iterator of it gives the same batches.
 

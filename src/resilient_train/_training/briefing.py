@@ -58,7 +58,7 @@ def _lines(context: GraphInputs, holders: List[Any], in_model: str, kill: str, h
 def _is_guarded(context: GraphInputs, holder: Any) -> bool:
     saved = attached(holder, SavedIterator)
     if saved:
-        return any(map(saved.has_fixed_order, saved.pipelines))
+        return any(map(saved.gets_guards, saved.pipelines))
     is_behind = any(holder.name in each.beyond().consumers for each in context.pipelines)
     return bool(context.pipeline_at(holder)) or is_behind or (context.has_guards and "Iterator" not in holder.type)
 

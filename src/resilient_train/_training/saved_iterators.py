@@ -87,6 +87,8 @@ class SavedIterators:
                 self._put_guards(call, op, used, *iterator_file.position_in(entry, used.pipeline.info.fingerprint))
             elif wanted and wanted.pipeline is not None and used.pipeline:
                 self._put_guards(call, op, used, stored, wanted)
+            elif used.saved.begins_with_guards(used.initializer) and not (used.is_restored or wanted):
+                self._start(call, used)
             else:  # It may have had guards in an earlier session.
                 self._context.note_pipeline(used.saved.op, used.initializer, None)
                 self._context.skips.uses.initializers[used.saved.op.name] = used.initializer
