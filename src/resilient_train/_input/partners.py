@@ -61,7 +61,7 @@ class Partners:
         if batch_size != 1 and (origin, batch_size) not in self._regroupings:
             tensors = list(getattr(origin, "outputs", [origin]))
             self._regroupings[origin, batch_size] = regrouping(self._step, tensors, batch_size)
-        return names + self._regroupings.get((origin, batch_size), [])
+        return names or self._regroupings.get((origin, batch_size), [])
 
     def _origins_of(self, tensor: Any) -> FrozenSet[Any]:
         return frozenset(origin for origin, reach in self._reach.items() if tensor in reach)
