@@ -89,22 +89,21 @@ def test_a_meta_graph_has_stocks_ops_and_its_input_runs_without_the_library(tmp_
 
 
 @pytest.mark.parametrize("is_one_shot", [False, True])
-def test_a_saved_iterator_goes_on_as_in_stock_and_a_fault_in_it_names_the_file(tmp_path, is_one_shot):
+def test_a_saved_iterator_goes_on_in_a_script_that_only_reads_it(tmp_path, is_one_shot):
     path = write_records(tmp_path / "a.rec", range(12), bad=[9])
-    with pytest.raises(tf.errors.InvalidArgumentError, match="which reads .*a.rec"):
-        with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default():
-            data = tf.data.TFRecordDataset(path).map(load).batch(4)
-            iterator = data.make_one_shot_iterator() if is_one_shot else data.make_initializable_iterator()
-            ids, saver = iterator.get_next()["id"], tf.train.Saver([experimental.make_saveable_from_iterator(iterator)])
-            with tf.Session() as session:
-                session.run([] if is_one_shot else iterator.initializer)
-                session.run(ids)
-                prefix = saver.save(session, str(tmp_path / "input"))
-            with tf.Session() as session:
-                session.run([] if is_one_shot else iterator.initializer)
-                saver.restore(session, prefix)
-                assert session.run(ids).tolist() == [4, 5, 6, 7]
-                session.run(ids)
+    with rt.protect(FAST, model_dir=tmp_path), tf.Graph().as_default():
+        data = tf.data.TFRecordDataset(path).map(load).batch(4)
+        iterator = data.make_one_shot_iterator() if is_one_shot else data.make_initializable_iterator()
+        ids, saver = iterator.get_next()["id"], tf.train.Saver([experimental.make_saveable_from_iterator(iterator)])
+        with tf.Session() as session:
+            session.run([] if is_one_shot else iterator.initializer)
+            session.run(ids)
+            prefix = saver.save(session, str(tmp_path / "input"))
+        with tf.Session() as session:
+            session.run([] if is_one_shot else iterator.initializer)
+            saver.restore(session, prefix)
+            assert session.run(ids).tolist() == [4, 5, 6, 7]
+            assert session.run(ids).tolist() == [8, 10, 11]
 
 
 @pytest.mark.skipif(VERSION < (1, 15), reason="its guards take each example alone")
