@@ -36,7 +36,11 @@ FINISHED = {
         "steps": [("shuffle", 3), ("self_zip", 2), ("epochs", 3)],
     },
     "epochs_of_two_readers_of_files": {"source": "listed", "count": 20, "steps": [("self_zip", 2), ("epochs", 2)]},
-    "two_readers_of_epochs": {"bad": [7], "steps": [("shuffle", 3), ("epochs", 3), ("self_zip", 2)]},
+    "two_readers_of_epochs": {
+        "source": "records",
+        "bad": [7],
+        "steps": [("shuffle", 3), ("epochs", 3), ("self_zip", 2)],
+    },
     "epochs_of_a_repeated_shuffle": {"bad": [7], "steps": [("shuffle", 3), ("repeat", 2), ("epochs", 3)]},
     "a_saved_iterator_with_a_selector": {
         "bad": [7],
