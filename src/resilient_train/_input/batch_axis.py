@@ -264,8 +264,10 @@ def _meets_place_values(step: StepGraph, op: Any, tensor: Any, places: PlaceValu
     takes_any_rank = is_arranging or bool(_LABELLING.search(op.type))
     others = step.inputs[op] if takes_any_rank or op.type in (*_ROW_BY_ROW, *_COMPARING) else ()
     found = [each for each in others if (takes_any_rank or each.shape.ndims == tensor.shape.ndims) and each in places]
-    if not (found and all(map(places.are_row_numbers, found))) or is_arranging:
-        return not all(map(places.are_row_numbers, found))
+    if not all(map(places.are_row_numbers, found)):
+        return True
+    if is_arranging or not found:
+        return False
     is_square = all(each.shape.ndims > 1 and each.shape[0] == each.shape[1] for each in found)
     is_index = tensor.dtype.is_integer and op.type != "Equal"
     products = (each for each in step.before([tensor.op]) if each.type == "MatMul")

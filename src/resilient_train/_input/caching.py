@@ -6,22 +6,19 @@ import os
 import time
 from typing import Any
 
-import numpy as np
-
 from resilient_train._files import LOCAL, is_url, join
 from resilient_train._input.context import GraphInputs
 from resilient_train._input.dataset_ops import Position
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.provenance import Origin, Reading, TagForm
 from resilient_train._input.rows import Rows
-from resilient_train._input.sources import numbered
+from resilient_train._input.sources import numbered, with_drops_noted
 from resilient_train._ledger import content_key
 from resilient_train._ledger.events import DIRECTORY
 from resilient_train._text import printable
 from resilient_train._tf import tf
 from resilient_train._tf.dataset_graph import Node
-from resilient_train._tf.functions import after, py_call
-from resilient_train._tf.streams import INDEX, Stream
+from resilient_train._tf.streams import Stream
 
 #: TensorFlow takes a cache's lock at once, but only after the ops above it have been set up.
 _MAX_SECS_TO_LOCK = 60
@@ -54,14 +51,8 @@ def cached(rewriter: Any, node: Node, below: Downstream) -> Rows:
             _claim(pipeline.context, os.fsdecode(path))
         return pipeline.open(source)
 
-    def note(tag: int, is_kept: bool) -> Any:
-        if not is_kept:
-            pipeline.drop(TagForm(), tag)
-        return np.int64(0)
-
     stream = Stream.later(lambda: numbered(cache, open_, node.inputs["filename"], bool(below.held), holds))
-    if holds and not pipeline.info.keeps_passes_apart:  # Or no pass would ever be known to be over.
-        stream = stream.map_in_place(lambda *row: after(py_call(note, [row[0], row[-1]], INDEX), row))
+    stream = with_drops_noted(pipeline, stream, TagForm()) if holds else stream
     form = TagForm(1 + rows.form.width) if keeps_tags and rows.form else TagForm()
     if keeps_tags and rows.form:
         stream = stream.map_in_place(lambda own, tags, *rest: [tf.concat([[own], tf.reshape(tags, [-1])], 0), *rest])

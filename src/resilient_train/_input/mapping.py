@@ -3,8 +3,6 @@
 import threading
 from typing import Any, Sequence, Set
 
-import numpy as np
-
 from resilient_train._errors import NoDataError
 from resilient_train._input import combining
 from resilient_train._input.batch_axis import OnBatches, on_batches
@@ -14,11 +12,12 @@ from resilient_train._input.downstream import Downstream
 from resilient_train._input.guard import Guard
 from resilient_train._input.map_fn import UserFunction, calls_together, parallel_calls
 from resilient_train._input.rows import Rows
+from resilient_train._input.sources import with_drops_noted
 from resilient_train._policy import core_count
 from resilient_train._tf import function_defs, tf
 from resilient_train._tf.captures import Captures
 from resilient_train._tf.dataset_graph import Node, seeds_of
-from resilient_train._tf.functions import Layout, after, py_call
+from resilient_train._tf.functions import Layout
 from resilient_train._tf.shape_inference import result_shapes
 from resilient_train._tf.streams import INDEX, Stage, Stream
 
@@ -53,15 +52,7 @@ def mapped(rewriter: Any, node: Node, below: Downstream) -> Rows:
     rows = applied(rewriter, source, functions, below, is_guarded)
     if not is_filter:
         return rows
-    pipeline, stream = rewriter.pipeline, rows.stream
-
-    def note(tags: Any, is_kept: bool) -> Any:
-        if not is_kept:
-            pipeline.drop(rows.form, tags)
-        return np.int64(0)
-
-    if below.is_counted and not pipeline.info.keeps_passes_apart:  # Or no pass would ever be known to be over.
-        stream = stream.map_in_place(lambda *row: after(py_call(note, [row[0], row[-1]], INDEX), row))
+    stream = with_drops_noted(rewriter.pipeline, rows.stream, rows.form) if below.is_counted else rows.stream
     stream = stream.where_last()
     if below.on_pass and rewriter.pipeline.info.is_endless:
         once = Stream.calling(has_kept.set, list, INDEX).then(Stream.range(0))

@@ -1,19 +1,19 @@
 """The sources whose data is in memory, and the numbering that all sources share."""
 
-from typing import Any, Callable, Dict, List, Sequence
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 import numpy as np
 
 from resilient_train._input.downstream import Downstream
 from resilient_train._input.pipeline import Pipeline
-from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Origin, Reading, Source
+from resilient_train._input.provenance import MAX_INDEX, UNKNOWN, Origin, Reading, Source, TagForm
 from resilient_train._input.rows import Rows
 from resilient_train._ledger import content_key
 from resilient_train._tf import core, tf
 from resilient_train._tf.core import constant_value
 from resilient_train._tf.dataset_graph import Node
-from resilient_train._tf.functions import Layout, fits_py_func, py_call
-from resilient_train._tf.streams import Stream, int64
+from resilient_train._tf.functions import Layout, after, fits_py_func, py_call
+from resilient_train._tf.streams import INDEX, Stream, int64
 from resilient_train._tf.tagged_queues import length_of
 
 _READING = Layout([tf.int64, tf.bool, tf.bool, tf.bool], [tf.TensorShape(shape) for shape in ([], [None], [], [])])
@@ -48,6 +48,19 @@ def numbered(
     if has_flag:
         stream = stream.map_in_place(lambda *row: [*row[:-2], row[-2] & row[-1]])
     return (stream if holds else stream.where_last()).only_if(~is_skipped)
+
+
+def with_drops_noted(pipeline: Pipeline, stream: Stream, form: Optional[TagForm]) -> Stream:
+    """Accounts for the rows that end in false. Where passes mix, none would otherwise be known to be over."""
+
+    def note(tags: Any, is_kept: bool) -> Any:
+        if not is_kept:
+            pipeline.drop(form, tags)
+        return np.int64(0)
+
+    if pipeline.info.keeps_passes_apart:
+        return stream
+    return stream.map_in_place(lambda *row: after(py_call(note, [row[0], row[-1]], INDEX), row))
 
 
 def in_memory(pipeline: Pipeline, node: Node, below: Downstream) -> Rows:
